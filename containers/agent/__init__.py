@@ -1,0 +1,1 @@
+"""Runs inside the container, on Python 2.7 or 3.6+ with the standard library and EasyBuild alone."""

@@ -1,0 +1,130 @@
+"""The task that runs eb on one easyconfig, and reports each step as it happens.
+
+It wraps a few of EasyBuild's functions instead of using hooks: hooks are not told of a failing step,
+differ between releases, and only one file of them is read, which is left for the site's own.
+"""
+
+import os
+import runpy
+import sys
+import time
+
+from easybuild.framework import easyblock
+from easybuild.tools import filetools, options
+from easybuild.tools.config import build_option
+
+from agent import configuration
+from agent.commands import Commands
+from agent.events import describe_error, shortened, text
+from agent.wrapping import wrap
+
+MYPY = False
+if MYPY:
+    from typing import Any, Dict, List
+
+    from agent.events import Events
+
+
+def run(task, events):
+    # type: (Dict[str, Any], Events) -> None
+    observer = _Observer(task, events)
+    wrap(options, "set_up_configuration", observer.set_up_configuration)
+    wrap(easyblock, "build_and_install_one", observer.build_and_install_one)
+    wrap(easyblock.EasyBlock, "run_step", observer.run_step)
+    wrap(easyblock.EasyBlock, "report_test_failure", observer.report_test_failure)
+    sys.argv = ["eb"] + task["arguments"]
+    runpy.run_module("easybuild.main", run_name="__main__")
+
+
+class _Observer(object):
+    def __init__(self, task, events):
+        # type: (Dict[str, Any], Events) -> None
+        self._events = events
+        self._reducing_options = task["reducing_options"]
+        self._environment = configuration.recordable_environment(task)
+        self._commands = Commands(events, task["failed_output"])
+        self._depth = 0
+
+    def set_up_configuration(self, original, *args, **kwargs):
+        # type: (Any, *Any, **Any) -> Any
+        parser, settings = original(*args, **kwargs)
+        configuration.copy_log_to_output(parser.options)
+        configuration.announce(parser, self._environment, self._events)
+        self._options = parser.options
+        return parser, settings
+
+    def build_and_install_one(self, original, *args, **kwargs):
+        # type: (Any, *Any, **Any) -> Any
+        try:
+            result = original(*args, **kwargs)
+        except Exception:
+            self._events.emit("installed", success=False, error=describe_error())
+            raise
+        if not build_option("extended_dry_run"):
+            error = None if result[0] else shortened(result[2])
+            self._events.emit(
+                "installed", success=bool(result[0]), error=error, reductions=self._reductions()
+            )
+        return result
+
+    def run_step(self, original, block, step, methods):
+        # type: (Any, Any, str, Any) -> None
+        # A bundle runs the steps of its components inside one of its own.
+        if block.dry_run or self._depth:
+            original(block, step, methods)
+            return
+        self._events.emit("step_started", step=step)
+        self._commands.forget()
+        self._depth += 1
+        started = time.time()
+        outcome = {}  # type: Dict[str, Any]
+        try:
+            original(block, step, methods)
+        except easyblock.StopException:
+            outcome = {"stopped": True}
+            raise
+        except BaseException:
+            error = describe_error()
+            outcome = {"error": error, "command": self._commands.blame(error)}
+            raise
+        finally:
+            self._depth -= 1
+            if step == easyblock.FETCH_STEP:
+                self._report_files(block)
+            self._events.emit("step_ended", step=step, seconds=time.time() - started, **outcome)
+
+    def report_test_failure(self, original, block, failure):
+        # type: (Any, Any, Any) -> None
+        original(block, failure)  # raises unless the failure is to be ignored
+        message = shortened(getattr(failure, "msg", failure))
+        self._events.emit("tests_ignored", error=message, command=self._commands.blame(message))
+
+    def _reductions(self):
+        # type: () -> List[str]
+        """Read last, since a hook may have changed an option."""
+        reductions = []
+        for name in self._reducing_options:
+            key = name.replace("-", "_")
+            value = build_option(key, default=getattr(self._options, key, None))
+            if value:
+                reductions.append("--" + name if value is True else "--%s=%s" % (name, value))
+        return reductions
+
+    def _report_files(self, block):
+        # type: (Any) -> None
+        patches = list(block.patches)
+        for extension in getattr(block, "exts", None) or []:
+            patches += extension.get("patches", [])
+        self._events.emit("fetched", sources=_hashes(block.src), patches=_hashes(patches))
+
+
+def _hashes(files):
+    # type: (List[Dict[str, Any]]) -> List[Dict[str, str]]
+    return [
+        {
+            "name": text(os.path.basename(file["path"])),
+            "sha256": file.get("sha256") or filetools.compute_checksum(file["path"], "sha256"),
+        }
+        for file in files
+        if isinstance(file, dict) and os.path.isfile(file.get("path") or "")
+    ]

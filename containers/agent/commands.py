@@ -1,0 +1,87 @@
+"""Finding out which shell command made a step fail."""
+
+import collections
+import os
+import sys
+
+from easybuild.tools import run
+
+from agent.events import shortened, text
+from agent.wrapping import wrap
+
+MYPY = False
+if MYPY:
+    from typing import Any, Deque, Dict, Optional
+
+    from agent.events import Events
+
+Command = collections.namedtuple("Command", "text exit_code directory output")
+
+
+class Commands(object):
+    """A non-zero exit is often only a probe, so commands are remembered and blamed afterwards."""
+
+    def __init__(self, events, output_file):
+        # type: (Events, str) -> None
+        self._events = events
+        self._output_file = output_file
+        self._failed = collections.deque(maxlen=20)  # type: Deque[Command]
+        self._latest = None  # type: Optional[Command]
+        wrap(run, "run_hook", self._run_hook)
+
+    def forget(self):
+        # type: () -> None
+        self._failed.clear()
+        self._latest = None
+
+    def blame(self, message):
+        # type: (str) -> Optional[Dict[str, Any]]
+        """The command behind the exception being handled, if any. Its output is saved for the host."""
+        command = self._culprit(message)
+        if command is None:
+            return None
+        with open(self._output_file, "wb") as file:
+            file.write(command.output.encode("utf-8"))
+        return {
+            "text": shortened(command.text),
+            "exit_code": command.exit_code,
+            "directory": command.directory,
+        }
+
+    def _culprit(self, message):
+        # type: (str) -> Optional[Command]
+        error = sys.exc_info()[1]  # type: Any
+        if type(error).__name__ == "RunShellCmdError":
+            return _command(error.cmd, error.exit_code, error.work_dir, error.output, error.stderr)
+        named = [command for command in self._failed if command.text and command.text in message]
+        if named:
+            return named[0]
+        blameless = message.startswith(("Traceback", "Sanity check failed"))
+        return self._latest if self._latest in self._failed and not blameless else None
+
+    def _run_hook(self, original, label, hooks, **call):
+        # type: (Any, str, Any, **Any) -> Any
+        details = call.get("kwargs") or {}
+        line = call["args"][0]
+        if call.get("post_step_hook"):
+            directory = details.get("work_dir") or os.getcwd()
+            self._latest = _command(
+                line, details["exit_code"], directory, details["output"], details.get("stderr")
+            )
+            if self._latest.exit_code:
+                self._failed.append(self._latest)
+        if not details.get("hidden"):
+            running = None if call.get("post_step_hook") else {"text": shortened(_joined(line))}
+            self._events.emit("command", running=running)
+        return original(label, hooks, **call)
+
+
+def _joined(line):
+    # type: (Any) -> str
+    return text(" ".join(line) if isinstance(line, (list, tuple)) else line).strip()
+
+
+def _command(line, exit_code, directory, output, errors):
+    # type: (Any, int, str, Any, Any) -> Command
+    kept = text(output or "") + text(errors or "") if exit_code else ""
+    return Command(_joined(line), int(exit_code), text(directory), kept)

@@ -1,0 +1,146 @@
+"""The task that resolves the requested easyconfigs into a graph, with EasyBuild's own API."""
+
+import os
+import shutil
+
+from easybuild.framework.easyconfig.easyconfig import ActiveMNS, process_easyconfig, robot_find_easyconfig
+from easybuild.framework.easyconfig.tools import det_easyconfig_paths, parse_easyconfigs
+from easybuild.framework.easyconfig.tweak import tweak
+from easybuild.tools.config import build_option, install_path
+from easybuild.tools.filetools import compute_checksum
+from easybuild.tools.hooks import START, load_hooks, run_hook
+from easybuild.tools.module_naming_scheme.utilities import det_full_ec_version
+from easybuild.tools.modules import modules_tool
+from easybuild.tools.options import set_up_configuration
+
+from agent import configuration, files
+from agent.events import describe_error, text
+
+MYPY = False
+if MYPY:
+    from typing import Any, Dict, List, Optional, Set
+
+    from agent.events import Events
+
+    Node = Dict[str, Any]
+
+
+def run(task, events):
+    # type: (Dict[str, Any], Events) -> None
+    environment = configuration.recordable_environment(task)
+    parser, settings = set_up_configuration(args=task["arguments"], silent=True)
+    configuration.announce(parser, environment, events)
+    build_specs, tweaking, tweak_folders = settings[0], settings[6], settings[-1]
+    run_hook(START, load_hooks(parser.options.hooks))
+
+    graph = Graph(task["known_modules"])
+    requested = []  # type: List[Any]
+    for path in det_easyconfig_paths(task["easyconfigs"]):
+        # One at a time: EasyBuild would let one bad file cancel all the others.
+        try:
+            requested += parse_easyconfigs([(path, False)])[0]
+        except Exception:
+            graph.add_unusable(path, describe_error())["requested"] = True
+    if tweaking and build_specs and requested:
+        requested = tweak(requested, build_specs, modules_tool(), targetdirs=tweak_folders)
+    graph.add_requested(requested)
+
+    for node in graph.nodes:
+        parsed = node.pop("parsed", None)
+        node["sha256"] = compute_checksum(node["path"], "sha256")
+        if parsed:
+            node.update(files.describe(parsed))
+        if not node["path"].startswith(tuple(task["lasting_folders"])):
+            node["path"] = _keep_generated(node, task["generated"], task["generated_later"])
+        events.emit("node", node=node)
+
+
+def _keep_generated(node, folder, folder_later):
+    # type: (Node, str, str) -> str
+    """Easyconfigs that EasyBuild wrote itself, as for --try-*, lie in its temporary directory."""
+    name = os.path.basename(node["path"])
+    shutil.copyfile(node["path"], os.path.join(folder, name))
+    return os.path.join(folder_later, name)
+
+
+class Graph(object):
+    """Walks the dependencies itself, as resolve_dependencies() drops the edges and stops at the first gap."""
+
+    def __init__(self, known_modules):
+        # type: (List[str]) -> None
+        self.nodes = []  # type: List[Node]
+        self._ids = set()  # type: Set[str]
+        self._known = set(known_modules)
+
+    def add_requested(self, easyconfigs):
+        # type: (List[Any]) -> None
+        # All first, since one may be what another needs, under whatever file name.
+        for node in [self._add(parsed) for parsed in easyconfigs]:
+            node["requested"] = True
+            self._link(node)
+
+    def add_unusable(self, path, message, node_id=None):
+        # type: (str, str, Optional[str]) -> Node
+        return self._register({"id": node_id or path, "path": path, "problem": {"message": message}})
+
+    def _register(self, node):
+        # type: (Node) -> Node
+        while node["id"] in self._ids:  # two requested files may give the same module
+            node["id"] += "'"
+        self._ids.add(node["id"])
+        self.nodes.append(node)
+        return node
+
+    def _add(self, parsed):
+        # type: (Any) -> Node
+        easyconfig, module = parsed["ec"], parsed["full_mod_name"]
+        prefix = os.path.dirname(install_path("software"))
+        kind = "data" if easyconfig.get("data_sources") else "software"
+        install_dir = os.path.join(install_path(kind), ActiveMNS().det_install_subdir(easyconfig))
+        module_file = os.path.join(install_path("modules"), build_option("suffix_modules_path"), module)
+        return self._register(
+            {
+                "id": module,
+                "path": parsed["spec"],
+                "module": module,
+                "module_file": os.path.relpath(module_file, prefix),
+                "install_dir": os.path.relpath(install_dir, prefix),
+                "hidden": bool(parsed["hidden"]),
+                "parsed": parsed,
+            }
+        )
+
+    def _link(self, node):
+        # type: (Node) -> None
+        node["dependencies"], missing = [], []
+        for dependency in node["parsed"]["ec"].all_dependencies:
+            module = dependency["full_mod_name"]
+            if dependency.get("external_module"):
+                if not modules_tool().exist([module])[0]:
+                    missing.append("%s (an external module that is not in the container)" % module)
+            elif module in self._ids or module in self._known or self._find(dependency):
+                node["dependencies"].append(module)
+            else:
+                name = "%s-%s.eb" % (dependency["name"], det_full_ec_version(dependency))
+                missing.append("%s (no easyconfig %s gives it)" % (module, name))
+        if missing:
+            message = "Missing dependencies: " + ", ".join(missing)
+            node["problem"] = {"kind": "missing-dependency", "message": text(message)}
+
+    def _find(self, dependency):
+        # type: (Dict[str, Any]) -> bool
+        module = dependency["full_mod_name"]
+        path = robot_find_easyconfig(dependency["name"], det_full_ec_version(dependency))
+        if not path:
+            return False
+        try:
+            blocks = process_easyconfig(path, hidden=bool(dependency.get("hidden")))
+        except Exception:
+            self.add_unusable(path, describe_error(), module)
+            return True
+        for parsed in blocks:
+            # An easyconfig may hide itself, and a name may differ from the file's.
+            if parsed["full_mod_name"] == module:
+                self._link(self._add(parsed))
+                return True
+        return False

@@ -1,0 +1,22 @@
+"""The task that runs once for each image and EasyBuild, before any easyconfig: compile and probe."""
+
+import compileall
+import importlib
+import os
+
+from agent import image
+
+MYPY = False
+if MYPY:
+    from typing import Any, Dict
+
+    from agent.events import Events
+
+
+def run(task, events):
+    # type: (Dict[str, Any], Events) -> None
+    events.emit("image", **image.describe())
+    # Importing is what compiles the parts of the standard library that EasyBuild uses.
+    for module in ("easybuild.main", "agent.plan", "agent.build"):
+        importlib.import_module(module)
+    compileall.compile_dir(os.path.dirname(os.path.dirname(__file__)), quiet=1)

@@ -1,0 +1,48 @@
+"""Running one task between a first and a last event, so that the host can tell if it was cut short."""
+
+import importlib
+import json
+import os
+import sys
+
+from agent.events import Events, describe_error
+
+MYPY = False
+if MYPY:
+    from typing import Any
+
+
+def perform(task_file):
+    # type: (str) -> int
+    with open(task_file) as file:
+        task = _native(json.load(file))
+    events = Events(task["events"])
+    events.emit("started")
+    sys.dont_write_bytecode = task["task"] != "prepare"
+    sys.path[1:1] = task["python_path"]
+    for name in list(os.environ):
+        if name.startswith(("APPTAINER_", "SINGULARITY_")):  # these name the host's paths
+            del os.environ[name]
+
+    exit_code, error = 0, None
+    try:
+        importlib.import_module("agent." + task["task"]).run(task, events)
+    except SystemExit as stop:
+        exit_code = int(stop.code) if isinstance(stop.code, int) else int(stop.code is not None)
+    except BaseException:
+        exit_code, error = 1, describe_error()
+        sys.stderr.write("ERROR: %s\n" % _native(error))
+    events.emit("ended", exit_code=exit_code, error=error)
+    return exit_code
+
+
+def _native(value):
+    # type: (Any) -> Any
+    """Python 2 reads JSON as unicode, and EasyBuild there expects str."""
+    if isinstance(value, dict):
+        return {_native(key): _native(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_native(item) for item in value]
+    if hasattr(value, "encode") and not isinstance(value, str):
+        return value.encode("utf-8")
+    return value

@@ -1,0 +1,19 @@
+"""Putting an observer around one of EasyBuild's functions."""
+
+MYPY = False
+if MYPY:
+    from typing import Any, Callable
+
+
+def wrap(owner, name, observer):
+    # type: (Any, str, Callable[..., Any]) -> None
+    """Calls go to observer(original, ...). A function that this release lacks is left alone."""
+    original = getattr(owner, name, None)
+    if original is None:
+        return
+
+    def wrapper(*args, **kwargs):
+        # type: (*Any, **Any) -> Any
+        return observer(original, *args, **kwargs)
+
+    setattr(owner, name, wrapper)

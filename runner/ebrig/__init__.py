@@ -1,0 +1,25 @@
+"""Build EasyBuild easyconfigs in containers. Only the names in `__all__` are public."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from ebrig.errors import EbrigError
+    from ebrig.model.report import Report
+    from ebrig.workflows.api import build, load_report
+
+__all__ = ["EbrigError", "Report", "build", "load_report"]
+
+_HOMES = {
+    "EbrigError": "ebrig.errors",
+    "Report": "ebrig.model.report",
+    "build": "ebrig.workflows.api",
+    "load_report": "ebrig.workflows.api",
+}
+
+
+def __getattr__(name: str) -> Any:
+    # Importing these on first use keeps `ebrig --help` and completion quick.
+    if name not in _HOMES:
+        raise AttributeError(f"module 'ebrig' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)

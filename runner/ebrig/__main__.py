@@ -1,0 +1,3 @@
+from ebrig.cli import main
+
+main()

@@ -1,0 +1,87 @@
+"""Running the agent in a container, and following what it reports."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from ebrig.easybuild import layout
+from ebrig.easybuild.events import Record
+from ebrig.easybuild.tasks import Task
+from ebrig.engines import Engine
+from ebrig.errors import HostError
+from ebrig.model.container import ContainerExit, Image
+from ebrig.model.progress import Progress
+from ebrig.process import Watch, Watchdog
+from ebrig.runs.directory import RunDirectory
+from ebrig.runs.log import Log
+from ebrig.runs.secrets import Secrets
+from ebrig.store.publishing import scratch_folder
+from ebrig.store.trees import open_regular
+
+_LONGEST_EVENT = 1 << 24
+
+
+@dataclass(frozen=True)
+class Bench:
+    """Where the containers of one run are run."""
+
+    engine: Engine
+    image: Image
+    run: RunDirectory
+    cache: Path
+    scratch: Path
+    secrets: Secrets
+    progress: Progress
+    watchdog: Watchdog
+
+    def perform(self, name: str, task: Task, work: Path, record: Record) -> ContainerExit:
+        """Fills in `record` as it goes, so that it is of use even if this raises."""
+        self.watchdog.check()
+        with (
+            Log(self.run.log(name), self.secrets, self.progress.log) as log,
+            Log(self.run.events(name), self.secrets) as events_copy,
+            scratch_folder(self.scratch) as engine_scratch,
+        ):
+            log.path.touch()
+            follow = self._follower(work / layout.EVENTS, record, events_copy)
+
+            def tick() -> None:
+                follow()
+                self.watchdog.check()
+
+            try:
+                ending = self.engine.run(
+                    task.container(self.image, work, engine_scratch), Watch(log.write, tick)
+                )
+            finally:
+                follow()
+            if not record.started:
+                raise HostError(
+                    f"The container did not start under {self.engine.name} (exit code {ending.code}).",
+                    f"The log is {log.path}.",
+                    log.tail(10),
+                    kind="engine",
+                )
+        return ending
+
+    def last_lines(self, name: str, count: int = 30) -> list[str]:
+        return Log(self.run.log(name), self.secrets).tail(count)
+
+    def _follower(self, path: Path, record: Record, copy: Log) -> Callable[[], None]:
+        position = 0
+
+        def follow() -> None:
+            nonlocal position
+            if not (file := open_regular(path)):
+                return
+            with file:
+                file.seek(position)
+                while (line := file.readline(_LONGEST_EVENT)).endswith(b"\n") or len(line) == _LONGEST_EVENT:
+                    position += len(line)
+                    copy.write(line)
+                    step = record.current_step
+                    record.add(line)
+                    if record.current_step not in (None, step):
+                        self.progress.step_started(str(record.current_step))
+
+        return follow

@@ -1,0 +1,117 @@
+"""Having EasyBuild resolve the targets into one graph, in a container."""
+
+import graphlib
+from collections.abc import Sequence
+from pathlib import PurePosixPath
+
+from ebrig.builds.bench import Bench
+from ebrig.builds.staging import Stage
+from ebrig.builds.targets import Target
+from ebrig.easybuild import arguments, layout
+from ebrig.easybuild.arguments import Argument
+from ebrig.easybuild.events import Configuration, Record
+from ebrig.easybuild.tasks import Setup
+from ebrig.model.plan import BuildPlan, Node, Problem
+from ebrig.model.text import plain_name
+
+LOG_NAME = "plan"
+_RESERVED_NAMES = (LOG_NAME, "prepare", "image")
+
+
+class Planner:
+    def __init__(self, bench: Bench, setup: Setup, stage: Stage) -> None:
+        self._bench = bench
+        self._setup = setup
+        self._stage = stage
+        self._nodes: dict[str, Node] = {}
+        self._arguments: dict[str, list[Argument]] = {}
+        self.configured: Configuration | None = None
+
+    def plan(self, targets: Sequence[Target]) -> BuildPlan:
+        self._bench.progress.phase("Resolving dependencies")
+        # The entries of an easystack may each have options, and one container can have only one set.
+        groups: dict[tuple[Argument, ...], list[Target]] = {}
+        for target in targets:
+            groups.setdefault(target.arguments, []).append(target)
+        for number, (given, members) in enumerate(groups.items()):
+            staged = [self._stage.argument(argument) for argument in given]
+            for node in self._resolve(number, staged, members):
+                self._add(node, staged)
+        plan = BuildPlan(nodes=self._ordered())
+        self._complete(plan)
+        return plan
+
+    def _resolve(self, number: int, given: list[Argument], targets: Sequence[Target]) -> list[Node]:
+        bench, stage = self._bench, self._stage
+        paths = list(dict.fromkeys(map(stage.easyconfig, targets)))
+        work, prefix = bench.scratch / f"plan{number}", bench.scratch / f"plan{number}-prefix"
+        prefix.mkdir()
+        words = arguments.for_planning(given)
+        record = Record()
+        task = self._setup.plan(paths, words, list(self._nodes), stage.generated(number), prefix)
+        bench.perform(LOG_NAME, task, work, record)
+        self.configured = record.configured or self.configured
+        if not record.ended_well:
+            said = record.garbled or (record.ended and record.ended.error)
+            problem = Problem(message=said or "\n".join(bench.last_lines(LOG_NAME, 5)))
+            return [Node(id=path, path=path, requested=True, problem=problem) for path in paths]
+        generated = [stage.generated(number)] if stage.add_generated(number, work / layout.GENERATED) else []
+        earlier = [path for node in self._nodes.values() for path in node.robot_paths]
+        for node in record.nodes:
+            robot_paths = [*generated, *self._setup.robot_paths, *earlier]
+            node.robot_paths = list(dict.fromkeys(robot_paths))
+        return record.nodes
+
+    def _add(self, node: Node, given: list[Argument]) -> None:
+        """A request replaces an earlier entry's dependency; two requests for one module are both built."""
+        while node.id in self._nodes and self._nodes[node.id].requested:
+            node.id += "'"
+        self._nodes[node.id] = node
+        self._arguments[node.id] = given
+
+    def _ordered(self) -> list[Node]:
+        """Each after its dependencies, and otherwise in the order asked for."""
+        self._break_cycles()
+        ordered: dict[str, Node] = {}
+        pending = sorted(self._nodes.values(), key=lambda node: not node.requested)[::-1]
+        while pending:
+            waiting = [self._nodes[name] for name in pending[-1].dependencies if name not in ordered]
+            if waiting:
+                pending += reversed(waiting)
+            else:
+                node = pending.pop()
+                ordered.setdefault(node.id, node)
+        return list(ordered.values())
+
+    def _break_cycles(self) -> None:
+        for node in self._nodes.values():
+            if lost := [name for name in node.dependencies if name not in self._nodes]:
+                node.problem = Problem(message=f"Missing dependencies: {', '.join(lost)}")
+                node.dependencies = []
+        while True:
+            try:
+                graphlib.TopologicalSorter({n.id: n.dependencies for n in self._nodes.values()}).prepare()
+                return
+            except graphlib.CycleError as error:
+                cycle = error.args[1][::-1]
+                node = self._nodes[cycle[0]]
+                node.problem = Problem(
+                    kind="easyconfig-error", message=f"It needs itself: {' -> '.join(cycle)}"
+                )
+                node.dependencies = []
+
+    def _complete(self, plan: BuildPlan) -> None:
+        needed = {name for node in plan.nodes for name in node.dependencies}
+        taken = set(_RESERVED_NAMES)
+        for node in plan.nodes:
+            self._stage.add_files_of(node)
+            origin = self._stage.origin(node.path)
+            node.easyconfig = (origin or PurePosixPath(node.path)).name
+            node.sha256 = self._stage.digest(node.path) or node.sha256
+            stem = node.name = plain_name(node.easyconfig.removesuffix(".eb"))
+            copies = 1
+            while node.name in taken:
+                copies += 1
+                node.name = f"{stem}-{copies}"
+            taken.add(node.name)
+            node.arguments = arguments.for_build(self._arguments[node.id], node.requested, node.id in needed)

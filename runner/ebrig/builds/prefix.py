@@ -1,0 +1,107 @@
+"""A build's own prefix: its dependencies go in before it, and come out again after it.
+
+What is left is the build's tree: its installation, and every module file that it added.
+"""
+
+import os
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+
+from ebrig.model.container import Mount
+from ebrig.model.plan import Node
+from ebrig.store.trees import is_real_folder, open_regular, reached_without_links, walk
+
+# All versions of a name share this file, so each build's part of it is joined to the others'.
+_SHARED_FILES = (".modulerc", ".modulerc.lua")
+_LARGEST_MODULE = 1 << 24
+
+
+@dataclass(frozen=True)
+class Tree:
+    node: Node
+    root: Path
+
+    def installation(self) -> Path | None:
+        relative = str(self.node.install_dir)
+        # A link here would have the next container mount whatever it points to on the host.
+        usable = reached_without_links(self.root, relative) and is_real_folder(self.root / relative)
+        return self.root / relative if usable else None
+
+    def has_module(self) -> bool:
+        module = PurePosixPath(str(self.node.module_file))
+        if not reached_without_links(self.root, str(module.parent)):
+            return False
+        if any(os.path.isfile(self.root / f"{module}{suffix}") for suffix in ("", ".lua")):
+            return True
+        # A ModuleRC easyconfig writes no module, only an alias for one.
+        version = module.name.removeprefix(".").encode()
+        return any(version in _content(self.root / module.parent / name) for name in _SHARED_FILES)
+
+
+class Prefix:
+    def __init__(self, tree: Tree, target: str) -> None:
+        self._tree = tree
+        self._root = tree.root
+        self._target = target
+        self._links: set[Path] = set()
+        self._files: dict[Path, bytes] = {}
+        self._mount_points: list[Path] = []
+
+    def assemble(self, dependencies: Iterable[Tree]) -> list[Mount]:
+        self._root.mkdir(parents=True)
+        installations: dict[str | None, Path] = {}
+        for dependency in dependencies:
+            installation = dependency.installation()
+            for path in walk(dependency.root, skip=[installation] if installation else []):
+                self._copy_in(path, path.relative_to(dependency.root))
+            if installation:
+                # A hidden module and its visible twin share one directory.
+                installations.setdefault(dependency.node.install_dir, installation)
+        installations.pop(self._tree.node.install_dir, None)
+        usable = {
+            Path(str(place)): path for place, path in installations.items() if self._is_free(str(place))
+        }
+        self._mount_points = list(usable)
+        mounts = [Mount(path, f"{self._target}/{place}") for place, path in usable.items()]
+        return [Mount(self._root, self._target, writable=True), *mounts]
+
+    def take_apart(self) -> None:
+        for relative in [*self._links, *self._files, *self._mount_points]:
+            # What a build made unwritable stays; it does no harm.
+            with suppress(OSError):
+                if reached_without_links(self._root, relative.parent):
+                    self._take_out(relative)
+
+    def _is_free(self, relative: str) -> bool:
+        return reached_without_links(self._root, relative) and not (self._root / relative).is_file()
+
+    def _copy_in(self, path: Path, relative: Path) -> None:
+        copy = self._root / relative
+        shared = relative.name in _SHARED_FILES and relative in self._files and not path.is_symlink()
+        if not reached_without_links(self._root, relative) or (os.path.lexists(copy) and not shared):
+            return
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        if path.is_symlink():
+            copy.symlink_to(os.readlink(path))
+            self._links.add(relative)
+        else:
+            self._files[relative] = self._files.get(relative, b"") + _content(path).rstrip(b"\n") + b"\n"
+            copy.write_bytes(self._files[relative])
+
+    def _take_out(self, relative: Path) -> None:
+        path = self._root / relative
+        if relative in self._mount_points:
+            path.rmdir()
+        elif path.is_symlink() if relative in self._links else _content(path) == self._files[relative]:
+            path.unlink()
+        for folder in relative.parents[:-1]:
+            (self._root / folder).rmdir()  # raises at the first that holds something
+
+
+def _content(path: Path) -> bytes:
+    if not (file := open_regular(path)):
+        return b""
+    with file:
+        return file.read(_LARGEST_MODULE)

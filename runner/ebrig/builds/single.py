@@ -1,0 +1,133 @@
+"""One easyconfig, built in its own container, and its files put where they belong."""
+
+import shutil
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from ebrig.builds.bench import Bench
+from ebrig.builds.prefix import Prefix, Tree
+from ebrig.builds.verdict import Evidence, Verdict, judge
+from ebrig.cache import builds as cached_builds
+from ebrig.cache.sources import KeptSources
+from ebrig.easybuild import layout
+from ebrig.easybuild.events import Configuration, Record
+from ebrig.easybuild.tasks import Setup
+from ebrig.errors import EbrigError
+from ebrig.model.container import ContainerExit
+from ebrig.model.plan import Node
+from ebrig.model.report import Build, Finding, Step
+from ebrig.store.publishing import scratch_folder
+from ebrig.store.trees import remove_tree
+
+
+@dataclass
+class Outcome:
+    build: Build
+    findings: list[Finding] = field(default_factory=list)
+    reductions: list[str] = field(default_factory=list)
+    configured: Configuration | None = None
+    tree: Tree | None = None  # only if others can be built on it
+    cut_short_by: EbrigError | None = None
+
+    @classmethod
+    def of(cls, node: Node, verdict: Verdict, log: str | None = None) -> "Outcome":
+        build = Build(
+            easyconfig=node.easyconfig,
+            requested=node.requested,
+            status=verdict.status,
+            failed_step=verdict.failed_step,
+            failed_command=verdict.failed_command,
+            failed_tests=verdict.failed_tests,
+            reason=verdict.reason,
+            module=node.module,
+            sha256=node.sha256,
+            log=log,
+        )
+        return cls(build, list(verdict.findings))
+
+
+def build_one(bench: Bench, setup: Setup, node: Node, dependencies: Sequence[Tree]) -> Outcome:
+    started = time.monotonic()
+    work, record = bench.run.work(node.name), Record()
+    sources = KeptSources(bench.cache)
+    with scratch_folder(bench.scratch) as scratch:
+        # Each is built on the filesystem where it will stay.
+        tree = Tree(node, bench.run.tree(node.name) if node.requested else scratch / "tree")
+        prefix = Prefix(tree, setup.options.prefix)
+        sources.lend(node, scratch / "sources")
+        task = setup.build(node, prefix.assemble(dependencies), scratch / "sources")
+        ending: ContainerExit | EbrigError
+        try:
+            ending = bench.perform(node.name, task, work, record)
+        except EbrigError as error:
+            ending = error
+        prefix.take_apart()
+        bench.secrets.scrub(work)
+
+        evidence = Evidence(
+            node=node,
+            record=record,
+            ending=ending,
+            has_module=tree.has_module(),
+            failed_output=work / layout.FAILED_OUTPUT,
+            last_lines=bench.last_lines(node.name),
+            dependencies=[dependency.node for dependency in dependencies],
+        )
+        log = bench.run.log(node.name)
+        outcome = Outcome.of(node, judge(evidence), bench.run.relative(log) if log.exists() else None)
+        _add_record(outcome, record, time.monotonic() - started)
+        outcome.build.command_line = setup.command_line(node)
+        outcome.cut_short_by = ending if isinstance(ending, EbrigError) else None
+
+        trusted = (
+            outcome.build.status in ("built", "stopped") and "--ignore-checksums" not in outcome.reductions
+        )
+        sources.keep(node, work / layout.DOWNLOADS, build_passed=trusted)
+        _put_away(bench, outcome, tree, work)
+    return outcome
+
+
+def _add_record(outcome: Outcome, record: Record, seconds: float) -> None:
+    build = outcome.build
+    build.seconds = round(seconds, 3)
+    build.steps = list(record.steps)
+    if record.current_step:
+        so_far = round(time.monotonic() - record.current_step_since, 3)
+        build.steps.append(Step(name=record.current_step, seconds=so_far))
+    build.sources, build.patches = record.fetched.sources, record.fetched.patches
+    outcome.configured = record.configured
+    outcome.reductions = record.installed.reductions if record.installed else []
+
+
+def _put_away(bench: Bench, outcome: Outcome, tree: Tree, work: Path) -> None:
+    build, node = outcome.build, tree.node
+    # With a failure or a stop, the build directory is what one wants to look at.
+    if build.status == "built" and not outcome.findings:
+        remove_tree(work)
+    own_records = tree.root / str(node.install_dir) / "easybuild"
+    if altered := [path for path in bench.secrets.scrub(tree.root) if not path.is_relative_to(own_records)]:
+        outcome.findings.append(
+            _secret_installed(node, [str(path.relative_to(tree.root)) for path in altered])
+        )
+
+    if build.status == "built" and not node.requested:
+        build.cache_key, root = cached_builds.publish(bench.cache, node, build, tree.root)
+    else:
+        root = bench.run.tree(node.name)
+        if root != tree.root:
+            shutil.move(tree.root, root)
+        build.tree = bench.run.relative(root)
+    if build.status == "built":
+        outcome.tree = Tree(node, root)
+
+
+def _secret_installed(node: Node, files: list[str]) -> Finding:
+    return Finding(
+        kind="secret",
+        message=f"{node.easyconfig} installed a secret from --env; ebrig masked it in these files.",
+        evidence=files[:15],
+        advice="The installation differs there from what EasyBuild wrote.",
+        easyconfig=node.easyconfig,
+    )

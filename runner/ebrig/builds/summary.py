@@ -1,0 +1,163 @@
+"""Putting what a run has learnt, however far it got, into a report."""
+
+import platform
+import shlex
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+
+from ebrig.builds.single import Outcome
+from ebrig.builds.verdict import Verdict
+from ebrig.easybuild.events import Configuration, ImageFacts
+from ebrig.easybuild.releases import Release
+from ebrig.errors import EbrigError, HostError, Interrupted
+from ebrig.host import machine
+from ebrig.images import inventory
+from ebrig.model.container import Image
+from ebrig.model.plan import Node
+from ebrig.model.report import EasyBuildInfo, EngineInfo, Finding, ImageInfo, Report, RunInfo, Status, System
+from ebrig.model.request import BuildRequest
+from ebrig.resources import VERSION
+from ebrig.runs.directory import RunDirectory
+from ebrig.runs.secrets import is_secret
+
+
+@dataclass
+class Summary:
+    request: BuildRequest
+    run: RunDirectory
+    started: datetime = field(default_factory=lambda: datetime.now(UTC))
+    engine: EngineInfo = field(default_factory=EngineInfo)
+    release: Release | None = None
+    image: Image | None = None
+    facts: ImageFacts | None = None
+    planned_with: Configuration | None = None
+    expected: list[Node] = field(default_factory=list)
+    outcomes: list[Outcome] = field(default_factory=list)
+    cut_short_by: EbrigError | None = None
+
+    def report(self) -> Report:
+        unreached = Verdict("skipped", reason="the run ended first")
+        outcomes = [
+            *self.outcomes,
+            *(Outcome.of(node, unreached) for node in self.expected[len(self.outcomes) :]),
+        ]
+        builds = [outcome.build for outcome in outcomes]
+        reductions = list(dict.fromkeys(option for outcome in outcomes for option in outcome.reductions))
+        status = self._status(outcomes, reductions)
+        # The build that a reader most wants to know the settings of.
+        telling = min(reversed(self.outcomes), key=_interest, default=None)
+        configured = (telling and telling.configured) or self.planned_with
+        return Report(
+            status=status,
+            succeeded=sum(build.status in ("built", "stopped") for build in builds),
+            total=sum(build.status != "cached" for build in builds),
+            system=self._system(configured),
+            engine=self.engine,
+            easybuild=self._easybuild(configured, telling.build.command_line if telling else []),
+            builds=builds,
+            findings=self._findings(outcomes, status, reductions),
+            reductions=reductions,
+            image=self._image(),
+            run=self._run(),
+        )
+
+    def _status(self, outcomes: list[Outcome], reductions: list[str]) -> Status:
+        statuses = {outcome.build.status for outcome in outcomes}
+        causes = {finding.kind for outcome in outcomes for finding in outcome.findings}
+        if isinstance(self.cut_short_by, Interrupted):
+            return "interrupted"
+        if isinstance(self.cut_short_by, HostError) or "disk-full" in causes:
+            return "error"
+        if self.cut_short_by or not statuses or statuses - {"built", "cached", "stopped"}:
+            return "failed"
+        return "partial" if reductions or "stopped" in statuses or "test-failures" in causes else "success"
+
+    def _findings(self, outcomes: list[Outcome], status: Status, reductions: list[str]) -> list[Finding]:
+        failures_first = sorted(outcomes, key=lambda outcome: outcome.build.status != "failed")
+        findings = [finding for outcome in failures_first for finding in outcome.findings]
+        if error := self.cut_short_by:
+            kind = error.kind
+            if not any(finding.kind == kind for finding in findings):
+                cause = Finding(
+                    kind=kind, message=error.message, evidence=error.evidence, advice=error.remedy
+                )
+                findings.insert(0, cause)
+        elif not outcomes:
+            advice = "Check options that filter easyconfigs, such as --filter-ecs."
+            findings.append(
+                Finding(kind="nothing-built", message="Nothing was left to build.", advice=advice)
+            )
+        if status == "partial":
+            told = f" ({', '.join(reductions)})" if reductions else ""
+            stops = [
+                f"{o.build.easyconfig} {o.build.reason}" for o in outcomes if o.build.status == "stopped"
+            ]
+            findings.append(
+                Finding(
+                    kind="partial",
+                    message=f"This run is partial: it was told to do less than a full build{told}.",
+                    evidence=stops,
+                    advice="Only a run without that shows that the easyconfig works.",
+                )
+            )
+        return findings
+
+    def _system(self, configured: Configuration | None) -> System:
+        if not (facts := self.facts):
+            return System(hostname=platform.node())
+        tool = facts.modules_tool
+        return System(
+            **facts.model_dump(include={"os_name", "os_version", "arch", "glibc", "python", "gcc"}),
+            cpu_model=configured.cpu_model if configured else None,
+            cores=configured.cores if configured else None,
+            modules_tool=f"{tool.name} {tool.version}" if tool else None,
+            microarch=machine.microarchitecture(),
+            emulated=facts.arch != machine.architecture(),
+            hostname=platform.node(),
+            kernel=platform.release(),
+            memory_mib=machine.memory_mib(),
+        )
+
+    def _easybuild(self, configured: Configuration | None, command_line: list[str]) -> EasyBuildInfo:
+        info = EasyBuildInfo(command_line=command_line)
+        if self.release:
+            info.version, info.sha256 = self.release.version, self.release.sha256
+        if configured:
+            info.version, info.easyblocks_version = (
+                configured.framework_version,
+                configured.easyblocks_version,
+            )
+            info.configuration = configured.configuration
+            # The image's own variables may hold a token too.
+            info.environment = {
+                n: v for n, v in sorted(configured.environment.items()) if not is_secret(n, v)
+            }
+        return info
+
+    def _image(self) -> ImageInfo | None:
+        if not (image := self.image):
+            return None
+        return ImageInfo(
+            os=image.labels[inventory.OS],
+            reference=image.reference,
+            digest=image.digest,
+            base=image.labels[inventory.BASE],
+            recipe_sha256=image.labels[inventory.RECIPE],
+            packages=self.facts.packages if self.facts else {},
+        )
+
+    def _run(self) -> RunInfo:
+        error = self.cut_short_by
+        return RunInfo(
+            ebrig_version=VERSION,
+            directory=str(self.run.path),
+            command=shlex.join(self.request.to_arguments()),
+            author=self.request.options.github_user or machine.user_name(),
+            started=self.started,
+            finished=datetime.now(UTC),
+            signal=error.signal_number if isinstance(error, Interrupted) else None,
+        )
+
+
+def _interest(outcome: Outcome) -> tuple[bool, bool]:
+    return outcome.configured is None, outcome.build.status != "failed"

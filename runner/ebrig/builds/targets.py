@@ -1,0 +1,146 @@
+"""Finding the easyconfigs and other files that a request names, before anything starts."""
+
+import glob
+import os
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+from ebrig.config.files import missing, read_text
+from ebrig.easybuild import arguments, easystack
+from ebrig.easybuild.arguments import Argument
+from ebrig.easybuild.releases import Release
+from ebrig.errors import UsageError, suggestion
+from ebrig.model.options import Options
+from ebrig.model.request import BuildRequest
+
+
+@dataclass(frozen=True)
+class Target:
+    """An easyconfig to build: one of the user's files, or else one that EasyBuild ships."""
+
+    name: str
+    arguments: tuple[Argument, ...]
+    path: Path | None = None
+    folders: tuple[Path, ...] = ()  # searched for its dependencies, patches and sources
+    shipped: str | None = None
+
+
+class TargetFinder:
+    def __init__(
+        self, options: Options, release: Callable[[], Release], stdin_copy: Callable[[], Path]
+    ) -> None:
+        """`release` may have to fetch EasyBuild, so it is called only for a name that is no file."""
+        self._options = options
+        self._release = release
+        self._stdin_copy = stdin_copy
+
+    def find(self, request: BuildRequest) -> tuple[list[Target], BuildRequest]:
+        """Also returns the request with its paths made absolute, so that it can be made again anywhere."""
+        given = self._with_files_found(arguments.parse(request.eb_args), [Path.cwd()])
+        shared = tuple(argument for argument in given if argument.name != "easystack")
+        stacks = [str(argument.value) for argument in given if argument.name == "easystack"]
+        if not request.easyconfigs and not stacks:
+            raise UsageError("No easyconfig was named.", "Name one, as in: ebrig build uthash-2.3.0.eb")
+        targets: list[Target] = []
+        names = []
+        for name in request.easyconfigs:
+            if name.endswith(easystack.SUFFIXES):
+                stacks.append(name)
+                continue
+            found = self._standard_input(shared) if name == "-" else self._named(name, shared, [Path.cwd()])
+            targets += found
+            names += [str(target.path or target.name) for target in found]
+        stack_paths = [_absolute(stack) for stack in stacks]
+        targets += [target for path in stack_paths for target in self._stacked(path, shared)]
+        words = [*map(str, shared), *(f"--easystack={path}" for path in stack_paths)]
+        repeatable = request.model_copy(update={"easyconfigs": tuple(names), "eb_args": tuple(words)})
+        return list(dict.fromkeys(targets)), repeatable
+
+    def _stacked(self, path: Path, shared: tuple[Argument, ...]) -> Iterator[Target]:
+        places = [path.parent, Path.cwd()]
+        for entry in easystack.read(path):
+            try:
+                own = self._with_files_found(arguments.parse(entry.words), places)
+                for target in self._named(entry.easyconfig, (*shared, *own), places):
+                    yield replace(target, folders=(*target.folders, path.parent))
+            except UsageError as error:
+                raise UsageError(f"In {path}: {error.message}", error.remedy) from None
+
+    def _named(self, name: str, given: tuple[Argument, ...], places: Sequence[Path]) -> list[Target]:
+        candidates = [_absolute(name, place) for place in places]
+        path = next(filter(os.path.exists, candidates), None) or self._in_robot_path.get(name)
+        if path and path.is_dir():
+            if files := list(easyconfigs_below(path)):
+                return [_file_target(file, given, path) for file in files]
+            raise UsageError(f"The folder {path} holds no easyconfig.", "Their names end in .eb.")
+        if path:
+            return [_file_target(path, given)]
+        if os.sep in name:
+            raise missing("easyconfig", candidates[0])
+        if name in self._shipped:
+            return [Target(name, given, shipped=self._shipped[name])]
+        nearby = [path.name for place in places for path in place.glob("*.eb")]
+        known = [*nearby, *self._in_robot_path, *self._shipped]
+        same_software = [each for each in known if each.lower().split("-")[0] == name.lower().split("-")[0]]
+        raise UsageError(
+            f"There is no easyconfig {name} here, nor in EasyBuild {self._release().version}.",
+            suggestion(name, same_software or known) or "Check its name, or give its folder to --robot-path.",
+        )
+
+    def _standard_input(self, given: tuple[Argument, ...]) -> list[Target]:
+        path = self._stdin_copy()
+        path.write_bytes(sys.stdin.buffer.read())
+        return [replace(_file_target(path, given), folders=(Path.cwd(),))]
+
+    def _with_files_found(self, given: Sequence[Argument], places: Sequence[Path]) -> list[Argument]:
+        found = []
+        for argument in given:
+            if argument.name in arguments.FILE_OPTIONS and argument.value:
+                patterns = argument.value.split(",")
+                paths = [path for pattern in patterns for path in self._files(argument, pattern, places)]
+                argument = Argument(argument.flag, ",".join(paths), tuple(paths))
+            found.append(argument)
+        return found
+
+    def _files(self, argument: Argument, pattern: str, places: Sequence[Path]) -> list[str]:
+        if is_mounted(pattern, self._options):
+            return [pattern]
+        for place in places:
+            whole = _absolute(pattern, place)
+            matches = [whole] if whole.exists() else glob.glob(os.path.expanduser(pattern), root_dir=place)
+            if files := sorted(filter(os.path.isfile, (_absolute(str(match), place) for match in matches))):
+                return list(map(str, files))
+        raise missing(f"file of {argument.flag},", _absolute(pattern, places[0]))
+
+    @cached_property
+    def _in_robot_path(self) -> dict[str, Path]:
+        folders = reversed(self._options.robot_path)
+        return {path.name: path for folder in folders for path in easyconfigs_below(folder)}
+
+    @cached_property
+    def _shipped(self) -> dict[str, str]:
+        return self._release().shipped_easyconfigs()
+
+
+def is_mounted(path: str, options: Options) -> bool:
+    """Whether this is a path that the container has through --mount."""
+    return any(Path(path).is_relative_to(mount.target) for mount in options.mount)
+
+
+def easyconfigs_below(folder: Path) -> Iterator[Path]:
+    for parent, folders, files in os.walk(folder):
+        folders[:] = sorted(name for name in folders if not name.startswith(".") and name != "__archive__")
+        yield from (Path(parent, name) for name in sorted(files) if name.endswith(".eb") and name[0] != ".")
+
+
+def _file_target(path: Path, given: tuple[Argument, ...], *folders: Path) -> Target:
+    if not read_text("easyconfig", path).strip():
+        raise UsageError(f"The easyconfig {path} is empty.")
+    return Target(path.name, given, path, (path.parent, *folders))
+
+
+def _absolute(name: str, place: Path | str = "") -> Path:
+    return Path(os.path.abspath(os.path.join(place, os.path.expanduser(name))))

@@ -1,0 +1,143 @@
+"""From what the agent recorded to a status and its reasons. No exit code alone is taken as success."""
+
+import itertools
+import signal
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from ebrig.diagnosis import diagnose, lines_of
+from ebrig.easybuild.events import Failure, Record
+from ebrig.errors import EbrigError, HostError, TimedOut
+from ebrig.model.container import ContainerExit
+from ebrig.model.plan import Node
+from ebrig.model.report import BuildStatus, FailedCommand, Finding
+
+
+@dataclass(frozen=True)
+class Verdict:
+    status: BuildStatus
+    findings: list[Finding] = field(default_factory=list)
+    failed_step: str | None = None
+    failed_command: FailedCommand | None = None
+    failed_tests: list[str] = field(default_factory=list)
+    reason: str | None = None
+
+
+@dataclass(frozen=True)
+class Evidence:
+    node: Node
+    record: Record
+    ending: ContainerExit | EbrigError  # an error, if the run itself was cut short
+    has_module: bool
+    failed_output: Path
+    last_lines: list[str]
+    dependencies: Sequence[Node]
+
+
+def judge(evidence: Evidence) -> Verdict:
+    node, record, ending = evidence.node, evidence.record, evidence.ending
+    installed = record.installed
+    if isinstance(ending, EbrigError) and not record.ended:
+        return _cut_short(evidence, ending)
+    if not record.ended:
+        return _killed(evidence)
+    if record.ended_well and not installed:
+        return _failed(
+            evidence, "nothing-built", "EasyBuild built nothing", "Leave out options such as --dry-run."
+        )
+    if not (record.ended_well and installed and installed.success):
+        said = record.garbled or (installed and installed.error) or record.ended.error
+        # Once the steps are over, as when a hook fails, there is only the log to go by.
+        failure = record.failure or Failure(error=said or "\n".join(evidence.last_lines))
+        return _diagnosed(evidence, failure)
+    tolerated = _tolerated_tests(evidence)
+    if record.stopped_after:
+        reason = f"stopped after the {record.stopped_after} step"
+        return Verdict("stopped", tolerated.findings, failed_tests=tolerated.failed_tests, reason=reason)
+    if not evidence.has_module:
+        summary = f"EasyBuild reported success, but did not write the module {node.module}"
+        return _failed(
+            evidence, "nothing-built", summary, "Check whether a hook or the easyblock renames it."
+        )
+    return tolerated
+
+
+def judge_unplanned(node: Node) -> Verdict:
+    """For an easyconfig that could not be parsed or resolved."""
+    assert node.problem
+    crashed = (
+        node.problem.message.startswith("Traceback") and "UnicodeDecodeError" not in node.problem.message
+    )
+    kind = node.problem.kind or ("easyblock-crash" if crashed else None)
+    finding = diagnose(node.problem.message.splitlines(), kind=kind).finding
+    message = f"{node.easyconfig} cannot be built: {finding.message}."
+    return Verdict("failed", [finding.model_copy(update={"message": message, "easyconfig": node.easyconfig})])
+
+
+def _diagnosed(evidence: Evidence, failure: Failure) -> Verdict:
+    # EasyBuild 4 repeats the command's output in its message.
+    message = failure.error.partition(" and output:\n")[0] if failure.command else failure.error
+    output = lines_of(evidence.failed_output) if failure.command else []
+    crashed = message.startswith("Traceback") and "[Errno " not in message.splitlines()[-1]
+    lines = itertools.chain(output, message.splitlines())
+    diagnosis = diagnose(lines, failure.step or "", "easyblock-crash" if crashed else None)
+    cause = diagnosis.finding
+    summary = cause.message
+    if cause.kind == "permission":
+        seen = "\n".join([*cause.evidence, failure.command.text if failure.command else ""])
+        if written := _dependency_named_in(seen, evidence.dependencies):
+            summary = f"it tried to write into its dependency {written.module}, which is read-only"
+    finding = _finding(evidence.node, failure.step, cause.kind, summary, cause.evidence, cause.advice)
+    return Verdict("failed", [finding], failure.step, failure.command, diagnosis.failed_tests)
+
+
+def _dependency_named_in(text: str, dependencies: Sequence[Node]) -> Node | None:
+    # The longest first: binutils/2.40 is the start of binutils/2.40-GCCcore-12.3.0.
+    longest_first = sorted(dependencies, key=lambda node: -len(str(node.install_dir)))
+    return next((node for node in longest_first if f"/{node.install_dir}" in text), None)
+
+
+def _tolerated_tests(evidence: Evidence) -> Verdict:
+    if not (failure := evidence.record.ignored_tests):
+        return Verdict("built")
+    [finding] = (verdict := _diagnosed(evidence, failure)).findings
+    update = {
+        "kind": "test-failures",
+        "message": f"The tests of {evidence.node.easyconfig} failed, and --ignore-test-failure let it go on.",
+        "advice": "Do not take this run as a sign that the software works.",
+    }
+    return Verdict("built", [finding.model_copy(update=update)], failed_tests=verdict.failed_tests)
+
+
+def _cut_short(evidence: Evidence, error: EbrigError) -> Verdict:
+    if isinstance(error, TimedOut):
+        return _failed(evidence, "timeout", error.message[0].lower() + error.message[1:-1], error.remedy)
+    step = evidence.record.current_step
+    cause = "the host failed" if isinstance(error, HostError) else "interrupted"
+    return Verdict("interrupted", reason=f"{cause} during the {step} step" if step else cause)
+
+
+def _killed(evidence: Evidence) -> Verdict:
+    assert isinstance(evidence.ending, ContainerExit)
+    if evidence.ending.out_of_memory:
+        cause = diagnose([], kind="out-of-memory").finding
+        return _failed(evidence, cause.kind, cause.message, cause.advice)
+    if evidence.ending.code == 128 + signal.SIGKILL:
+        advice = "The usual cause is lack of memory; the kernel's log would say so."
+        return _failed(evidence, "killed", "EasyBuild was killed", advice)
+    error = "\n".join(
+        [*evidence.last_lines, f"EasyBuild ended abruptly with exit code {evidence.ending.code}."]
+    )
+    return _diagnosed(evidence, Failure(step=evidence.record.current_step, error=error))
+
+
+def _failed(evidence: Evidence, kind: str, summary: str, advice: str) -> Verdict:
+    record = evidence.record
+    finding = _finding(evidence.node, record.current_step, kind, summary, evidence.last_lines[-5:], advice)
+    return Verdict("failed", [finding], record.current_step, record.running_command)
+
+
+def _finding(node: Node, step: str | None, kind: str, summary: str, lines: list[str], advice: str) -> Finding:
+    message = f"{node.easyconfig} failed{f' in the {step} step' if step else ''}: {summary}."
+    return Finding(kind=kind, message=message, evidence=lines, advice=advice, easyconfig=node.easyconfig)

@@ -1,0 +1,46 @@
+"""The command line. Commands import their workflows in their bodies, which keeps `--help` quick."""
+
+import signal
+import sys
+from typing import Annotated
+
+import typer
+
+from ebrig.cli import build, image, report
+from ebrig.errors import EbrigError, HostError
+from ebrig.resources import VERSION
+
+app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
+app.command(cls=build.CommandWithEasyBuildArguments)(build.build)
+app.command()(image.render)
+app.add_typer(image.app, name="image")
+app.add_typer(report.app, name="report")
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"ebrig {VERSION}")
+        raise typer.Exit
+
+
+@app.callback(context_settings={"help_option_names": ["-h", "--help"]})
+def root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Build EasyBuild easyconfigs in a container of a chosen OS, and report what really happened."""
+
+
+def main() -> None:
+    """The one place where errors become exit codes."""
+    try:
+        app(prog_name="ebrig")
+    except (EbrigError, OSError) as error:
+        from ebrig.console.results import show_error
+
+        failure = error if isinstance(error, EbrigError) else HostError(f"{error}.")
+        show_error(failure)
+        sys.exit(failure.exit_code)
+    except KeyboardInterrupt:
+        sys.exit(128 + signal.SIGINT)

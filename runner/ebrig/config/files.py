@@ -1,0 +1,61 @@
+"""Finding and reading the files that users write."""
+
+import os
+import tomllib
+from pathlib import Path
+from typing import Any
+
+import platformdirs
+
+from ebrig.errors import UsageError, suggestion
+
+SETTINGS_FILE = "ebrig.toml"
+
+
+def missing(what: str, path: Path) -> UsageError:
+    """The error for a path that does not exist, naming the closest that does."""
+    absent = next(part for part in [path, *path.parents] if os.path.exists(part.parent))
+    neighbours = os.listdir(absent.parent) if os.access(absent.parent, os.R_OK | os.X_OK) else []
+    remedy = suggestion(absent.name, set(neighbours) - {absent.name}) or "Check the path."
+    return UsageError(f"The {what} {path} does not exist.", remedy)
+
+
+def read_text(what: str, path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except FileNotFoundError:
+        raise missing(what, path) from None
+    except OSError as error:
+        raise UsageError(f"Cannot read the {what} {path}: {error.strerror}.") from None
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise UsageError(f"The {what} {path} is not UTF-8 (line {line}).", "Save it as UTF-8.") from None
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(read_text("settings file", path))
+    except tomllib.TOMLDecodeError as error:
+        raise UsageError(
+            f"{path} is not valid TOML: {error}.", 'Write each setting as name = "value".'
+        ) from None
+
+
+def settings_files() -> list[Path]:
+    """Those that exist, the strongest first: the project's, the user's, the site's."""
+    site_folders = platformdirs.site_config_dir("ebrig", multipath=True).split(os.pathsep)
+    folders = [*_project_folder(), platformdirs.user_config_dir("ebrig"), *site_folders, "/etc/ebrig"]
+    paths = (Path(folder, SETTINGS_FILE) for folder in folders)
+    return [path for path in dict.fromkeys(paths) if os.path.isfile(path)]
+
+
+def _project_folder() -> list[str]:
+    here = Path.cwd()
+    for folder in [here, *here.parents]:
+        path = folder / SETTINGS_FILE
+        # Anyone can leave a file in /tmp, and settings can mount the caller's files.
+        if os.path.isfile(path) and (folder == here or path.stat().st_uid in (os.getuid(), 0)):
+            return [str(folder)]
+        if os.path.exists(folder / ".git"):
+            break
+    return []

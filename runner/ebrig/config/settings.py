@@ -1,0 +1,125 @@
+"""Merging the layers of settings into the options of a run."""
+
+import os
+import shlex
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import platformdirs
+from pydantic import ValidationError
+
+from ebrig.config.files import read_toml, settings_files
+from ebrig.errors import UsageError, closest, unknown
+from ebrig.model.options import Options
+
+_VARIABLE_PREFIX = "EBRIG_"
+_PATH_LISTS = ("sources", "robot_path")
+_WORD_LISTS = ("env", "mount", "packages")
+# These exclude each other, so the strongest layer that names one decides.
+_BASE_CHOICES = ("base_image", "bootstrap")
+
+Values = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class _Layer:
+    origin: str
+    values: Values
+    by_system: dict[str, Values] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Settings:
+    layers: list[_Layer]  # the strongest first
+
+    def options(self, system: str | None = None) -> Options:
+        """Within one file, a `[systems.ID]` table beats the top level."""
+        merged: Values = {}
+        for layer in reversed(self.layers):
+            for values in (layer.values, layer.by_system.get(system or "", {})):
+                if any(values.get(name) for name in _BASE_CHOICES):
+                    merged = {name: value for name, value in merged.items() if name not in _BASE_CHOICES}
+                merged |= values
+        return Options.model_construct(**merged)
+
+    def named_systems(self) -> dict[str, str]:
+        """Each system that has a table, with the file that holds it."""
+        return {system: layer.origin for layer in self.layers for system in layer.by_system}
+
+
+def load_settings(flags: Mapping[str, Any]) -> Settings:
+    given = {name: value for name, value in flags.items() if value not in (None, [], ())}
+    flag_layer = _Layer("the command line", _validated(given, "--{dashed}"))
+    return Settings([flag_layer, _variables_layer(), *map(_file_layer, settings_files())])
+
+
+def cache_directory(options: Options) -> Path:
+    return options.cache_dir or platformdirs.user_cache_path("ebrig")
+
+
+def _variables_layer() -> _Layer:
+    names = {_VARIABLE_PREFIX + name.upper(): name for name in Options.model_fields}
+    values: Values = {}
+    for variable, text in os.environ.items():
+        if not variable.startswith(_VARIABLE_PREFIX) or not text:
+            continue
+        if variable in names:
+            values[names[variable]] = _variable_value(variable, names[variable], text)
+        # Users' own scripts may use the prefix too, so only a near miss is an error.
+        elif closest(variable.removeprefix(_VARIABLE_PREFIX), names.values(), cutoff=0.8):
+            raise unknown("variable", variable, names)
+    return _Layer("the environment", _validated(values, _VARIABLE_PREFIX + "{upper}"))
+
+
+def _variable_value(variable: str, name: str, text: str) -> str | list[str]:
+    if name in _PATH_LISTS:
+        return [path for path in text.split(os.pathsep) if path]
+    try:
+        return shlex.split(text) if name in _WORD_LISTS else text.strip()
+    except ValueError as error:
+        raise UsageError(f"{variable}: {error}.", "Quote its words as in a shell.") from None
+
+
+def _file_layer(path: Path) -> _Layer:
+    document = read_toml(path)
+    document.pop("matrix", None)  # not an option of a single run
+    tables = document.pop("systems", {})
+    if not isinstance(tables, dict) or not all(isinstance(table, dict) for table in tables.values()):
+        raise UsageError(f"'systems' in {path} must hold tables.", 'Write [systems."debian-12"].')
+    by_system = {}
+    for system, table in tables.items():
+        if dotted := next((key for key, value in table.items() if isinstance(value, dict)), None):
+            raise UsageError(
+                f"[systems.{system}.{dotted}] in {path} has a dot outside quotes.",
+                f'Write [systems."{system}.{dotted}"].',
+            )
+        if "os" in table:
+            raise UsageError(f'[systems."{system}"] in {path} sets os.', "Move it to the top of the file.")
+        by_system[system] = _validated(table, '{name} of [systems."{system}"]', path, system)
+    return _Layer(str(path), _validated(document, "{name}", path), by_system)
+
+
+def _validated(values: Values, spelling: str, path: Path | None = None, system: str = "") -> Values:
+    """Check one layer. `spelling` is how its user wrote a setting's name."""
+
+    def place(name: str) -> str:
+        written = spelling.format(name=name, dashed=name.replace("_", "-"), upper=name.upper(), system=system)
+        return f"{written} in {path}" if path else written
+
+    for name in values:
+        if name not in Options.model_fields:
+            raise unknown("setting", name, [*Options.model_fields, "systems"], str(path or ""))
+    try:
+        options = Options.model_validate(values, context={"folder": path.parent if path else ""})
+    except ValidationError as error:
+        first = error.errors()[0]
+        reason = first["msg"].removeprefix("Value error, ")
+        if first["type"] != "value_error":
+            reason += f", not {first['input']!r}."
+        raise UsageError(f"{place(str(first['loc'][0]))}: {reason}") from None
+    chosen = [name for name in _BASE_CHOICES if getattr(options, name)]
+    if len(chosen) > 1:
+        raise UsageError(f"{' and '.join(map(place, chosen))} exclude each other.", "Keep one.")
+    return {name: getattr(options, name) for name in values}

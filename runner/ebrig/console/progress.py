@@ -1,0 +1,58 @@
+"""Progress on standard error: a live line on a terminal, plain lines elsewhere."""
+
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from ebrig.model.progress import Progress
+from ebrig.model.report import Build
+from ebrig.model.text import duration, printable
+
+
+@contextmanager
+def showing_progress(verbose: bool) -> Iterator[Progress]:
+    if verbose or not sys.stderr.isatty():
+        yield PlainProgress(verbose)
+        return
+    from ebrig.console.live import live_progress  # Rich is slow to load
+
+    with live_progress() as progress:
+        yield progress
+
+
+def outcome_text(build: Build) -> str:
+    if build.status == "skipped":
+        return f"skipped: {build.reason}"
+    outcome = build.reason or build.status + (
+        f" in the {build.failed_step} step" if build.failed_step else ""
+    )
+    return outcome if build.seconds is None else f"{outcome} ({duration(build.seconds)})"
+
+
+class PlainProgress(Progress):
+    def __init__(self, verbose: bool) -> None:
+        self._verbose = verbose
+        self._build = ""
+        self._since = 0.0
+
+    def phase(self, description: str) -> None:
+        self._say(description)
+
+    def build_started(self, easyconfig: str, position: int, total: int) -> None:
+        self._build, self._since = f"[{position}/{total}] {easyconfig}", time.monotonic()
+        self._say(f"{self._build}: started")
+
+    def step_started(self, step: str) -> None:
+        self._say(f"{self._build}: {step} (at {duration(time.monotonic() - self._since)})")
+
+    def build_finished(self, build: Build, position: int, total: int) -> None:
+        self._say(f"[{position}/{total}] {build.easyconfig}: {outcome_text(build)}")
+
+    def log(self, lines: bytes) -> None:
+        if self._verbose:
+            self._say(lines.decode(errors="replace").removesuffix("\n"))
+
+    def _say(self, text: str) -> None:
+        with suppress(OSError):  # a closed terminal or pipe must not cost the build
+            print(printable(text), file=sys.stderr, flush=True)

@@ -1,0 +1,55 @@
+"""The closing words of a command."""
+
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, TextIO
+
+from ebrig.errors import EbrigError, UsageError
+from ebrig.model.report import Report
+from ebrig.model.text import duration, printable
+
+_MOST_FINDINGS = 10
+
+
+def show_error(error: EbrigError) -> None:
+    lines = [f"Error: {error.message}", *(f"  | {line}" for line in error.evidence), error.remedy]
+    print(printable("\n".join(filter(None, lines))), file=sys.stderr)
+
+
+def show_report(report: Report, file: TextIO) -> None:
+    assert report.run
+    directory = Path(report.run.directory)
+    lines = []
+    for finding in report.findings[:_MOST_FINDINGS]:
+        lines += ["", finding.message]
+        failed = [b for b in report.builds if b.easyconfig == finding.easyconfig and b.status != "skipped"][
+            :1
+        ]
+        lines += [f"  Command: {build.failed_command.text}" for build in failed if build.failed_command]
+        lines += [f"  | {line}" for line in finding.evidence]
+        lines += [f"  {finding.advice}"] if finding.advice else []
+        lines += [f"  Log: {directory / build.log}" for build in failed if build.log]
+    if len(report.findings) > _MOST_FINDINGS:
+        lines += ["", f"The report has {len(report.findings) - _MOST_FINDINGS} more findings."]
+    took = duration((report.run.finished - report.run.started).total_seconds())
+    lines += ["", f"Status: {report.status} ({report.succeeded} of {report.total} succeeded, {took})"]
+    lines += [f"Report: {directory / 'report.md'}"]
+    print(printable("\n".join(lines)), file=file)
+
+
+def show_table(rows: Sequence[Mapping[str, Any]]) -> None:
+    """Plain columns, never cut short: their values get pasted into commands."""
+    cells = [[name.upper() for name in rows[0]], *([printable(str(v)) for v in row.values()] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for line in cells:
+        print("  ".join(cell.ljust(width) for cell, width in zip(line, widths, strict=True)).rstrip())
+
+
+def confirm(question: str, assume_yes: bool) -> bool:
+    if assume_yes:
+        return True
+    if not sys.stdin.isatty():
+        raise UsageError(f"{question} There is no terminal to ask on.", "Give --yes.")
+    print(f"{printable(question)} [y/N] ", end="", file=sys.stderr, flush=True)
+    return sys.stdin.readline().strip().lower() in ("y", "yes")

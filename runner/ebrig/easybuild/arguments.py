@@ -1,0 +1,151 @@
+"""The arguments after `--`: which are refused, and which containers get each of the others."""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from ebrig.errors import UsageError
+
+# A build with one of these can end without a module, so nothing can be built on it.
+HALTING = ("stop", "sanity-check-only", "module-only", "skip")
+REDUCING = (
+    *HALTING,
+    "skip-test-step",
+    "skip-test-cases",
+    "skip-sanity-check",
+    "skip-extensions",
+    "ignore-test-failure",
+    "ignore-checksums",
+)
+FETCHING = ("fetch", "fetch-all")
+# These name files on the host, in a list with commas and wildcards.
+FILE_OPTIONS = (
+    "hooks",
+    "include-easyblocks",
+    "include-toolchains",
+    "include-module-naming-schemes",
+    "external-modules-metadata",
+    "modules-header",
+    "modules-footer",
+    "configfiles",
+)
+SECRET_OPTIONS = ("http-header-fields-urlpat",)
+_REQUESTED_ONLY = (*REDUCING, "set-default-module")
+# The plan says which builds are hidden, and which are left after filtering.
+_PLANNING_ONLY = ("hidden", "filter-ecs", "only-blocks", "map-toolchains")
+
+_REFUSED = {
+    "Use ebrig's --prefix.": (
+        *("installpath", "installpath-software", "installpath-modules", "installpath-data", "prefix"),
+        *("subdir-software", "subdir-modules", "subdir-data", "pretend"),
+    ),
+    "Builds work in the run directory: choose it with --out.": (
+        *("buildpath", "tmpdir", "tmp-logdir", "locks-dir"),
+        *("failed-install-logs-path", "failed-install-build-dirs-path"),
+    ),
+    "Use ebrig's --sources.": ("sourcepath", "sourcepath-data"),
+    "Use ebrig's --robot-path; dependencies are always resolved.": ("robot-paths",),
+    "Submit the ebrig command itself as the job.": ("job",),
+    "Every run writes report.md and comment.md: choose where with --out.": (
+        *("upload-test-report", "dump-test-report"),
+    ),
+    "Use ebrig render for a recipe.": ("containerize",),
+    "Name the easyconfig, and use the option's --try- form.": (
+        *("amend", "software", "software-name", "software-version"),
+        *("toolchain", "toolchain-name", "toolchain-version"),
+    ),
+    "Check it out, then name its easyconfigs or give --include-easyblocks its files.": (
+        *("from-pr", "from-commit", "include-easyblocks-from-pr", "include-easyblocks-from-commit"),
+    ),
+}
+_REMEDIES = {name: remedy for remedy, names in _REFUSED.items() for name in names}
+_TRYING = (
+    *("try-amend", "try-software", "try-software-name", "try-software-version", "try-update-deps"),
+    *("try-toolchain", "try-toolchain-name", "try-toolchain-version", "try-ignore-versionsuffixes"),
+)
+_KNOWN = (
+    *(*_REQUESTED_ONLY, *FETCHING, *FILE_OPTIONS, *SECRET_OPTIONS, *_PLANNING_ONLY, *_REMEDIES, *_TRYING),
+    *("robot", "easystack"),
+)
+_SHORT = {
+    "b": "only-blocks",
+    "C": "containerize",
+    "k": "skip",
+    "p": "pretend",
+    "r": "robot",
+    "s": "stop",
+    "t": "skip-test-cases",
+    "u": "upload-test-report",
+}
+
+
+@dataclass(frozen=True)
+class Argument:
+    flag: str
+    value: str | None = None
+    files: tuple[str, ...] = ()  # what the value names, once found
+
+    @property
+    def name(self) -> str:
+        return self.flag.lstrip("-").removeprefix("disable-")
+
+    def __str__(self) -> str:
+        if self.value is None:
+            return self.flag
+        return self.flag + ("=" if self.flag.startswith("--") else "") + self.value
+
+
+def parse(words: Sequence[str]) -> list[Argument]:
+    """Read them as eb would, and refuse those that ebrig cannot honour."""
+    arguments: list[Argument] = []
+    for word in words:
+        open_option = arguments[-1] if arguments and arguments[-1].value is None else None
+        if word.startswith("--"):
+            flag, equals, value = word.partition("=")
+            arguments.append(Argument(flag, value if equals else None))
+        elif re.fullmatch(r"-[A-Za-z]+", word):
+            arguments += [Argument(_long_form(letter)) for letter in word[1:]]
+        elif open_option and (not word.endswith(".eb") or open_option.name == "filter-ecs"):
+            arguments[-1] = Argument(open_option.flag, word)
+        else:
+            raise UsageError(
+                f"'{word}' after -- is not an option of EasyBuild.", "Name easyconfigs before --."
+            )
+    for argument in arguments:
+        _check(argument)
+    return [argument for argument in arguments if argument.name != "robot"]
+
+
+def _long_form(letter: str) -> str:
+    return f"--{_SHORT[letter]}" if letter in _SHORT else f"-{letter}"
+
+
+def _check(argument: Argument) -> None:
+    name = argument.name
+    if argument.flag == "--disable-robot" or (name == "robot" and argument.value):
+        name = "robot-paths"
+    if name in _REMEDIES:
+        raise UsageError(f"EasyBuild's {argument.flag} cannot be used here.", _REMEDIES[name])
+    if name in (*FILE_OPTIONS, "easystack") and argument.value is None:
+        raise UsageError(f"EasyBuild's {argument.flag} needs a file.")
+    # eb accepts abbreviations, which would slip past the classes above.
+    if argument.flag.startswith("--") and name not in _KNOWN:
+        longer = [known for known in _KNOWN if known.startswith(name)]
+        if longer:
+            raise UsageError(f"Write EasyBuild's {argument.flag} in full.", f"Did you mean '--{longer[0]}'?")
+
+
+def for_planning(arguments: Iterable[Argument]) -> list[str]:
+    """Nearly all, so that a misspelt option is found before any build."""
+    return [str(argument) for argument in arguments if argument.name not in FETCHING]
+
+
+def for_build(arguments: Iterable[Argument], requested: bool, needed_by_others: bool) -> list[str]:
+    withheld = {*_PLANNING_ONLY, *_TRYING}
+    withheld.update(() if requested else _REQUESTED_ONLY)
+    withheld.update(HALTING if needed_by_others else ())
+    return [str(argument) for argument in arguments if argument.name not in withheld]
+
+
+def only_fetch(words: Iterable[str]) -> bool:
+    return any(word.removeprefix("--") in FETCHING for word in words)

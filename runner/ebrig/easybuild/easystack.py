@@ -1,0 +1,70 @@
+"""Reading an easystack file. It is data, so unlike an easyconfig it can be read on the host."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from ebrig.config.files import read_text
+from ebrig.errors import UsageError, unknown
+
+SUFFIXES = (".yml", ".yaml")
+_KEYS = ("easyconfigs", "easybuild_version", "robot")  # EasyBuild reads the last two and ignores them
+_REPEATED_OPTIONS = ("amend", "try-amend")
+_LAYOUT = "List them under 'easyconfigs:', each on a line such as '- zlib-1.3.1.eb'."
+
+
+@dataclass(frozen=True)
+class Entry:
+    easyconfig: str
+    words: list[str]  # its own options, as they would be typed
+
+
+def read(path: Path) -> list[Entry]:
+    try:
+        # This loader keeps every value as text, so version 8.10 stays 8.10.
+        document = yaml.load(read_text("easystack file", path), Loader=yaml.BaseLoader)
+    except yaml.YAMLError as error:
+        raise UsageError(f"{path} is not valid YAML: {' '.join(str(error).split())}.", _LAYOUT) from None
+    if isinstance(document, dict) and "easyconfigs" not in document:
+        for key in document.keys() - set(_KEYS):
+            raise unknown("key", key, _KEYS[:1], str(path))
+    entries = document.get("easyconfigs") if isinstance(document, dict) else None
+    if not entries or not isinstance(entries, list):
+        raise UsageError(f"The easystack file {path} lists no easyconfigs.", _LAYOUT)
+    return [_entry(item, f"entry {number} of {path}") for number, item in enumerate(entries, 1)]
+
+
+def _entry(item: Any, where: str) -> Entry:
+    if isinstance(item, str):
+        item = {item: ""}
+    if not isinstance(item, dict) or len(item) != 1:
+        raise UsageError(f"There must be one easyconfig in {where}.", "Indent 'options:' below its name.")
+    [(name, details)] = item.items()
+    if details and not isinstance(details, dict):
+        raise UsageError(f"Only 'options:' may follow the name in {where}.")
+    for key in set(details) - {"options"}:
+        raise unknown("key", key, ["options"], where)
+    options = (details and details["options"]) or {}
+    if not name or not isinstance(options, dict):
+        raise UsageError(
+            f"Cannot read {where}.", "Write each option as 'name: value', with no dash in front."
+        )
+    words = [word for option, value in options.items() for word in _words(option, value, where)]
+    return Entry(name.removesuffix(".eb") + ".eb", words)
+
+
+def _words(option: str, value: Any, where: str) -> list[str]:
+    flag = f"-{option}" if len(option) == 1 else f"--{option.lstrip('-')}"
+    values = value if isinstance(value, list) else [value]
+    if not all(isinstance(each, str) for each in values):
+        raise UsageError(f"The option {option} in {where} must be a value or a list of values.")
+    if option in _REPEATED_OPTIONS:
+        return [f"{flag}={each}" for each in values]
+    text = ",".join(values)
+    if text.lower() in ("true", "yes", "on", "", "null", "~"):
+        return [flag]
+    if text.lower() in ("false", "no", "off"):
+        return [f"--disable-{option}"]
+    return [flag, text] if len(option) == 1 else [f"{flag}={text}"]

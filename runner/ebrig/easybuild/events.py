@@ -1,0 +1,129 @@
+"""Decoding the agent's events into a record of what happened in one container."""
+
+import json
+import time
+from dataclasses import dataclass, field
+from typing import Any
+
+from pydantic import BaseModel, TypeAdapter
+
+from ebrig.model.plan import Node
+from ebrig.model.report import FailedCommand, FileHash, Step
+
+
+class ModulesTool(BaseModel):
+    name: str
+    version: str
+    variable: str
+    path: str
+
+
+class ImageFacts(BaseModel):
+    os_name: str | None
+    os_version: str | None
+    arch: str
+    glibc: str | None
+    python: str
+    gcc: str | None
+    locale: str
+    modules_tool: ModulesTool | None
+    packages: dict[str, str]
+
+
+class Configuration(BaseModel):
+    framework_version: str
+    easyblocks_version: str
+    configuration: list[str]
+    environment: dict[str, str]
+    cpu_model: str
+    cores: int
+
+
+class Failure(BaseModel):
+    step: str | None = None
+    error: str
+    command: FailedCommand | None = None
+
+
+class Installed(BaseModel):
+    success: bool
+    error: str | None = None
+    reductions: list[str] = []
+
+
+class Ended(BaseModel):
+    exit_code: int
+    error: str | None
+
+
+class Fetched(BaseModel):
+    sources: list[FileHash] = []
+    patches: list[FileHash] = []
+
+
+_TEXT = TypeAdapter(str)
+
+
+@dataclass
+class Record:
+    started: bool = False
+    image: ImageFacts | None = None
+    configured: Configuration | None = None
+    nodes: list[Node] = field(default_factory=list)
+    steps: list[Step] = field(default_factory=list)
+    current_step: str | None = None
+    current_step_since: float = 0
+    running_command: FailedCommand | None = None
+    fetched: Fetched = field(default_factory=Fetched)
+    failure: Failure | None = None
+    ignored_tests: Failure | None = None
+    stopped_after: str | None = None
+    installed: Installed | None = None
+    ended: Ended | None = None
+    garbled: str | None = None  # why a line made no sense; the record is then no proof of success
+
+    def add(self, line: bytes) -> None:
+        try:
+            event = json.loads(line)
+            self._apply(event.pop("event"), event)
+        except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
+            self.garbled = self.garbled or f"The container's account of itself cannot be read: {error}"[:1000]
+
+    @property
+    def ended_well(self) -> bool:
+        return self.ended is not None and self.ended.exit_code == 0 and not self.garbled
+
+    def _apply(self, kind: str, event: dict[str, Any]) -> None:
+        match kind:
+            case "started":
+                self.started = True
+            case "image":
+                self.image = ImageFacts.model_validate(event)
+            case "configured":
+                self.configured = Configuration.model_validate(event)
+            case "node":
+                self.nodes.append(Node.model_validate(event["node"]))
+            case "step_started":
+                self.current_step = _TEXT.validate_python(event["step"])
+                self.current_step_since = time.monotonic()
+            case "step_ended":
+                self._end_step(event)
+            case "command":
+                self.running_command = event["running"] and FailedCommand.model_validate(event["running"])
+            case "fetched":
+                self.fetched = Fetched.model_validate(event)
+            case "tests_ignored":
+                self.ignored_tests = Failure.model_validate(event | {"step": self.current_step})
+            case "installed":
+                self.installed = Installed.model_validate(event)
+            case "ended":
+                self.ended = Ended.model_validate(event)
+
+    def _end_step(self, event: dict[str, Any]) -> None:
+        step = Step(name=event["step"], seconds=round(event["seconds"], 3))
+        self.steps.append(step)
+        self.current_step = self.running_command = None
+        if event.get("stopped"):
+            self.stopped_after = step.name
+        elif "error" in event:
+            self.failure = Failure.model_validate(event)

@@ -1,0 +1,21 @@
+"""Paths inside the container. They are the same in every run, since builds record them."""
+
+RUNTIME = "/ebrig/runtime"
+LIBRARY = f"{RUNTIME}/lib"  # the agent, and EasyBuild's framework and easyblocks
+BYTECODE = f"{RUNTIME}/bytecode"
+SHIPPED_ROOT = "/ebrig/shipped"  # EasyBuild looks for easybuild/easyconfigs on its module path
+SHIPPED = f"{SHIPPED_ROOT}/easybuild/easyconfigs"
+INPUTS = "/ebrig/inputs"
+SOURCES = "/ebrig/sources"
+KEPT_SOURCES = "/ebrig/kept-sources"
+WORK = "/ebrig/work"
+
+# Within the work folder.
+HOME = "home"
+TMP = "tmp"
+BUILD = "build"
+DOWNLOADS = "downloads"
+GENERATED = "generated"
+EVENTS = "events.jsonl"
+TASK = "task.json"
+FAILED_OUTPUT = "failed-command.log"

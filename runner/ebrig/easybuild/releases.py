@@ -1,0 +1,154 @@
+"""Getting EasyBuild: a release through the user's own pip settings, or a folder of checkouts."""
+
+import re
+import shutil
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+from ebrig.config.files import missing
+from ebrig.errors import HostError, UsageError, suggestion
+from ebrig.model.choices import DEFAULT_EASYBUILD
+from ebrig.model.progress import Progress
+from ebrig.process import Watch, stream
+from ebrig.store.hashing import files_digest, text_digest
+from ebrig.store.publishing import locked, publishing, scratch_folder
+
+# Each part, and a path that only that part has.
+_PARTS = {
+    "framework": "easybuild/main.py",
+    "easyblocks": "easybuild/easyblocks/generic",
+    "easyconfigs": "easybuild/easyconfigs",
+}
+_DIGEST_FILE = "sha256"
+_OLDEST = (4, 2)
+
+
+@dataclass(frozen=True)
+class Release:
+    version: str
+    sha256: str  # of the framework's and the easyblocks' code
+    framework: Path
+    easyblocks: Path
+    easyconfigs: Path | None
+
+    def copy_code(self, library: Path) -> None:
+        for root in (self.framework, self.easyblocks):
+            for path in _code_files(root):
+                copy = library / path.relative_to(root)
+                copy.parent.mkdir(parents=True, exist_ok=True)
+                shutil.copy(path, copy)
+
+    def shipped_easyconfigs(self) -> dict[str, str]:
+        """From file name to relative path."""
+        if not self.easyconfigs:
+            return {}
+        paths = self.easyconfigs.glob("?/*/*.eb")
+        return {path.name: "/".join(path.parts[-3:]) for path in paths}
+
+
+def check_choice(choice: str) -> None:
+    """Refuse a value of --easybuild that cannot be right, without fetching anything."""
+    if choice.startswith("/"):
+        _parts_in(Path(choice))
+    elif not re.fullmatch(r"\d+\.\d+(\.\w+)*", choice):
+        raise UsageError(
+            f"--easybuild: '{choice}' is neither a release nor a folder.",
+            f"Give a release such as {DEFAULT_EASYBUILD}, or a folder of checkouts.",
+        )
+    elif tuple(map(int, choice.split(".")[:2])) < _OLDEST:
+        raise UsageError(f"EasyBuild {choice} is too old.", "Use 4.2.0 or later.")
+
+
+def obtain(choice: str, cache: Path, progress: Progress, watch: Watch) -> Release:
+    if choice.startswith("/"):
+        parts = _parts_in(Path(choice))
+        return _release(parts, _code_digest(parts))
+    folder = cache / "easybuild" / choice
+    if not folder.is_dir():
+        with locked(folder, watch.tick):
+            if not folder.is_dir():
+                progress.phase(f"Fetching EasyBuild {choice}")
+                _fetch(choice, folder, watch)
+    return _release(_parts_in(folder), (folder / _DIGEST_FILE).read_text())
+
+
+def _fetch(version: str, folder: Path, watch: Watch) -> None:
+    packages = [f"easybuild-{part}" for part in _PARTS]
+    output = bytearray()
+    quiet = Watch(output.extend, watch.tick)  # pip prints the index's address, which may hold a password
+    with publishing(folder) as draft, scratch_folder(folder.parent) as downloads:
+        command = [
+            sys.executable,
+            "-m",
+            "pip",
+            "download",
+            "--no-deps",
+            "--no-input",
+            "--dest",
+            str(downloads),
+        ]
+        command += ["--no-binary", ",".join(packages), *(f"{package}=={version}" for package in packages)]
+        if stream(command, quiet):
+            raise _not_fetched(version, output.decode(errors="replace"))
+        for part in _PARTS:
+            (draft / part).mkdir()
+            archive = next(downloads.glob(f"easybuild?{part}-*"))
+            command = ["tar", "--extract", "--no-same-owner", "--strip-components=1", "--file", str(archive)]
+            if stream(command, quiet, cwd=draft / part):
+                raise _not_fetched(version, output.decode(errors="replace"))
+        (draft / _DIGEST_FILE).write_text(_code_digest(_parts_in(draft)))
+
+
+def _not_fetched(version: str, output: str) -> Exception:
+    if offered := re.search(r"\(from versions: (\d[^)]*)\)", output):
+        versions = offered[1].split(", ")
+        same_series = [each for each in versions if each.startswith(version.rpartition(".")[0] + ".")]
+        completions = [each for each in versions if each.startswith(version + ".")]
+        likely = (completions or same_series)[-1:] or versions
+        remedy = suggestion(version, likely) or f"The newest is {versions[-1]}."
+        if "easybuild" in output[: offered.start()].rpartition("requirement")[2]:
+            return UsageError(f"Unknown EasyBuild release '{version}'.", remedy)
+    errors = [line for line in output.splitlines() if line.startswith(("ERROR", "tar:"))]
+    return HostError(
+        f"Could not fetch EasyBuild {version} with pip.",
+        "Check pip's index and proxy settings, or give --easybuild a folder of checkouts.",
+        errors[-5:],
+        kind="download",
+    )
+
+
+def _parts_in(folder: Path) -> dict[str, Path]:
+    if not folder.is_dir():
+        raise missing("folder of EasyBuild checkouts", folder)
+    parts = {}
+    for part, mark in _PARTS.items():
+        found = sorted(child for child in folder.iterdir() if (child / mark).exists())
+        if len(found) > 1 or (not found and part != "easyconfigs"):
+            raise UsageError(
+                f"{folder} holds {len(found) or 'no'} checkouts of easybuild-{part}.",
+                "It needs one each of easybuild-framework and easybuild-easyblocks, "
+                "and may have one of easybuild-easyconfigs.",
+            )
+        if found:
+            parts[part] = found[0]
+    return parts
+
+
+def _release(parts: dict[str, Path], sha256: str) -> Release:
+    source = (parts["framework"] / "easybuild/tools/version.py").read_text(errors="replace")
+    version = re.search(r"""^VERSION = LooseVersion\(['"](\d.*?)['"]\)""", source, re.MULTILINE)
+    if not version:
+        raise UsageError(f"{parts['framework']} states no version in easybuild/tools/version.py.")
+    easyconfigs = parts["easyconfigs"] / _PARTS["easyconfigs"] if "easyconfigs" in parts else None
+    return Release(version[1], sha256, parts["framework"], parts["easyblocks"], easyconfigs)
+
+
+def _code_files(root: Path) -> list[Path]:
+    paths = [*root.glob("easybuild/**/*"), *root.glob("etc/*")]
+    return [path for path in paths if path.suffix not in (".pyc", ".pyo") and path.is_file()]
+
+
+def _code_digest(parts: dict[str, Path]) -> str:
+    roots = [parts["framework"], parts["easyblocks"]]
+    return text_digest(*(files_digest(root, _code_files(root)) for root in roots))

@@ -1,0 +1,155 @@
+"""Docker, through its SDK."""
+
+import io
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import docker
+from docker.errors import APIError, DockerException, NotFound
+from docker.types import LogConfig, Mount
+from urllib3.exceptions import HTTPError
+
+from ebrig.engines import mounts, oci
+from ebrig.engines.interface import Engine
+from ebrig.errors import HostError
+from ebrig.model.choices import OCI_ARCHITECTURES
+from ebrig.model.container import ContainerExit, ContainerSpec, Image, ImageSpec
+from ebrig.process import Watch, pump
+
+# The SDK lets the errors of its transport through; those of requests are OSErrors.
+_SDK_ERRORS = (DockerException, HTTPError, OSError)
+
+
+class Docker(Engine):
+    name = "docker"
+
+    def __init__(self) -> None:
+        try:
+            self._api = docker.from_env().api
+            about = self._api.version()
+            security = self._api.info().get("SecurityOptions") or []
+        except _SDK_ERRORS as error:
+            raise _unreachable(error) from None
+        if any(part["Name"] == "Podman Engine" for part in about.get("Components") or []):
+            raise HostError("The Docker socket is served by Podman.", "Use --engine podman.", kind="engine")
+        self.version = about["Version"]
+        self._rootless = "name=rootless" in security
+        self._remapped = "name=userns" in security
+
+    def find_image(self, reference: str) -> Image | None:
+        with self._doing(f"look up {reference}"), suppress(NotFound):
+            return oci.image_from(reference, self._api.inspect_image(reference))
+        return None
+
+    def images(self, label: str) -> list[Image]:
+        with self._doing("list its images"):
+            listed = self._api.images(filters={"label": label})
+            return [oci.image_from(None, self._api.inspect_image(entry["Id"])) for entry in listed]
+
+    def pull(self, reference: str, arch: str, watch: Watch) -> None:
+        with self._doing(f"pull {reference}"):
+            self._follow(self._api.pull(reference, platform=_platform(arch), stream=True, decode=True), watch)
+
+    def load(self, archive: Path, reference: str, watch: Watch) -> None:
+        with self._doing(f"load {reference}"), archive.open("rb") as file:
+            self._follow(self._api.load_image(file), watch)
+
+    def build(self, spec: ImageSpec, watch: Watch) -> None:
+        with self._doing("build the image"):
+            messages = self._api.build(
+                fileobj=io.BytesIO(spec.recipe.encode()),
+                tag=spec.reference,
+                labels=dict(spec.labels),
+                buildargs=dict(spec.proxies),
+                platform=_platform(spec.arch),
+                network_mode="host" if spec.host_network else None,
+                nocache=True,
+                rm=True,
+                forcerm=True,
+                decode=True,
+            )
+            self._follow(messages, watch)
+
+    def remove(self, image: Image) -> None:
+        with self._doing(f"remove {image.reference}"):
+            self._api.remove_image(image.reference)
+
+    def run(self, spec: ContainerSpec, watch: Watch) -> ContainerExit:
+        with self._doing("run the container"):
+            container = self._create(spec)
+            try:
+                output = self._api.attach(container, stream=True)
+                self._api.start(container)
+                pump(output, watch)
+                code = self._api.wait(container)["StatusCode"]
+                killed = code != 0 and self._api.inspect_container(container)["State"]["OOMKilled"]
+                return ContainerExit(code, out_of_memory=killed)
+            finally:
+                with suppress(*_SDK_ERRORS):  # the daemon may be what died
+                    self._api.remove_container(container, force=True, v=True)
+
+    def _create(self, spec: ContainerSpec) -> str:
+        # A rootless daemon maps the container's root to the caller.
+        uid, gid = (0, 0) if self._rootless else (os.getuid(), os.getgid())
+        bound = mounts.prepare([*spec.mounts, *mounts.accounts(spec, uid, gid)])
+        host_config = self._api.create_host_config(
+            mounts=[Mount(m.target, str(m.source), type="bind", read_only=not m.writable) for m in bound],
+            network_mode=spec.network,
+            cap_drop=["ALL"],
+            security_opt=oci.security_options(),
+            group_add=[] if self._rootless else [str(group) for group in os.getgroups()],
+            userns_mode="host" if self._remapped else None,
+            shm_size=f"{oci.shared_memory_mib()}m",
+            log_config=LogConfig(type="none"),
+        )
+        created = self._api.create_container(
+            spec.image.digest,
+            entrypoint=oci.INIT,
+            command=list(spec.command),
+            user=f"{uid}:{gid}",
+            working_dir=spec.workdir,
+            environment=dict(spec.environment),
+            labels={oci.CONTAINER_LABEL: ""},
+            host_config=host_config,
+            use_config_proxy=False,
+        )
+        return str(created["Id"])
+
+    def _follow(self, messages: Iterable[Mapping[str, Any]], watch: Watch) -> None:
+        def lines() -> Iterator[bytes]:
+            for message in messages:
+                # A failure arrives as one more message, not as an exception.
+                if "error" in message:
+                    # It repeats the whole failed command, which the log has already.
+                    raise DockerException(message["error"].rpartition("' returned ")[2])
+                if "stream" in message:
+                    yield message["stream"].encode()
+                elif "status" in message and not message.get("progressDetail"):
+                    yield f"{message.get('id', '')} {message['status']}\n".encode()
+
+        pump(lines(), watch)
+
+    @contextmanager
+    def _doing(self, action: str) -> Iterator[None]:
+        try:
+            yield
+        except _SDK_ERRORS as error:
+            detail = error.explanation if isinstance(error, APIError) else None
+            raise self.failure(action, detail or str(error)) from None
+
+
+def _platform(arch: str) -> str:
+    return f"linux/{OCI_ARCHITECTURES[arch]}"
+
+
+def _unreachable(error: Exception) -> HostError:
+    if "Permission denied" in str(error):
+        remedy = "Ask to join the docker group, or use --engine podman or apptainer."
+        return HostError("This user may not open Docker's socket.", remedy, kind="engine")
+    address = os.environ.get("DOCKER_HOST", "its default address")
+    return HostError(
+        f"No Docker daemon answers at {address}.", "Start it, or set DOCKER_HOST.", kind="engine"
+    )

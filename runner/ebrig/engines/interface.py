@@ -1,0 +1,45 @@
+"""What every engine offers."""
+
+from abc import ABC, abstractmethod
+from pathlib import Path
+
+from ebrig.errors import HostError
+from ebrig.model.container import ContainerExit, ContainerSpec, Image, ImageSpec
+from ebrig.process import Watch
+
+
+class Engine(ABC):
+    """Making one connects to it; any failure of the engine itself is a HostError."""
+
+    name: str
+    version: str
+    recipe_format = "docker"
+
+    @abstractmethod
+    def find_image(self, reference: str) -> Image | None:
+        """The image, if the engine has it. Never pulls."""
+
+    @abstractmethod
+    def images(self, label: str) -> list[Image]:
+        """The images that carry this label."""
+
+    @abstractmethod
+    def pull(self, reference: str, arch: str, watch: Watch) -> None: ...
+
+    @abstractmethod
+    def load(self, archive: Path, reference: str, watch: Watch) -> None:
+        """Take in an archive in the format of `docker save`, which may be consumed."""
+
+    @abstractmethod
+    def build(self, spec: ImageSpec, watch: Watch) -> None: ...
+
+    @abstractmethod
+    def remove(self, image: Image) -> None: ...
+
+    @abstractmethod
+    def run(self, spec: ContainerSpec, watch: Watch) -> ContainerExit:
+        """Run as the caller, without privileges. However it ends, the container is gone afterwards."""
+
+    def failure(self, action: str, detail: str = "") -> HostError:
+        message = f"{self.name.capitalize()} could not {action}"
+        return HostError(f"{message}: {detail.strip()}" if detail else f"{message}.", kind="engine")

@@ -1,0 +1,52 @@
+"""What Docker and Podman have in common."""
+
+import os
+import resource
+from collections.abc import Mapping
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from ebrig.host import machine
+from ebrig.model.container import Image
+
+CONTAINER_LABEL = "ebrig.container"
+# A shell as process 1 reaps orphans, and needs no init program on the host.
+INIT = ["/bin/sh", "-c", '"$@"; exit $?', "sh"]
+# yum and rpm on older systems walk every possible descriptor.
+_MOST_OPEN_FILES = 65536
+
+
+def image_from(reference: str | None, details: Mapping[str, Any]) -> Image:
+    """From the answer to `image inspect`."""
+    digest = "sha256:" + details["Id"].removeprefix("sha256:")
+    return Image(
+        reference=reference or next(iter(details.get("RepoTags") or []), digest),
+        digest=digest,
+        labels=details["Config"].get("Labels") or {},
+        created=datetime.fromisoformat(details["Created"]),
+        size=details["Size"],
+    )
+
+
+def security_options() -> list[str]:
+    # The other way to let SELinux allow the mounts would relabel the user's files.
+    return ["no-new-privileges", *(["label=disable"] if os.path.exists("/sys/fs/selinux/enforce") else [])]
+
+
+def limits() -> dict[str, int]:
+    """The highest that this process could grant. Podman's defaults are higher, and then nothing starts."""
+    ceilings = {
+        "nofile": (resource.RLIMIT_NOFILE, _MOST_OPEN_FILES),
+        "nproc": (resource.RLIMIT_NPROC, int(Path("/proc/sys/kernel/pid_max").read_text())),
+    }
+    chosen = {}
+    for name, (kind, ceiling) in ceilings.items():
+        hard = resource.getrlimit(kind)[1]
+        chosen[name] = ceiling if hard == resource.RLIM_INFINITY else min(hard, ceiling)
+    return chosen
+
+
+def shared_memory_mib() -> int:
+    """Half the memory, as on a host. The engines' 64 MiB fails MPI's and PyTorch's tests."""
+    return machine.memory_mib() // 2

@@ -1,0 +1,111 @@
+"""Podman, as root or rootless, through its command: its socket drops options that we need."""
+
+import json
+import os
+import shutil
+import signal
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+from uuid import uuid4
+
+from ebrig.engines import mounts, oci
+from ebrig.engines.interface import Engine
+from ebrig.errors import HostError
+from ebrig.model.choices import OCI_ARCHITECTURES
+from ebrig.model.container import ContainerExit, ContainerSpec, Image, ImageSpec
+from ebrig.process import Watch, capture, stream
+
+
+class Podman(Engine):
+    name = "podman"
+
+    def __init__(self) -> None:
+        if not shutil.which("podman"):
+            raise HostError("Podman is not installed.", "Install the podman package.", kind="engine")
+        # crun, the usual default, refuses a host that mixes both versions of cgroups.
+        hybrid_cgroups = os.path.isdir("/sys/fs/cgroup/unified")
+        self._podman = ["podman", *(["--runtime", "runc"] if hybrid_cgroups and shutil.which("runc") else [])]
+        self.version = self._ask("start", "version", "--format", "{{.Client.Version}}").strip()
+
+    def find_image(self, reference: str) -> Image | None:
+        answer = capture([*self._podman, "image", "inspect", "--", reference])
+        return None if answer.returncode else oci.image_from(reference, json.loads(answer.stdout)[0])
+
+    def images(self, label: str) -> list[Image]:
+        ids = self._ask("list its images", "images", "--quiet", "--filter", f"label={label}").split()
+        details = json.loads(self._ask("list its images", "image", "inspect", *set(ids))) if ids else []
+        return [oci.image_from(None, entry) for entry in details]
+
+    def pull(self, reference: str, arch: str, watch: Watch) -> None:
+        self._do(f"pull {reference}", ["pull", _platform(arch), "--", reference], watch)
+
+    def load(self, archive: Path, reference: str, watch: Watch) -> None:
+        # Podman reads a colon in the path as the start of an image name.
+        self._do(f"load {reference}", ["load", "--input", archive.name], watch, cwd=archive.parent)
+
+    def build(self, spec: ImageSpec, watch: Watch) -> None:
+        arguments = ["build", "--tag", spec.reference, _platform(spec.arch), *_ulimits()]
+        arguments += ["--pull-never", "--layers=false", "--force-rm"]
+        arguments += [f"--label={name}={value}" for name, value in spec.labels.items()]
+        arguments += ["--network=host"] if spec.host_network else []
+        with tempfile.TemporaryDirectory(prefix="ebrig-") as context:
+            Path(context, "Dockerfile").write_text(spec.recipe)
+            self._do("build the image", [*arguments, context], watch, env={**os.environ, **spec.proxies})
+
+    def remove(self, image: Image) -> None:
+        self._ask(f"remove {image.reference}", "rmi", image.reference)
+
+    def run(self, spec: ContainerSpec, watch: Watch) -> ContainerExit:
+        name = f"ebrig-{uuid4().hex[:12]}"
+        command = [*self._podman, "run", "--rm", "--name", name, *self._run_options(spec)]
+        command += [spec.image.digest, *oci.INIT[1:], *spec.command]
+        try:
+            return ContainerExit(stream(command, watch, stop_signal=signal.SIGKILL))
+        except BaseException:
+            capture([*self._podman, "rm", "--force", "--ignore", "--volumes", "--time=0", name])
+            raise
+
+    def _run_options(self, spec: ContainerSpec) -> list[str]:
+        uid, gid = os.getuid(), os.getgid()
+        options = [f"--user={uid}:{gid}", *(["--userns=keep-id"] if uid else [])]
+        options += ["--pull=never", "--cap-drop=all", "--http-proxy=false", "--log-driver=none"]
+        options += [f"--security-opt={option}" for option in oci.security_options()]
+        options += [*_ulimits(), "--pids-limit=-1", f"--shm-size={oci.shared_memory_mib()}m"]
+        options += [
+            f"--label={oci.CONTAINER_LABEL}",
+            f"--workdir={spec.workdir}",
+            f"--entrypoint={oci.INIT[0]}",
+        ]
+        options += [] if spec.network == "default" else [f"--network={spec.network}"]
+        for mount in mounts.prepare([*spec.mounts, *mounts.accounts(spec, uid, gid)]):
+            options.append(f"--mount={mounts.as_option(mount)}")
+        for name, value in spec.environment.items():
+            # By name alone where possible: other users can read a command line.
+            options.append(f"--env={name}" if os.environ.get(name) == value else f"--env={name}={value}")
+        return options
+
+    def _ask(self, action: str, *arguments: str) -> str:
+        answer = capture([*self._podman, *arguments])
+        if answer.returncode:
+            raise self.failure(action, answer.stderr)
+        return answer.stdout
+
+    def _do(
+        self,
+        action: str,
+        arguments: list[str],
+        watch: Watch,
+        env: Mapping[str, str] | None = None,
+        cwd: Path | None = None,
+    ) -> None:
+        if stream([*self._podman, *arguments], watch, env=env, cwd=cwd):
+            raise self.failure(action)
+
+
+def _platform(arch: str) -> str:
+    return f"--platform=linux/{OCI_ARCHITECTURES[arch]}"
+
+
+def _ulimits() -> list[str]:
+    return [f"--ulimit={name}={limit}:{limit}" for name, limit in oci.limits().items()]

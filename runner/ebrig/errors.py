@@ -1,0 +1,70 @@
+"""Every way in which ebrig itself gives up, each with its exit code."""
+
+import difflib
+import signal
+from collections.abc import Iterable, Sequence
+
+
+class EbrigError(Exception):
+    """A complaint, and apart from it what the user can do about it."""
+
+    exit_code = 3
+    kind = "host"  # of the finding that it becomes in a report
+
+    def __init__(self, message: str, remedy: str = "", evidence: Sequence[str] = ()) -> None:
+        super().__init__(f"{message} {remedy}".strip())
+        self.message = message
+        self.remedy = remedy
+        self.evidence = list(evidence)
+
+
+class UsageError(EbrigError):
+    """Bad usage or unreadable input; nothing was started."""
+
+    exit_code = 2
+
+
+class HostError(EbrigError):
+    """This host could not do it. Never the easyconfig's fault."""
+
+    def __init__(
+        self, message: str, remedy: str = "", evidence: Sequence[str] = (), kind: str = "host"
+    ) -> None:
+        super().__init__(message, remedy, evidence)
+        self.kind = kind
+
+
+class TimedOut(EbrigError):
+    exit_code = 1
+    kind = "timeout"
+
+    def __init__(self, seconds: float) -> None:
+        super().__init__(f"The run reached its time limit of {seconds:g} s.", "Give a longer --timeout.")
+
+
+class Interrupted(EbrigError):
+    kind = "interrupted"
+
+    def __init__(self, signal_number: int) -> None:
+        super().__init__(f"Interrupted by {signal.Signals(signal_number).name}.")
+        self.signal_number = signal_number
+        self.exit_code = 128 + signal_number
+
+
+def closest(name: str, valid: Iterable[str], cutoff: float = 0.5) -> str | None:
+    by_lower_case = {candidate.lower(): candidate for candidate in valid}
+    matches = difflib.get_close_matches(name.lower(), by_lower_case, n=1, cutoff=cutoff)
+    return by_lower_case[matches[0]] if matches else None
+
+
+def suggestion(name: str, valid: Iterable[str]) -> str:
+    match = closest(name, valid)
+    return f"Did you mean '{match}'?" if match else ""
+
+
+def unknown(what: str, name: str, valid: Iterable[str], where: str = "") -> UsageError:
+    """The error for a name that is not one of a short list."""
+    names = list(valid)
+    place = f" in {where}" if where else ""
+    remedy = suggestion(name, names) or f"Choose from: {', '.join(names)}."
+    return UsageError(f"Unknown {what} '{name}'{place}.", remedy)

@@ -1,0 +1,40 @@
+"""This machine's OS, CPU and user."""
+
+import os
+import platform
+import pwd
+
+PROXY_VARIABLES = ("http_proxy", "https_proxy", "ftp_proxy", "no_proxy")
+
+
+def os_release() -> dict[str, str]:
+    try:
+        return platform.freedesktop_os_release()
+    except OSError:
+        return {}
+
+
+def architecture() -> str:
+    return platform.machine()
+
+
+def microarchitecture() -> str:
+    import archspec.cpu  # loads its whole database
+
+    return str(archspec.cpu.host().name)
+
+
+def memory_mib() -> int:
+    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") >> 20
+
+
+def user_name() -> str:
+    try:
+        return pwd.getpwuid(os.getuid()).pw_name
+    except KeyError:
+        return f"user{os.getuid()}"
+
+
+def proxies() -> dict[str, str]:
+    names = [*PROXY_VARIABLES, *map(str.upper, PROXY_VARIABLES)]
+    return {name: os.environ[name] for name in names if os.environ.get(name)}

@@ -1,0 +1,1 @@
+"""From a catalogue entry to a recipe, and from there to an image in an engine."""

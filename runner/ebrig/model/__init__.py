@@ -1,0 +1,1 @@
+"""The data that flows between the layers: request, plan, container, report."""

@@ -1,0 +1,134 @@
+"""The options of a run, the same whether they came from flags, variables or files."""
+
+import math
+import os
+import re
+from pathlib import Path, PurePosixPath
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, ValidationInfo
+
+from ebrig.errors import unknown
+from ebrig.model import choices
+
+# ebrig's own mounts, and what the image needs to run.
+_RESERVED_TREES = ("/ebrig", "/proc", "/sys")
+_RESERVED_FOLDERS = ("/", "/bin", "/dev", "/etc", "/lib", "/lib64", "/sbin", "/tmp", "/usr", "/var")
+_UNIT_SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
+
+
+def _one_of(what: str, names: tuple[str, ...]) -> AfterValidator:
+    def check(name: str) -> str:
+        if name not in names:
+            raise ValueError(str(unknown(what, name, names)))
+        return name
+
+    return AfterValidator(check)
+
+
+def _matching(pattern: str, expected: str) -> AfterValidator:
+    def check(text: str) -> str:
+        if not re.fullmatch(pattern, text, re.ASCII | re.DOTALL):
+            raise ValueError(f"'{text}' is not {expected}.")
+        return text
+
+    return AfterValidator(check)
+
+
+def _absolute(path: str | Path, info: ValidationInfo) -> Path:
+    """Relative paths in a settings file start at that file's folder."""
+    folder = (info.context or {}).get("folder", "")
+    return Path(os.path.abspath(os.path.join(folder, os.path.expanduser(path))))
+
+
+def _name_or_path(text: str, info: ValidationInfo) -> str:
+    path = _absolute(text, info)
+    is_path = text.startswith(("/", ".", "~")) or os.path.exists(path)
+    return str(path) if is_path else text
+
+
+def _container_path(text: str) -> str:
+    path = PurePosixPath("/", os.path.normpath(text).lstrip("/"))
+    if not text.startswith("/"):
+        raise ValueError(f"'{text}' must be an absolute path.")
+    if str(path) in _RESERVED_FOLDERS or any(path.is_relative_to(tree) for tree in _RESERVED_TREES):
+        raise ValueError(f"The container needs {path} for itself. Choose another path.")
+    return str(path)
+
+
+def _seconds(value: Any) -> float:
+    text = re.sub(r"\s", "", str(value).lower())
+    number = r"\d+(?:\.\d+)?"
+    seconds = 0.0
+    if re.fullmatch(number, text):
+        seconds = float(text)
+    elif re.fullmatch(rf"(?:{number}(?:d|h|min|m|s))+", text):
+        seconds = sum(float(n) * _UNIT_SECONDS[unit] for n, unit in re.findall(rf"({number})([dhms])", text))
+    elif clock := re.fullmatch(r"(\d+):(\d\d):(\d\d)", text):
+        seconds = int(clock[1]) * 3600 + int(clock[2]) * 60 + int(clock[3])
+    if not 0 < seconds < math.inf:
+        raise ValueError(f"'{value}' is not a duration. Write it as 90, 45m, 1h30m or 01:30:00.")
+    return seconds
+
+
+def _as_list(value: Any) -> Any:
+    return [value] if isinstance(value, str | Path) else value
+
+
+class UserMount(BaseModel, frozen=True):
+    """A `--mount SRC[:DST][:rw]`."""
+
+    source: Path
+    target: str
+    writable: bool
+
+    def __str__(self) -> str:
+        return f"{self.source}:{self.target}" + (":rw" if self.writable else "")
+
+
+def _mount(value: Any, info: ValidationInfo) -> Any:
+    if not isinstance(value, str | Path):
+        return value
+    places = re.sub(r":r[ow]$", "", str(value))
+    source, separator, target = places.rpartition(":")
+    if not separator or os.path.exists(_absolute(places, info)):
+        source, target = places, str(_absolute(places, info))
+    if not source:
+        raise ValueError(f"'{value}' names no source. Write SRC[:DST][:rw].")
+    writable = str(value).endswith(":rw")
+    return UserMount(source=_absolute(source, info), target=_container_path(target), writable=writable)
+
+
+HostPath = Annotated[Path, AfterValidator(_absolute)]
+NameOrPath = Annotated[str, AfterValidator(_name_or_path)]
+Variable = Annotated[str, _matching(r"[A-Za-z_]\w*(=[^\0]*)?", "NAME or NAME=VALUE")]
+PackageName = Annotated[str, _matching(r"\w[\w.+:=~-]*", "a package name")]
+Repeatable = BeforeValidator(_as_list)
+
+
+class Options(BaseModel):
+    """A field's name is its key in ebrig.toml, its flag with dashes, and its variable after EBRIG_."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    os: str | None = None
+    arch: Annotated[str, _one_of("architecture", choices.ARCHITECTURES)] | None = None
+    engine: Annotated[str, _one_of("engine", choices.ENGINES)] = "auto"
+    easybuild: NameOrPath = choices.DEFAULT_EASYBUILD
+    base_image: NameOrPath | None = None
+    bootstrap: bool = False
+    packages: Annotated[tuple[PackageName, ...], Repeatable] = ()
+    apptainer_format: Annotated[str, _one_of("format", choices.APPTAINER_FORMATS)] = "auto"
+    network: Annotated[str, _one_of("network", choices.NETWORKS)] = "default"
+    offline: bool = False
+    sources: Annotated[tuple[HostPath, ...], Repeatable] = ()
+    robot_path: Annotated[tuple[HostPath, ...], Repeatable] = ()
+    env: Annotated[tuple[Variable, ...], Repeatable] = ()
+    mount: Annotated[tuple[Annotated[UserMount, BeforeValidator(_mount)], ...], Repeatable] = ()
+    prefix: Annotated[
+        str, AfterValidator(_container_path), _matching(r"[\w./+@-]+", "a path of letters, digits and ./+@-_")
+    ] = choices.DEFAULT_PREFIX
+    timeout: Annotated[float, BeforeValidator(_seconds)] | None = None
+    out: HostPath | None = None
+    cache_dir: HostPath | None = None
+    github_user: Annotated[str, _matching(r"[\w-]+", "a GitHub user name")] | None = None

@@ -1,0 +1,171 @@
+"""The one record of a run. Every view of it, and the JSON Schema, derive from these classes."""
+
+from datetime import datetime
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+SCHEMA_VERSION = 1
+
+Status = Literal["success", "failed", "partial", "error", "interrupted"]
+BuildStatus = Literal["built", "cached", "failed", "skipped", "stopped", "interrupted"]
+
+
+class _Record(BaseModel):
+    # Later releases add fields without raising the version; those pass through untouched.
+    model_config = ConfigDict(
+        extra="allow", use_attribute_docstrings=True, json_schema_serialization_defaults_required=False
+    )
+
+
+class Gpu(_Record):
+    count: int
+    vendor: str
+    model: str
+    driver: str | None = None
+
+
+class System(_Record):
+    """What the build saw, probed inside the container."""
+
+    os_name: str | None = None
+    os_version: str | None = None
+    arch: str | None = None
+    cpu_model: str | None = None
+    microarch: str | None = None
+    """The CPU's name in archspec."""
+    glibc: str | None = None
+    python: str | None = None
+    """The version of the Python that ran EasyBuild."""
+    emulated: bool | None = None
+    gpus: list[Gpu] = []
+    hostname: str | None = None
+    kernel: str | None = None
+    cores: int | None = None
+    memory_mib: int | None = None
+    gcc: str | None = None
+    """The version of the OS's own compiler."""
+    modules_tool: str | None = None
+
+
+class EngineInfo(_Record):
+    name: str | None = None
+    version: str | None = None
+
+
+class ImageInfo(_Record):
+    os: str
+    """The catalogue entry."""
+    reference: str
+    digest: str
+    base: str
+    recipe_sha256: str
+    packages: dict[str, str] = {}
+    """Every OS package in the image, with its version."""
+
+
+class EasyBuildInfo(_Record):
+    version: str | None = None
+    easyblock_prs: list[int] = []
+    easyblocks_version: str | None = None
+    sha256: str | None = None
+    """A hash of the framework's and the easyblocks' code."""
+    command_line: list[str] = []
+    """The command of the first build that failed, or else of the last one."""
+    configuration: list[str] = []
+    """Every option of that command, defaults included."""
+    environment: dict[str, str] = {}
+    """The environment that it started in, without values taken from the host."""
+
+
+class Step(_Record):
+    name: str
+    seconds: float
+
+
+class FileHash(_Record):
+    name: str
+    sha256: str
+
+
+class FailedCommand(_Record):
+    text: str
+    exit_code: int | None = None
+    """Null if the command was still running."""
+    directory: str | None = None
+    """Inside the container."""
+
+
+class Build(_Record):
+    easyconfig: str
+    """The file name."""
+    requested: bool | None = None
+    status: BuildStatus
+    failed_step: str | None = None
+    """EasyBuild's name for the step; null if the failure came outside any step."""
+    seconds: float | None = None
+    steps: list[Step] = []
+    log: str | None = None
+    """Relative to the run directory."""
+    failed_tests: list[str] = []
+    module: str | None = None
+    sha256: str | None = None
+    """Of the easyconfig."""
+    patches: list[FileHash] = []
+    sources: list[FileHash] = []
+    command_line: list[str] = []
+    failed_command: FailedCommand | None = None
+    reason: str | None = None
+    """Why it was skipped, or where it stopped."""
+    tree: str | None = None
+    """A requested build's installation, relative to the run directory."""
+    cache_key: str | None = None
+    """A dependency's folder under builds/ in the cache directory."""
+
+
+class Finding(_Record):
+    kind: str
+    message: str
+    evidence: list[str] = []
+    advice: str = ""
+    easyconfig: str | None = None
+
+
+class RunInfo(_Record):
+    ebrig_version: str
+    directory: str
+    """Where the run was written."""
+    command: str
+    """The one shell command that runs it again."""
+    author: str
+    started: datetime
+    finished: datetime
+    signal: int | None = None
+    """The signal that interrupted it."""
+
+
+class Report(_Record):
+    """The result of building easyconfigs on one system."""
+
+    schema_version: int = Field(default=SCHEMA_VERSION, ge=1, le=SCHEMA_VERSION)
+    status: Status
+    succeeded: int | None
+    """As EasyBuild counts: builds that were built or stopped on request."""
+    total: int | None
+    """All builds but cached ones."""
+    system: System = System()
+    engine: EngineInfo = EngineInfo()
+    easybuild: EasyBuildInfo = EasyBuildInfo()
+    builds: list[Build] = []
+    findings: list[Finding] = []
+    """The likeliest cause first."""
+    reductions: list[str] = []
+    """The options that told EasyBuild to do less than a full build."""
+    image: ImageInfo | None = None
+    run: RunInfo | None = None
+
+    @property
+    def exit_code(self) -> int:
+        if self.status == "interrupted":
+            return 128 + ((self.run and self.run.signal) or 2)
+        return {"success": 0, "partial": 0, "failed": 1, "error": 3}[self.status]

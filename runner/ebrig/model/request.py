@@ -1,0 +1,27 @@
+"""What the user asked for."""
+
+from pydantic import BaseModel
+
+from ebrig.model.options import Options
+
+
+class BuildRequest(BaseModel, frozen=True):
+    easyconfigs: tuple[str, ...]
+    eb_args: tuple[str, ...] = ()
+    options: Options = Options()
+
+    def to_arguments(self) -> list[str]:
+        """The command that makes this request again, into a new run directory."""
+        arguments = ["ebrig", "build", *self.easyconfigs]
+        for name, field in Options.model_fields.items():
+            value = getattr(self.options, name)
+            # Another release of ebrig may have another default EasyBuild.
+            if name == "out" or (value == field.default and name != "easybuild"):
+                continue
+            flag = "--" + name.replace("_", "-")
+            if value is True:
+                arguments.append(flag)
+                continue
+            for item in value if isinstance(value, tuple) else [value]:
+                arguments += [flag, f"{item:.10g}" if isinstance(item, float) else str(item)]
+        return [*arguments, "--", *self.eb_args] if self.eb_args else arguments

@@ -1,0 +1,24 @@
+"""Making text from logs safe to show."""
+
+import re
+
+_ESCAPE_SEQUENCES = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)?|[()].)")
+_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
+
+
+def printable(text: str) -> str:
+    """Drop what would steer a terminal or void an XML file; keep tabs and newlines."""
+    return _UNPRINTABLE.sub("", _ESCAPE_SEQUENCES.sub("", text))
+
+
+def duration(seconds: float) -> str:
+    minutes, second = divmod(round(seconds), 60)
+    hour, minute = divmod(minutes, 60)
+    if hour:
+        return f"{hour}h {minute:02}m"
+    return f"{minute}m {second:02}s" if minute else f"{second}s"
+
+
+def plain_name(name: str) -> str:
+    """A file name that needs no quoting; EasyBuild puts paths into shell commands as they are."""
+    return re.sub(r"[^\w.+-]|^[.-]", "_", name, flags=re.ASCII)[-200:] or "_"

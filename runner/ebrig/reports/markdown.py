@@ -1,0 +1,109 @@
+"""The full report and the pull request comment, laid out as the EasyBuild release that ran would."""
+
+import re
+import shlex
+from collections.abc import Iterable
+from datetime import UTC, datetime
+
+from ebrig import templating
+from ebrig.model.report import Build, Report
+from ebrig.model.text import printable
+
+_EASYBUILD_ARCHITECTURES = {"aarch64": "AArch64", "ppc64le": "POWER"}
+_UNKNOWN = "UNKNOWN"
+
+
+def full_report(report: Report) -> str:
+    return _render("report/report.md.j2", report)
+
+
+def comment(report: Report) -> str:
+    return _render("report/comment.md.j2", report)
+
+
+def _render(template: str, report: Report) -> str:
+    return templating.render(
+        template,
+        report=report,
+        result=_result_line(report),
+        overview=[_overview_entry(build, _has_5_2_layout(report)) for build in report.builds],
+        system=_system_info(report),
+        text=_text,
+        fenced=_fenced,
+        when=_when,
+        shell_words=shlex.join,
+    )
+
+
+def _has_5_2_layout(report: Report) -> bool:
+    numbers = re.findall(r"\d+", report.easybuild.version or "5.2")
+    return tuple(map(int, numbers[:2])) >= (5, 2)
+
+
+def _result_line(report: Report) -> str:
+    ignoring = "(with --ignore-test-failure) " if "--ignore-test-failure" in report.reductions else ""
+    line = f"Build succeeded {ignoring}for {report.succeeded} out of {report.total}"
+    if report.run and _has_5_2_layout(report):
+        line += f" (total: {_spelt_out((report.run.finished - report.run.started).total_seconds())})"
+    return f"{line} ({sum(bool(build.requested) for build in report.builds)} easyconfigs in total)"
+
+
+def _spelt_out(seconds: float) -> str:
+    minutes, second = divmod(int(seconds), 60)
+    hour, minute = divmod(minutes, 60)
+    parts = [(hour, "hour")] * bool(hour) + [(minute, "min")] * bool(minutes) + [(second, "sec")]
+    return " ".join(f"{count} {unit}{'' if count == 1 else 's'}" for count, unit in parts)
+
+
+def _overview_entry(build: Build, new_layout: bool) -> str:
+    name = f"_{_text(build.easyconfig)}_"
+    note = (
+        f"({build.status}: {_text(build.reason)})"
+        if build.status == "skipped"
+        else f"({_text(build.reason)})"
+    )
+    if build.status in ("built", "cached", "stopped"):
+        head = f"**SUCCESS** {name}"
+    else:
+        head = f"**FAIL** {name} **(build issue)**" if new_layout else f"**FAIL (build issue)** {name}"
+    if not build.reason:
+        note = f"(log: {_text(build.log)})" if build.status == "failed" and build.log else ""
+    return f" * {head} \n  {note}" if new_layout else f" * {head} {note}"
+
+
+def _system_info(report: Report) -> dict[str, str]:
+    system = report.system
+    facts = {
+        "core count": system.cores,
+        "cpu arch": _EASYBUILD_ARCHITECTURES.get(system.arch or "", system.arch),
+        "cpu arch name": system.microarch,
+        "cpu model": system.cpu_model,
+        "gcc version": system.gcc,
+        "glibc version": system.glibc,
+        "hostname": system.hostname,
+        "os name": system.os_name,
+        "os type": "Linux",
+        "os version": system.os_version,
+        "platform name": system.arch and f"{system.arch}-unknown-linux",
+        "python version": system.python,
+        "total memory": system.memory_mib,
+    }
+    return {name: _text(value) for name, value in facts.items()}
+
+
+def _text(value: object) -> str:
+    """One line that Markdown shows as it is. Ordinary names pass unchanged, for programs that read these."""
+    if value is None:
+        return _UNKNOWN
+    line = " ".join(printable(str(value)).split("\n"))
+    return re.sub(r"[\\`*<\[\]|~$]|&(?=\w+;|#)|(?<![^\W_])_|_(?![^\W_])|@(?=\w)", r"\\\g<0>", line)
+
+
+def _fenced(lines: Iterable[str], closing_extra: str = "") -> str:
+    body = printable("\n".join(lines))
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall(r"`{3,}", body))])
+    return f"{fence}\n{body}\n{fence}{closing_extra}"
+
+
+def _when(moment: datetime) -> str:
+    return moment.astimezone(UTC).strftime("%a, %d %b %Y %H:%M:%S +0000 (UTC)")

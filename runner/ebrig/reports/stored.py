@@ -1,0 +1,65 @@
+"""A report's files in a run directory."""
+
+import json
+import sys
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from ebrig.config.files import missing, read_text
+from ebrig.errors import UsageError
+from ebrig.model.report import SCHEMA_VERSION, Report
+from ebrig.reports import VIEWS
+from ebrig.runs.directory import REPORT
+from ebrig.store.publishing import write_atomically
+
+# report.json comes last: once it exists, the run is over and the others are there.
+_FILES = {"markdown": "report.md", "comment": "comment.md", "junit": "junit.xml", "json": REPORT}
+_REMEDY = f"Give a run directory of ebrig, or its {REPORT}."
+
+
+def save(report: Report, folder: Path) -> None:
+    for view, name in _FILES.items():
+        write_atomically(folder / name, VIEWS[view](report))
+
+
+def load(run: Path) -> Report:
+    """From a run directory, a report.json, or `-` for standard input."""
+    if str(run) == "-":
+        return _decode(sys.stdin.buffer.read().decode("utf-8-sig", errors="replace"), "Standard input")
+    if not run.exists():
+        raise missing("run", run.absolute())
+    if run.is_dir() and not (run / REPORT).exists():
+        still_running = "Its run has not ended, or was killed." if (run / "logs").is_dir() else _REMEDY
+        raise UsageError(f"{run} holds no {REPORT}.", still_running)
+    path = run / REPORT if run.is_dir() else run
+    return _decode(read_text("report", path), str(path))
+
+
+def json_schema() -> dict[str, Any]:
+    schema = Report.model_json_schema()
+    # All of these are in every report, though a reader in Python may leave them out.
+    schema["required"] = [name for name in schema["properties"] if name not in ("reductions", "image", "run")]
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema}
+
+
+def _decode(text: str, origin: str) -> Report:
+    try:
+        document = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"{origin} is not JSON: {error}.", _REMEDY) from None
+    version = document.get("schema_version") if isinstance(document, dict) else None
+    if not isinstance(version, int):
+        raise UsageError(f"{origin} is not a report: it has no schema_version.", _REMEDY)
+    if version > SCHEMA_VERSION:
+        raise UsageError(
+            f"{origin} has format version {version}, and this ebrig reads up to {SCHEMA_VERSION}.",
+            "Upgrade ebrig.",
+        )
+    try:
+        return Report.model_validate(document)
+    except ValidationError as error:
+        first = error.errors()[0]
+        place = ".".join(map(str, first["loc"]))
+        raise UsageError(f"{origin} is a damaged report, at {place}: {first['msg']}.", _REMEDY) from None

@@ -1,0 +1,95 @@
+"""Claiming a run directory, and where each thing lies in it."""
+
+import itertools
+import os
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+from typing import Self
+
+from ebrig.errors import UsageError
+from ebrig.model.text import plain_name
+from ebrig.store.trees import remove_tree
+
+REPORT = "report.json"
+_DEFAULT_PARENT = "ebrig-runs"
+
+
+@dataclass(frozen=True)
+class RunDirectory:
+    path: Path
+    _made: tuple[Path, ...] = ()  # the folders that claiming it created, innermost first
+
+    @classmethod
+    def claim(cls, out: Path | None, subject: str) -> Self:
+        """Take `out`, which must be empty or absent, or else a new folder named for the time and subject."""
+        if out:
+            if claimed := cls._try(out):
+                return claimed
+            raise UsageError(
+                f"The run directory {out} already holds something.",
+                "Give --out a new or empty folder; ebrig never overwrites a run.",
+            )
+        name = f"{datetime.now():%Y%m%d-%H%M%S}-{plain_name(subject)}"
+        candidates = (name if number == 1 else f"{name}-{number}" for number in itertools.count(1))
+        return next(filter(None, (cls._try(Path(_DEFAULT_PARENT, each).absolute()) for each in candidates)))
+
+    @classmethod
+    def _try(cls, path: Path) -> Self | None:
+        made = tuple(folder for folder in [path, *path.parents] if not os.path.lexists(folder))
+        try:
+            if not made and (not path.is_dir() or any(path.iterdir())):
+                return None
+            path.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise _unwritable(path, error) from None
+        try:
+            (path / "logs").mkdir()  # of two runs that start at once, one succeeds
+        except FileExistsError:
+            return None
+        except OSError as error:
+            raise _unwritable(path, error) from None
+        return cls(path, made)
+
+    def release(self) -> None:
+        """Undo the claim, for a run that was refused before anything started."""
+        for entry in self.path.iterdir():
+            remove_tree(entry)
+        for folder in self._made:
+            if not any(folder.iterdir()):
+                folder.rmdir()
+
+    def log(self, name: str) -> Path:
+        return self.path / "logs" / f"{name}.log"
+
+    def events(self, name: str) -> Path:
+        return self._folder("events") / f"{name}.jsonl"
+
+    def inputs(self) -> Path:
+        return self._folder("inputs")
+
+    def tree(self, name: str) -> Path:
+        """The prefix of a requested or failed build."""
+        return self._folder("trees") / name
+
+    def work(self, name: str) -> Path:
+        """A build's own folders: build, temporary and home."""
+        return self._folder("work") / name
+
+    def relative(self, path: Path) -> str:
+        return str(path.relative_to(self.path))
+
+    def tidy(self) -> None:
+        for name in ("events", "inputs", "trees", "work"):
+            if not any(self._folder(name).iterdir()):
+                self._folder(name).rmdir()
+
+    def _folder(self, name: str) -> Path:
+        (self.path / name).mkdir(exist_ok=True)
+        return self.path / name
+
+
+def _unwritable(path: Path, error: OSError) -> UsageError:
+    return UsageError(
+        f"Cannot make the run directory {path}: {error.strerror}.", "Choose another with --out."
+    )

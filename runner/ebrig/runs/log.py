@@ -1,0 +1,54 @@
+"""A log that is written as the output arrives."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+from types import TracebackType
+from typing import Self
+
+from ebrig.model.text import printable
+from ebrig.runs.secrets import Secrets
+
+_LONGEST_HELD_LINE = 1 << 20
+_TAIL_BYTES = 1 << 16
+
+
+class Log:
+    """The file appears with the first output. Whole lines are written, so that no secret is split."""
+
+    def __init__(self, path: Path, secrets: Secrets, echo: Callable[[bytes], None] | None = None) -> None:
+        self.path = path
+        self._secrets = secrets
+        self._echo = echo
+        self._held = b""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: object, traceback: TracebackType | None) -> None:
+        self._append(self._held)
+        self._held = b""
+
+    def write(self, data: bytes) -> None:
+        self._held += data
+        end = self._held.rfind(b"\n") + 1 if len(self._held) < _LONGEST_HELD_LINE else len(self._held)
+        lines, self._held = self._held[:end], self._held[end:]
+        self._append(lines)
+
+    def tail(self, count: int) -> list[str]:
+        """The last lines that are not blank."""
+        if not self.path.exists():
+            return []
+        with self.path.open("rb") as file:
+            file.seek(max(0, file.seek(0, os.SEEK_END) - _TAIL_BYTES))
+            text = (file.read() + self._secrets.mask(self._held)).decode(errors="replace")
+        return [line for line in printable(text).splitlines() if line.strip()][-count:]
+
+    def _append(self, lines: bytes) -> None:
+        if not lines:
+            return
+        masked = self._secrets.mask(lines)
+        with self.path.open("ab") as file:
+            file.write(masked)
+        if self._echo:
+            self._echo(masked)

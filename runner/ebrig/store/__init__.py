@@ -1,0 +1,1 @@
+"""Files that are shared between runs, or that a container wrote."""

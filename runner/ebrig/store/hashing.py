@@ -1,0 +1,36 @@
+"""SHA-256 of texts, files and folders."""
+
+import hashlib
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+from ebrig.store.publishing import write_atomically
+
+
+def text_digest(*parts: str) -> str:
+    return hashlib.sha256("\0".join(parts).encode(errors="surrogateescape")).hexdigest()
+
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def files_digest(root: Path, paths: Iterable[Path]) -> str:
+    """Covers the names, the contents and where links point; not times or owners."""
+    parts = []
+    for path in sorted(paths):
+        parts += [str(path.relative_to(root)), os.readlink(path) if path.is_symlink() else file_digest(path)]
+    return text_digest(*parts)
+
+
+def remembered_digest(path: Path, memory: Path) -> str:
+    """The digest of a large file, computed again only once the file has been touched."""
+    status = path.stat()
+    identity = (path.resolve(), status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+    note = memory / text_digest(*map(str, identity))
+    if not note.is_file():
+        memory.mkdir(parents=True, exist_ok=True)
+        write_atomically(note, file_digest(path))
+    return note.read_text()
