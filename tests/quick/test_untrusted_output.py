@@ -1,0 +1,101 @@
+"""What a container wrote must not lead the host anywhere else."""
+
+import json
+
+import pytest
+
+from ebrig.builds.prefix import Prefix, Tree
+from ebrig.easybuild.events import Record
+from ebrig.model.plan import Node
+from ebrig.runs.log import Log
+from ebrig.runs.secrets import Secrets, is_secret
+from ebrig.store.trees import remove_tree
+
+
+def tree(root, name):
+    node = Node(id=name, path=name, install_dir=f"software/{name}/1", module_file=f"modules/all/{name}/1")
+    return Tree(node, root / name)
+
+
+@pytest.fixture
+def private(here):
+    (here / "private/1").mkdir(parents=True)
+    (here / "private/1/key").write_text("secret-key")
+    return here / "private"
+
+
+@pytest.mark.parametrize("link", ["software/base", "software/base/1"])
+def test_a_link_in_a_dependency_is_never_mounted_or_read(here, private, link):
+    base = tree(here, "base")
+    (base.root / link).parent.mkdir(parents=True)
+    (base.root / link).symlink_to(private)
+
+    mounts = Prefix(tree(here, "app"), "/opt").assemble([base])
+
+    assert [mount.source for mount in mounts] == [here / "app"]
+    assert (here / "app" / link).is_symlink()
+
+
+def test_nothing_is_written_or_removed_through_a_link(here, private):
+    linking, writing, app = tree(here, "linking"), tree(here, "writing"), tree(here, "app")
+    linking.root.mkdir()
+    (linking.root / "modules").symlink_to(private)
+    (writing.root / "modules/1").mkdir(parents=True)
+    (writing.root / "modules/1/key").write_text("secret-key")
+    (writing.root / "modules/planted").touch()
+
+    prefix = Prefix(app, "/opt")
+    prefix.assemble([linking, writing])
+    prefix.take_apart()
+    remove_tree(linking.root)
+
+    assert sorted(path.name for path in private.rglob("*")) == ["1", "key"]
+
+
+@pytest.mark.parametrize("line", [b"{", b"[]", b'{"event": "step_ended"}', b"\xff", b'{"event": "ended"}'])
+def test_a_garbled_event_rules_out_success(line):
+    record = Record()
+    record.add(line)
+    record.add(b'{"event": "ended", "exit_code": 0, "error": null}')
+
+    assert not record.ended_well
+
+
+def test_a_planned_path_cannot_leave_the_prefix():
+    record = Record()
+    record.add(
+        json.dumps({"event": "node", "node": {"id": "a", "path": "a", "install_dir": "../../etc"}}).encode()
+    )
+
+    assert (record.nodes, "stays inside" in record.garbled) == ([], True)
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "secret"),
+    [
+        ("GITHUB_TOKEN", "abc", True),
+        ("api_key", "abc", True),
+        ("https_proxy", "http://me:pass@proxy", True),
+        ("ANYTHING", "ghp_0123456789abcdefghij", True),
+        ("https_proxy", "http://proxy:3128", False),
+        ("TOKEN_FILE", "/home/me/token", False),
+        ("KEYBOARD", "dvorak", False),
+    ],
+)
+def test_what_counts_as_a_secret(name, value, secret):
+    assert is_secret(name, value) == secret
+
+
+def test_a_secret_is_masked_across_chunks_and_not_through_links(here, private):
+    secrets = Secrets({"TOKEN": "secret-key"})
+    (here / "run").mkdir()
+    (here / "run/link").symlink_to(private / "1/key")
+    (here / "run/binary").write_bytes(b"\0secret-key\0")
+    with Log(here / "run/log", secrets) as log:
+        log.write(b"is secr")
+        log.write(b"et-key.")
+
+    assert secrets.scrub(here / "run") == [here / "run/binary"]
+    assert (here / "run/binary").read_bytes() == b"\0**********\0"
+    assert (here / "run/log").read_text() == "is **********."
+    assert (private / "1/key").read_text() == "secret-key"

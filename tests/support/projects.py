@@ -1,0 +1,91 @@
+"""A user's folder of small easyconfigs, whose steps are shell commands."""
+
+import hashlib
+import io
+import itertools
+import tarfile
+import time
+
+from tests.support import testbed
+from tests.support.rigs import Result
+
+SYSTEM = {"name": "system", "version": "system"}
+
+
+def archive(files):
+    buffer = io.BytesIO()
+    with tarfile.open(fileobj=buffer, mode="w") as tar:
+        for name, text in files.items():
+            member = tarfile.TarInfo(f"source/{name}")
+            member.size, member.mode, member.uid = len(text.encode()), 0o755, 4321
+            tar.addfile(member, io.BytesIO(text.encode()))
+    return buffer.getvalue()
+
+
+def sha256(content):
+    return hashlib.sha256(content if isinstance(content, bytes) else content.encode()).hexdigest()
+
+
+class Project:
+    def __init__(self, folder, rig):
+        self.folder = folder
+        self.rig = rig
+        self._runs = itertools.count(1)
+
+    def write(self, name, content):
+        path = self.folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return path
+
+    def easyconfig(self, name, version="1.0", folder=".", extra="", **parameters):
+        """Returns its path, relative to the project."""
+        defaults = {"easyblock": "Bundle", "name": name, "version": version, "toolchain": SYSTEM}
+        parameters = defaults | {"homepage": "https://example.org", "description": "A test."} | parameters
+        toolchain = parameters["toolchain"]
+        suffix = "" if toolchain == SYSTEM else "-{name}-{version}".format(**toolchain)
+        file = f"{folder}/{name}-{version}{suffix}.eb".removeprefix("./")
+        self.write(file, "".join(f"{key} = {value!r}\n" for key, value in parameters.items()) + extra)
+        return file
+
+    def software(
+        self, name, version="1.0", build="", test="", install="", files=None, folder=".", **parameters
+    ):
+        """An easyconfig with a source beside it. It installs at least a file named `done`."""
+        makefile = "all:\n\t@sh -e build.sh\ncheck:\n\t@sh -e test.sh\ninstall:\n\t@sh -e install.sh\n"
+        install = f'mkdir -p "$PREFIX"; echo {name} {version} > "$PREFIX/done"\n{install}'
+        scripts = {"Makefile": makefile, "build.sh": build, "test.sh": test, "install.sh": install}
+        self.write(f"{folder}/{name}-{version}.tar", archive(scripts | (files or {})))
+        defaults = {
+            "easyblock": "ConfigureMake",
+            "sources": [f"{name}-{version}.tar"],
+            "skipsteps": ["configure"],
+            "runtest": "check",
+            "preinstallopts": "PREFIX=%(installdir)s ",
+            "sanity_check_paths": {"files": ["done"], "dirs": []},
+        }
+        return self.easyconfig(name, version, folder, **defaults | parameters)
+
+    def command(self, *arguments, system="debian-12", online=False):
+        """The arguments of a build into a new run directory, and that directory."""
+        out = self.folder / f"run{next(self._runs)}"
+        options = ["--os", system, "--base-image", testbed.root_filesystem(system), "--out", out]
+        self.rig.give(self.folder)
+        return ["build", *options, *([] if online else ["--offline"]), *arguments], out
+
+    def build(self, *arguments, system="debian-12", online=False, **options):
+        command, out = self.command(*arguments, system=system, online=online)
+        result = self.rig.ebrig(*command, cwd=self.folder, **options)
+        result.directory = out
+        return result
+
+    def signal_when(self, line, signal_number, *arguments):
+        """Signal a build once it prints a line. Returns its result, and how long it took to stop."""
+        command, out = self.command(*arguments)
+        with self.rig.start(self.rig.program, *command, cwd=self.folder) as process:
+            assert any(line in printed for printed in process.stderr)
+            time.sleep(1)
+            process.send_signal(signal_number)
+            signalled = time.monotonic()
+            stdout, stderr = process.communicate(timeout=60)
+        return Result(process.returncode, stdout, stderr, out), time.monotonic() - signalled

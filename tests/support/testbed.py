@@ -1,0 +1,121 @@
+"""What the engine tests share, made on first use and kept between runs. scripts/test sets up the rest."""
+
+import functools
+import os
+import pwd
+import shlex
+import shutil
+import subprocess
+import sys
+import tempfile
+import uuid
+from pathlib import Path
+
+from filelock import FileLock
+
+from ebrig.host import apt
+
+CHECKOUT = Path(__file__).parents[2]
+TESTBED = Path(os.environ.get("TESTBED", "/var/tmp/ebrig-testbed"))
+DOCKER_HOST = f"unix://{TESTBED}/docker.sock"
+USER = "ebrig-test"
+# The ordinary user may be unable to read the Python that runs the tests.
+SYSTEM_PYTHON = "/usr/bin/python3"
+THIS_RUN = os.environ.get("PYTEST_XDIST_TESTRUNUID") or uuid.uuid4().hex
+SUITES = {"debian-11": "bullseye", "debian-12": "bookworm", "debian-13": "trixie"}
+
+# Debian's orig archives of these are upstream's own bytes.
+UPSTREAM = {
+    "uthash": ("bookworm", "u/uthash/v2.3.0.tar.gz"),
+    "m4": ("bullseye", "m4-1.4.18.tar.xz"),
+    "tmux": ("bookworm", "tmux-3.3a.tar.gz"),
+    "libevent": ("bookworm", "libevent-2.1.12-stable.tar.gz"),
+    "ncurses": ("bookworm", "ncurses-6.4.tar.gz"),
+}
+
+
+def run(*command, **options):
+    result = subprocess.run(list(map(str, command)), capture_output=True, text=True, **options)
+    assert result.returncode == 0, f"{command}\n{result.stdout[-3000:]}\n{result.stderr[-3000:]}"
+    return result.stdout
+
+
+def once(name, make, version="kept"):
+    """Call make() unless this or another worker has done so for this version."""
+    stamp = TESTBED / "stamps" / name
+    stamp.parent.mkdir(exist_ok=True)
+    with FileLock(f"{stamp}.lock"):
+        if not stamp.exists() or stamp.read_text() != version:
+            make()
+            stamp.write_text(version)
+
+
+def account():
+    return pwd.getpwnam(USER)
+
+
+def installed_ebrig():
+    """The command, installed from a wheel of the checkout as it is now."""
+    environment = TESTBED / "venv"
+
+    def install():
+        if not environment.exists():
+            run(SYSTEM_PYTHON, "-m", "venv", environment)
+        with tempfile.TemporaryDirectory() as wheels:
+            run(sys.executable, "-m", "pip", "wheel", "--no-deps", "--wheel-dir", wheels, CHECKOUT)
+            [wheel] = Path(wheels).iterdir()
+            run(environment / "bin/pip", "uninstall", "--yes", "ebrig")
+            run(environment / "bin/pip", "install", wheel)
+
+    once("wheel", install, THIS_RUN)
+    return environment / "bin/ebrig"
+
+
+def copy_of_checkout(destination):
+    """A git repository that holds the working tree, uncommitted changes included."""
+    listing = run("git", "-c", "safe.directory=*", "ls-files", "-co", "--exclude-standard", cwd=CHECKOUT)
+    for name in filter(lambda name: (CHECKOUT / name).exists(), listing.splitlines()):
+        (destination / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(CHECKOUT / name, destination / name)
+    git = ["git", "-C", destination, "-c", "user.name=test", "-c", "user.email=test@example.org"]
+    run(*git, "init")
+    run(*git, "add", ".")
+    run(*git, "commit", "--message", "Copy")
+    return destination
+
+
+def root_filesystem(system):
+    tarball = TESTBED / f"{system}.tar"
+    command = ["mmdebstrap", "--variant=minbase", SUITES[system], tarball, apt.mirror("debian")]
+    once(tarball.name, lambda: run(*command))
+    return tarball
+
+
+def upstream_sources(*packages):
+    """A folder for --sources that holds these."""
+    folder = TESTBED / "sources"
+    for package in packages:
+        suite, name = UPSTREAM[package]
+        once(f"source-{package}", functools.partial(_download_orig, package, suite, folder / name))
+    return folder
+
+
+def _download_orig(package, suite, destination):
+    with tempfile.TemporaryDirectory() as state:
+        Path(state, "lists/partial").mkdir(parents=True)
+        Path(state, "sources.list").write_text(f"deb-src {apt.mirror('debian')} {suite} main\n")
+        settings = {
+            "Dir::Etc::SourceList": f"{state}/sources.list",
+            "Dir::Etc::SourceParts": "/nonexistent",
+            "Dir::State::Lists": f"{state}/lists",
+            "Dir::Cache": state,
+            "APT::Sandbox::User": "root",
+        }
+        apt_get = ["apt-get", *(f"-o{name}={value}" for name, value in settings.items())]
+        run(*apt_get, "update")
+        lines = run(*apt_get, "source", "--print-uris", package, cwd=state).splitlines()
+        rows = [shlex.split(line) for line in lines if line.startswith("'")]
+        [(address, _, _, checksum)] = [r for r in rows if ".orig.tar." in r[1] and not r[1].endswith(".asc")]
+        run("/usr/lib/apt/apt-helper", "download-file", address, f"{state}/orig", checksum, *apt_get[1:])
+        destination.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(f"{state}/orig", destination)
