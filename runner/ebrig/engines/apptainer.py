@@ -10,7 +10,7 @@ from ebrig.engines.image_store import ImageStore
 from ebrig.engines.interface import Engine
 from ebrig.errors import HostError
 from ebrig.host import machine
-from ebrig.model.container import ContainerExit, ContainerSpec, Image, ImageSpec
+from ebrig.model.container import ContainerExit, ContainerSpec, Image, ImageSpec, Mount
 from ebrig.process import Watch, capture, stream
 from ebrig.store.publishing import scratch_folder
 
@@ -66,11 +66,10 @@ class Apptainer(Engine):
 
     def _hand_over(self, sandbox: Path, watch: Watch) -> None:
         """Packages give files to other ids, which the caller could then neither read nor remove."""
-        others = ["(", "!", "-user", "0", "-o", "!", "-group", "0", ")"]
-        command = [self._program, "exec", "--fakeroot", "--writable", "--containall", "--no-home"]
-        command += ["--no-mount=hostfs,cwd,tmp", "--pwd=/", str(sandbox), "find", "/", "-xdev"]
-        command += ["(", "-path", "/proc", "-o", "-path", "/sys", "-o", "-path", "/dev", ")", "-prune", "-o"]
-        command += [*others, "-exec", "chown", "-h", "0:0", "{}", "+"]
+        # A second view of it, as the container's own root has files of the host mounted over it.
+        view = mounts.as_option(Mount(sandbox, "/mnt", writable=True))
+        command = [self._program, "exec", "--fakeroot", "--containall", "--no-home", "--no-mount=hostfs,cwd"]
+        command += [f"--mount={view}", "--pwd=/", str(sandbox), "chown", "-hR", "0:0", "/mnt"]
         if stream(command, watch, env=self._environment()):
             raise self.failure("give the image's files to this user")
 
