@@ -118,9 +118,9 @@ def test_a_module_whose_name_is_not_its_install_path(project, release):
     renamed = project.software("lib", modaltsoftname="alias")
     app = project.software("app", dependencies=[("lib", "1.0")], install='echo $EBROOTLIB > "$PREFIX/root"')
 
-    result = project.build(app, "--easybuild", release).assert_status("success")
+    result = project.build(app, "--easybuild", release, "--", "--module-naming-scheme=HierarchicalMNS")
 
-    assert result.build(renamed)["module"] == "alias/1.0"
+    assert result.assert_status("success").build(renamed)["module"] == "Core/alias/1.0"
     assert result.installed("app", "root") == "/opt/easybuild/software/lib/1.0\n"
 
 
