@@ -91,6 +91,8 @@ class _Observer(object):
             self._depth -= 1
             if step == easyblock.FETCH_STEP:
                 self._report_files(block)
+            if step == easyblock.PREPARE_STEP and "CFLAGS" in os.environ:
+                self._events.emit("compiler_flags", flags=text(os.environ["CFLAGS"]))
             self._events.emit("step_ended", step=step, seconds=time.time() - started, **outcome)
 
     def report_test_failure(self, original, block, failure):

@@ -1,21 +1,24 @@
 """What the image really holds."""
 
+import glob
 import os
 import platform
 import re
 import shlex
 import subprocess
+import sys
 
 from agent.events import text
 
 MYPY = False
 if MYPY:
-    from typing import Any, Dict, List, Optional, Tuple
+    from typing import Any, Dict, Iterator, List, Optional, Tuple
 
-# EasyBuild's name for the tool, the variable that tells it where the tool is, and where to look.
+# EasyBuild's name for the tool, the variable that tells it where the tool is, its program, and where to look.
 _MODULES_TOOLS = [
-    ("Lmod", "LMOD_CMD", ["/usr/share/lmod/lmod/libexec/lmod"]),
-    ("EnvironmentModules", "MODULES_CMD", ["/usr/lib/modulecmd.tcl"]),
+    ("Lmod", "LMOD_CMD", "lmod", ["lmod/lmod/libexec", "share/lmod/lmod/libexec", "*/lmod/lmod/libexec"]),
+    ("EnvironmentModules", "MODULES_CMD", "modulecmd.tcl", ["lib", "lib/*", "libexec", "*/Modules/libexec"]),
+    ("EnvironmentModulesC", "MODULES_CMD", "modulecmd", ["share/Modules/bin"]),
 ]
 
 
@@ -28,6 +31,7 @@ def describe():
         "arch": platform.machine(),
         "glibc": _version_in(os.confstr("CS_GNU_LIBC_VERSION") or ""),
         "python": platform.python_version(),
+        "python_path": sys.executable,
         "gcc": _version_in(_output(["gcc", "-dumpfullversion", "-dumpversion"])),
         "locale": _utf8_locale(),
         "modules_tool": _modules_tool(),
@@ -61,7 +65,12 @@ def _operating_system():
     # type: () -> Tuple[Optional[str], Optional[str]]
     words = shlex.split(_read("/etc/os-release"), comments=True)
     release = dict(word.split("=", 1) for word in words if "=" in word)
-    return release.get("NAME"), release.get("VERSION_ID")
+    # Only this file has the minor release of CentOS.
+    minor = _version_in(_read("/etc/redhat-release"))
+    name = release.get("NAME", "")
+    return "RHEL" if name.startswith("Red Hat Enterprise") else name or None, minor or release.get(
+        "VERSION_ID"
+    )
 
 
 def _utf8_locale():
@@ -75,16 +84,32 @@ def _utf8_locale():
 
 def _modules_tool():
     # type: () -> Optional[Dict[str, Optional[str]]]
-    for name, variable, paths in _MODULES_TOOLS:
-        for path in paths:
+    prefixes = ["/usr", "/usr/local", sys.prefix, "/opt", "/opt/*"]
+    for name, variable, program, folders in _MODULES_TOOLS:
+        patterns = [os.path.join(prefix, folder, program) for prefix in prefixes for folder in folders]
+        patterns += [os.path.join(folder, program) for folder in os.environ.get("PATH", "").split(":")]
+        for path in _candidates(variable, patterns):
             version = _version_in(_output([path, "bash", "--version"]))
-            if version:
+            if version and os.path.basename(path) == program:
                 return {"name": name, "version": version, "variable": variable, "path": path}
     return None
+
+
+def _candidates(variable, patterns):
+    # type: (str, List[str]) -> Iterator[str]
+    if os.environ.get(variable):
+        yield os.environ[variable]
+    for pattern in patterns:
+        for path in sorted(glob.glob(pattern)):
+            yield path
+    # Last, what the image's own start-up files say.
+    for line in _output(["bash", "--login", "-c", "printenv " + variable]).splitlines()[-1:]:
+        yield line
 
 
 def _packages():
     # type: () -> Dict[str, str]
     listing = _output(["dpkg-query", "--show", "--showformat=${db:Status-Status} ${Package} ${Version}\n"])
+    listing += _output(["rpm", "--query", "--all", "--queryformat", "installed %{NAME} %{EVR}\n"])
     rows = [line.split() for line in listing.splitlines()]
     return {row[1]: row[2] for row in rows if len(row) == 3 and row[0] == "installed"}

@@ -33,6 +33,12 @@ def run(task, events):
     build_specs, tweaking, tweak_folders = settings[0], settings[6], settings[-1]
     run_hook(START, load_hooks(parser.options.hooks))
 
+    try:
+        modules_tool()
+    except Exception:
+        events.emit("unfit", error=describe_error())  # the image's fault, not an easyconfig's
+        raise
+
     graph = Graph(task["known_modules"])
     requested = []  # type: List[Any]
     for path in det_easyconfig_paths(task["easyconfigs"]):
@@ -95,6 +101,9 @@ class Graph(object):
         # type: (Any) -> Node
         easyconfig, module = parsed["ec"], parsed["full_mod_name"]
         prefix = os.path.dirname(install_path("software"))
+        capabilities = build_option("cuda_compute_capabilities") or easyconfig.get(
+            "cuda_compute_capabilities"
+        )
         kind = "data" if easyconfig.get("data_sources") else "software"
         install_dir = os.path.join(install_path(kind), ActiveMNS().det_install_subdir(easyconfig))
         module_file = os.path.join(install_path("modules"), build_option("suffix_modules_path"), module)
@@ -102,6 +111,9 @@ class Graph(object):
             {
                 "id": module,
                 "path": parsed["spec"],
+                "software": text(easyconfig["name"]),
+                "version": text(easyconfig["version"]),
+                "cuda_capabilities": [text(capability) for capability in capabilities or []],
                 "module": module,
                 "module_file": os.path.relpath(module_file, prefix),
                 "install_dir": os.path.relpath(install_dir, prefix),

@@ -5,6 +5,7 @@ import json
 import os
 import sys
 
+from agent import gpus
 from agent.events import Events, describe_error
 
 MYPY = False
@@ -24,16 +25,30 @@ def perform(task_file):
         if name.startswith(("APPTAINER_", "SINGULARITY_")):  # these name the host's paths
             del os.environ[name]
 
+    environment = dict(os.environ)
     exit_code, error = 0, None
     try:
-        importlib.import_module("agent." + task["task"]).run(task, events)
+        if _has_its_gpus(task, events):
+            importlib.import_module("agent." + task["task"]).run(task, events)
     except SystemExit as stop:
         exit_code = int(stop.code) if isinstance(stop.code, int) else int(stop.code is not None)
     except BaseException:
         exit_code, error = 1, describe_error()
         sys.stderr.write("ERROR: %s\n" % _native(error))
+    os.environ.clear()
+    os.environ.update(environment)
+    _has_its_gpus(task, events)  # a container can lose them while it runs
     events.emit("ended", exit_code=exit_code, error=error)
     return exit_code
+
+
+def _has_its_gpus(task, events):
+    # type: (Any, Events) -> bool
+    if not task.get("gpus"):
+        return True
+    seen = gpus.visible(task["gpus"])
+    events.emit("gpus", gpus=seen)
+    return bool(seen)
 
 
 def _native(value):

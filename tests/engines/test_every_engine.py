@@ -49,13 +49,11 @@ def test_a_build_runs_as_the_caller_with_no_privileges_and_a_clean_environment(a
         "APPTAINERENV_INJECTED": "host",
         "APPTAINER_BIND": str(any_project.folder),
     }
-    rig.image()
     any_project.build(any_project.software("warm")).assert_status("success")
 
     result = any_project.build(app, env=host_variables).assert_status("success")
 
-    user = "root" if rig.is_root else testbed.USER
-    identity = f"{rig.uid} {rig.gid} {user} CapEff: 0000000000000000 NoNewPrivs: 1"
+    identity = f"{rig.uid} {rig.gid} {rig.user} CapEff: 0000000000000000 NoNewPrivs: 1"
     assert result.installed("app", "identity").split() == identity.split()
     names = {line.partition("=")[0] for line in result.installed("app", "environment").splitlines()}
     assert not names & {*host_variables, "INJECTED", "DOCKER_HOST"}
@@ -99,7 +97,7 @@ def test_the_time_limit_fails_the_run_and_ends_the_container(any_project):
     any_project.build(any_project.software("warm")).assert_status("success")
     slow, later = any_project.software("slow", build=f"sleep {marker}"), any_project.software("later")
 
-    result = any_project.build(slow, later, "--timeout", "20s").assert_status("failed")
+    result = any_project.build(slow, later, "--timeout", "12s").assert_status("failed")
 
     assert result.statuses == {"slow-1.0.eb": "failed", "later-1.0.eb": "skipped"}
     assert (result.cause["kind"], result.build("slow")["failed_step"]) == ("timeout", "build")

@@ -33,11 +33,11 @@ class Printed:
 
 
 @pytest.fixture
-def ebrig(monkeypatch, capsys):
+def ebrig(monkeypatch, capsys, tmp_path):
     def run(*arguments):
         with monkeypatch.context() as patch, pytest.raises(SystemExit) as stop:
             patch.setattr(sys, "argv", ["ebrig", *map(str, arguments)])
-            patch.setenv("PATH", os.environ.get("STAND_IN_PATH", "/nonexistent"))
+            patch.setenv("PATH", str(tmp_path / "bin"))
             main()
         return Printed(stop.value.code, *capsys.readouterr())
 

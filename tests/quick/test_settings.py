@@ -75,7 +75,7 @@ def test_lists_in_variables(here, monkeypatch):
         ("offline = 7", "offline in .*: Input should be a valid boolean"),
         ("sources = 7", "sources in .*: Input should be a valid"),
         ("engine = docker", "not valid TOML.*line 1"),
-        ('[systems."debian-12"]\nbase = "x"', "Did you mean 'base_image'"),
+        ('[systems."debian-12"]\nbase_imag = "x"', "Did you mean 'base_image'"),
         ('[systems."debain-12"]', "Unknown OS 'debain-12' in .*ebrig.toml. Did you mean 'debian-12'"),
         ("[systems.rhel-8.6]\nbootstrap = true", r'Write \[systems."rhel-8.6"\]'),
         ('[system."debian-12"]', "Did you mean 'systems'"),

@@ -69,9 +69,9 @@ class Project:
     def command(self, *arguments, system="debian-12", online=False):
         """The arguments of a build into a new run directory, and that directory."""
         out = self.folder / f"run{next(self._runs)}"
-        options = ["--os", system, "--base-image", testbed.root_filesystem(system), "--out", out]
+        options = ["--os", system, "--base-image", testbed.root_filesystem(system)] if system else []
         self.rig.give(self.folder)
-        return ["build", *options, *([] if online else ["--offline"]), *arguments], out
+        return ["build", *options, "--out", out, *([] if online else ["--offline"]), *arguments], out
 
     def build(self, *arguments, system="debian-12", online=False, **options):
         command, out = self.command(*arguments, system=system, online=online)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import pwd
 import shutil
 import subprocess
 from dataclasses import dataclass
@@ -11,6 +12,10 @@ from tests.support import testbed
 from tests.support.testbed import TESTBED
 
 RIGS = ("docker", "podman-root", "podman-rootless", "apptainer")
+_ACCOUNTS = {
+    "podman-root": ("root", "root-home"),
+    "apptainer-no-subuid": (f"{testbed.USER}-plain", "plain-home"),
+}
 _LONGEST_COMMAND = 1500
 
 
@@ -60,8 +65,9 @@ class Rig:
         self.name = name
         self.engine = name.partition("-")[0]
         self.is_root = name == "podman-root"
-        self.uid, self.gid = (0, 0) if self.is_root else testbed.account()[2:4]
-        self.home = TESTBED / ("root-home" if self.is_root else "home")
+        self.user, home = _ACCOUNTS.get(name, (testbed.USER, "home"))
+        self.uid, self.gid = pwd.getpwnam(self.user)[2:4]
+        self.home = TESTBED / home
         self.cache = self.home / ".cache/ebrig"
         self.program = testbed.installed_ebrig()
         testbed.once(f"home-{self.uid}", self._make_home, testbed.THIS_RUN)
@@ -117,7 +123,7 @@ class Rig:
         environment = {name: value for name, value in os.environ.items() if not name.startswith(own)}
         environment |= {
             "HOME": str(self.home),
-            "USER": "root" if self.is_root else testbed.USER,
+            "USER": self.user,
             "PATH": "/usr/local/bin:/usr/bin:/bin:/usr/sbin",
             "XDG_RUNTIME_DIR": str(self.home / "run"),
             "CONTAINERS_STORAGE_CONF": str(self.home / ".config/containers/storage.conf"),

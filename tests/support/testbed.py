@@ -2,7 +2,6 @@
 
 import functools
 import os
-import pwd
 import shlex
 import shutil
 import subprocess
@@ -50,10 +49,6 @@ def once(name, make, version="kept"):
             stamp.write_text(version)
 
 
-def account():
-    return pwd.getpwnam(USER)
-
-
 def installed_ebrig():
     """The command, installed from a wheel of the checkout as it is now."""
     environment = TESTBED / "venv"
@@ -84,9 +79,11 @@ def copy_of_checkout(destination):
     return destination
 
 
-def root_filesystem(system):
-    tarball = TESTBED / f"{system}.tar"
-    command = ["mmdebstrap", "--variant=minbase", SUITES[system], tarball, apt.mirror("debian")]
+def root_filesystem(system, architecture=None):
+    """`architecture` is dpkg's name for one that is not the host's."""
+    tarball = TESTBED / (f"{system}-{architecture}.tar" if architecture else f"{system}.tar")
+    options = ["--variant=minbase", *([f"--architectures={architecture}"] if architecture else [])]
+    command = ["mmdebstrap", *options, SUITES[system], tarball, apt.mirror("debian")]
     once(tarball.name, lambda: run(*command))
     return tarball
 

@@ -11,11 +11,12 @@ from ebrig.easybuild import arguments, layout
 from ebrig.easybuild.arguments import Argument
 from ebrig.easybuild.events import Configuration, Record
 from ebrig.easybuild.tasks import Setup
+from ebrig.errors import HostError
 from ebrig.model.plan import BuildPlan, Node, Problem
 from ebrig.model.text import plain_name
 
 LOG_NAME = "plan"
-_RESERVED_NAMES = (LOG_NAME, "prepare", "image")
+_RESERVED_NAMES = (LOG_NAME, "prepare", "image", "gpus")
 
 
 class Planner:
@@ -51,6 +52,11 @@ class Planner:
         task = self._setup.plan(paths, words, list(self._nodes), stage.generated(number), prefix)
         bench.perform(LOG_NAME, task, work, record)
         self.configured = record.configured or self.configured
+        if record.unfit:
+            message = "EasyBuild cannot use the image's modules tool."
+            raise HostError(
+                message, "Choose another image or --easybuild.", record.unfit.splitlines()[-10:], "image"
+            )
         if not record.ended_well:
             said = record.garbled or (record.ended and record.ended.error)
             problem = Problem(message=said or "\n".join(bench.last_lines(LOG_NAME, 5)))

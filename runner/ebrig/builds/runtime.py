@@ -8,37 +8,72 @@ from ebrig.easybuild import tasks
 from ebrig.easybuild.events import ImageFacts, Record
 from ebrig.easybuild.releases import Release
 from ebrig.errors import HostError
+from ebrig.model.choices import LAST_EASYBUILD_4
+from ebrig.model.text import version_numbers
 from ebrig.resources import AGENT
 from ebrig.store.hashing import files_digest, text_digest
 from ebrig.store.publishing import locked, publishing
 
 _FACTS = "image.json"
+# By EasyBuild's major version.
+_OLDEST_MODULES_TOOL = {
+    4: {"Lmod": "6.5.1", "EnvironmentModules": "4.0"},
+    5: {"Lmod": "8.0", "EnvironmentModules": "4.3"},
+}
 
 
-def ensure_runtime(bench: Bench, release: Release) -> tuple[Path, ImageFacts]:
-    key = text_digest(bench.image.digest, release.sha256, files_digest(AGENT, AGENT.glob("*.py")))
+def ensure_runtime(
+    bench: Bench, release: Release, python: str | None, qemu_model: str | None
+) -> tuple[Path, ImageFacts]:
+    agent = [path for path in AGENT.iterdir() if path.suffix in (".py", ".sh")]
+    key = text_digest(bench.image.digest, release.sha256, files_digest(AGENT, agent), python or "")
     runtime = bench.cache / "runtimes" / key[:24]
     if not runtime.is_dir():
         with locked(runtime, bench.watchdog.check):
             if not runtime.is_dir():
+                bench.progress.phase(f"Preparing EasyBuild {release.version} for this image")
                 with publishing(runtime) as draft:
-                    _prepare(bench, release, draft)
+                    release.copy_code(draft / "lib")
+                    (draft / "lib" / "agent").mkdir()
+                    for path in agent:
+                        shutil.copyfile(path, draft / "lib" / "agent" / path.name)
+                    facts = _compile_and_probe(bench, release, tasks.prepare(draft, python, qemu_model))
+                    (draft / _FACTS).write_text(facts.model_dump_json())
     return runtime, ImageFacts.model_validate_json((runtime / _FACTS).read_bytes())
 
 
-def _prepare(bench: Bench, release: Release, runtime: Path) -> None:
-    bench.progress.phase(f"Preparing EasyBuild {release.version} for this image")
-    release.copy_code(runtime / "lib")
-    (runtime / "lib" / "agent").mkdir()
-    for path in AGENT.glob("*.py"):
-        shutil.copyfile(path, runtime / "lib" / "agent" / path.name)
-    record = Record()
-    bench.perform("prepare", tasks.prepare(runtime), bench.scratch / "prepare", record)
-    if not record.ended_well or not record.image:
+def check_fit(facts: ImageFacts, release: Release, arch: str) -> None:
+    if facts.arch != arch:
         raise HostError(
-            f"EasyBuild {release.version} does not start in this image.",
-            f"Choose another --easybuild or --os. The log is {bench.run.log('prepare')}.",
+            f"The image is for {facts.arch}, not {arch}.", f"Give --arch {facts.arch}.", kind="image"
+        )
+    if not (tool := facts.modules_tool):
+        remedy = "Install Lmod or Environment Modules in it, or have it set LMOD_CMD or MODULES_CMD."
+        raise HostError("No modules tool was found in the image.", remedy, kind="image")
+    oldest = _OLDEST_MODULES_TOOL.get(version_numbers(release.version)[0], {}).get(tool.name, "0")
+    if version_numbers(tool.version) < version_numbers(oldest):
+        raise HostError(
+            f"The image has {tool.name} {tool.version}, and EasyBuild {release.version} needs {oldest}.",
+            f"Choose another image, or --easybuild {LAST_EASYBUILD_4}.",
+            kind="easybuild-mismatch",
+        )
+
+
+def _compile_and_probe(bench: Bench, release: Release, task: tasks.Task) -> ImageFacts:
+    record = Record()
+    try:
+        bench.perform("prepare", task, bench.scratch / "prepare", record)
+    except HostError as error:
+        if said := next((line for line in error.evidence if line.startswith("ebrig: the image")), None):
+            remedy = "Choose another --python, or another image."
+            raise HostError(f"T{said.removeprefix('ebrig: t')}.", remedy, kind="image") from None
+        raise
+    if not record.ended_well or not record.image:
+        python = f" on its Python {record.image.python}" if record.image else ""
+        raise HostError(
+            f"EasyBuild {release.version} does not start in this image{python}.",
+            f"Choose another --easybuild or --python. The log is {bench.run.log('prepare')}.",
             bench.last_lines("prepare", 10),
             kind="easybuild-mismatch",
         )
-    (runtime / _FACTS).write_text(record.image.model_dump_json())
+    return record.image

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ebrig.builds.bench import Bench
+from ebrig.builds.hardware import gpus_missing
 from ebrig.builds.prefix import Prefix, Tree
 from ebrig.builds.verdict import Evidence, Verdict, judge
 from ebrig.cache import builds as cached_builds
@@ -63,6 +64,12 @@ def build_one(bench: Bench, setup: Setup, node: Node, dependencies: Sequence[Tre
             ending = bench.perform(node.name, task, work, record)
         except EbrigError as error:
             ending = error
+        if setup.gpus and record.gpus is not None and len(record.gpus) < max(1, len(setup.gpus.ids)):
+            # Its GPU tests may have been skipped, so it has no verdict.
+            record.ended, ending = (
+                None,
+                gpus_missing(setup.gpus, bench.engine.name, [f"while building {node.easyconfig}"]),
+            )
         prefix.take_apart()
         bench.secrets.scrub(work)
 
@@ -97,6 +104,7 @@ def _add_record(outcome: Outcome, record: Record, seconds: float) -> None:
         so_far = round(time.monotonic() - record.current_step_since, 3)
         build.steps.append(Step(name=record.current_step, seconds=so_far))
     build.sources, build.patches = record.fetched.sources, record.fetched.patches
+    build.compiler_flags = record.compiler_flags
     outcome.configured = record.configured
     outcome.reductions = record.installed.reductions if record.installed else []
 

@@ -5,16 +5,29 @@ import shlex
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
+from ebrig.builds.hardware import CpuChoice
 from ebrig.builds.single import Outcome
 from ebrig.builds.verdict import Verdict
 from ebrig.easybuild.events import Configuration, ImageFacts
 from ebrig.easybuild.releases import Release
 from ebrig.errors import EbrigError, HostError, Interrupted
-from ebrig.host import machine
+from ebrig.host import cpu, machine
 from ebrig.images import inventory
+from ebrig.images.recipe import Recipe
+from ebrig.images.source import ImageSource, ReadyImage
 from ebrig.model.container import Image
 from ebrig.model.plan import Node
-from ebrig.model.report import EasyBuildInfo, EngineInfo, Finding, ImageInfo, Report, RunInfo, Status, System
+from ebrig.model.report import (
+    EasyBuildInfo,
+    EngineInfo,
+    Finding,
+    Gpu,
+    ImageInfo,
+    Report,
+    RunInfo,
+    Status,
+    System,
+)
 from ebrig.model.request import BuildRequest
 from ebrig.resources import VERSION
 from ebrig.runs.directory import RunDirectory
@@ -28,7 +41,12 @@ class Summary:
     started: datetime = field(default_factory=lambda: datetime.now(UTC))
     engine: EngineInfo = field(default_factory=EngineInfo)
     release: Release | None = None
+    source: ImageSource | None = None
     image: Image | None = None
+    cpu: CpuChoice | None = None
+    optarch: str | None = None
+    gpus: list[Gpu] = field(default_factory=list)
+    warnings: list[Finding] = field(default_factory=list)
     facts: ImageFacts | None = None
     planned_with: Configuration | None = None
     expected: list[Node] = field(default_factory=list)
@@ -100,18 +118,38 @@ class Summary:
                     advice="Only a run without that shows that the easyconfig works.",
                 )
             )
-        return findings
+        return findings + self.warnings + self._caveats()
+
+    def _caveats(self) -> list[Finding]:
+        """Where what ran is not quite what was named."""
+        caveats = []
+        if note := self._stand_in_note():
+            caveats.append(Finding(kind="stand-in", message=f"The image is not the real thing: {note}."))
+        if self.facts and self.facts.arch != machine.architecture():
+            message = f"{self.facts.arch} was emulated with qemu on {machine.architecture()}."
+            caveats.append(
+                Finding(kind="emulated", message=message, advice="Times say nothing of real hardware.")
+            )
+        return caveats
+
+    def _stand_in_note(self) -> str | None:
+        if not isinstance(self.source, Recipe) or not self.facts:
+            return None
+        system = self.source.system
+        is_real = self.facts.os_name == "RHEL" and not system.repositories
+        return None if is_real else system.note
 
     def _system(self, configured: Configuration | None) -> System:
         if not (facts := self.facts):
             return System(hostname=platform.node())
-        tool = facts.modules_tool
+        tool, qemu_model = facts.modules_tool, self.cpu and self.cpu.qemu_model
         return System(
             **facts.model_dump(include={"os_name", "os_version", "arch", "glibc", "python", "gcc"}),
-            cpu_model=configured.cpu_model if configured else None,
+            cpu_model=f"QEMU {qemu_model}" if qemu_model else configured and configured.cpu_model,
+            gpus=self.gpus,
             cores=configured.cores if configured else None,
             modules_tool=f"{tool.name} {tool.version}" if tool else None,
-            microarch=machine.microarchitecture(),
+            microarch=self.cpu.emulated_target if self.cpu and qemu_model else cpu.microarchitecture(),
             emulated=facts.arch != machine.architecture(),
             hostname=platform.node(),
             kernel=platform.release(),
@@ -119,7 +157,7 @@ class Summary:
         )
 
     def _easybuild(self, configured: Configuration | None, command_line: list[str]) -> EasyBuildInfo:
-        info = EasyBuildInfo(command_line=command_line)
+        info = EasyBuildInfo(command_line=command_line, optarch=self.optarch)
         if self.release:
             info.version, info.sha256 = self.release.version, self.release.sha256
         if configured:
@@ -135,14 +173,16 @@ class Summary:
         return info
 
     def _image(self) -> ImageInfo | None:
-        if not (image := self.image):
+        if not (image := self.image) or not (source := self.source):
             return None
+        is_ready = isinstance(source, ReadyImage)
         return ImageInfo(
-            os=image.labels[inventory.OS],
+            os=source.name if isinstance(source, Recipe) else None,
             reference=image.reference,
             digest=image.digest,
-            base=image.labels[inventory.BASE],
-            recipe_sha256=image.labels[inventory.RECIPE],
+            base=source.origin if is_ready else image.labels[inventory.BASE],
+            recipe_sha256=None if is_ready else image.labels[inventory.RECIPE],
+            note=self._stand_in_note(),
             packages=self.facts.packages if self.facts else {},
         )
 

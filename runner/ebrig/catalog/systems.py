@@ -1,54 +1,100 @@
-"""Reading the catalogue in containers/os."""
+"""Reading the catalogue in containers/os, and a site's additions to it."""
 
+import re
 import tomllib
-from collections.abc import Iterator
+from collections.abc import Iterable, Mapping
+from functools import cache
+from typing import Any
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import ValidationError
 
+from ebrig.catalog.entry import OperatingSystem
 from ebrig.errors import UsageError, unknown
 from ebrig.host import machine
+from ebrig.model.options import Options, first_complaint
 from ebrig.resources import CATALOGUE
 
+_ARCHIVES = "archives.toml"
+_OTHER_NAMES = {"alma": "almalinux", "rockylinux": "rocky", "redhat": "rhel"}
+# What is true of one entry's own recipe is not true of another that extends it.
+_NOT_INHERITED = ("id", "built_on")
 
-class OperatingSystem(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
 
-    id: str
-    title: str
-    distribution: str  # ID in os-release
-    release: str
-    base: str
-    architectures: tuple[str, ...]
-    package_manager: str
-    suite: str | None = None  # for --bootstrap
-    packages: tuple[str, ...]
-    release_packages: tuple[str, ...] = ()
-    modules_tool: str
+@cache
+def archives() -> dict[str, str]:
+    return tomllib.loads((CATALOGUE / _ARCHIVES).read_text(encoding="utf-8"))
 
 
 class Catalogue:
-    def __init__(self) -> None:
-        self.systems = {system.id: system for system in _shipped()}
+    def __init__(self, site_tables: Iterable[tuple[str, Mapping[str, Any], str]] = ()) -> None:
+        """Each site table is a system's id, its fields, and the file that holds it; the weakest first."""
+        self.systems: dict[str, OperatingSystem] = {}
+        for path in sorted(set(CATALOGUE.glob("*.toml")) - {CATALOGUE / _ARCHIVES}):
+            document = tomllib.loads(path.read_text(encoding="utf-8"))
+            for name, fields in document["systems"].items():
+                self._add(name, fields if "extends" in fields else document["family"] | fields, path.name)
+        tables = list(site_tables)
+        # A new system first, since a weaker file may have settings for it too.
+        for name, fields, origin in sorted(tables, key=lambda table: "extends" not in table[1]):
+            if not fields:
+                self.get(name, origin, exactly=True)
+            else:
+                self._add(name, {"extends": name, **fields}, origin)
 
-    def get(self, name: str, where: str = "") -> OperatingSystem:
-        if name not in self.systems:
-            raise unknown("OS", name, self.systems, where)
-        return self.systems[name]
+    def get(self, name: str, where: str = "", exactly: bool = False) -> OperatingSystem:
+        system = self.systems.get(name) or (None if exactly else self.systems.get(_as_id(name)))
+        if system is None:
+            error = unknown("OS", name, self.systems, where)
+            hint = ' A new system needs a line such as extends = "rocky-9".' if exactly else ""
+            raise UsageError(error.message, error.remedy + hint)
+        return system
 
     def host(self) -> OperatingSystem:
         release = machine.os_release()
         name = f"{release.get('ID')}-{release.get('VERSION_ID')}"
-        if name not in self.systems:
-            raise UsageError(
-                f"This host's OS, {release.get('PRETTY_NAME', 'unknown')}, is not in the catalogue.",
-                f"Choose one with --os: {', '.join(self.systems)}.",
+        if system := self.systems.get(name) or self.systems.get(name.partition(".")[0]):
+            return system
+        raise UsageError(
+            f"This host's OS, {release.get('PRETTY_NAME', 'unknown')}, is not in the catalogue.",
+            "Choose one with --os; ebrig os lists them.",
+        )
+
+    def check_exists(self, system: OperatingSystem, arch: str) -> None:
+        if arch in system.architectures:
+            return
+
+        def distance(other: OperatingSystem) -> tuple[object, ...]:
+            glibc_gap = abs(int(other.glibc.split(".")[1]) - int(system.glibc.split(".")[1]))
+            differences = (other.distribution != system.distribution, other.release != system.release)
+            return other.uses_rpm != system.uses_rpm, glibc_gap, *differences, other.note is not None
+
+        nearest = min((other for other in self.systems.values() if arch in other.architectures), key=distance)
+        raise UsageError(
+            f"There is no {system.title} for {arch}, only for {' and '.join(system.architectures)}.",
+            f"The nearest that exists for {arch} is --os {nearest.id}.",
+        )
+
+    def _add(self, name: str, fields: Mapping[str, Any], origin: str) -> None:
+        where = f'[systems."{name}"] in {origin}'
+        fields = dict(fields)
+        inherited: dict[str, Any] = {}
+        if parent := fields.pop("extends", None):
+            inherited = self.get(str(parent), origin, exactly=True).model_dump(exclude=set(_NOT_INHERITED))
+        for key in fields.keys() - OperatingSystem.model_fields.keys():
+            raise unknown(
+                "setting", key, [*Options.model_fields, *OperatingSystem.model_fields, "extends"], where
             )
-        return self.systems[name]
+        try:
+            self.systems[name] = OperatingSystem.model_validate({**inherited, **fields, "id": name})
+        except ValidationError as error:
+            place, reason = first_complaint(error)
+            raise UsageError(f"{'.'.join(place)} of {where}: {reason}") from None
 
 
-def _shipped() -> Iterator[OperatingSystem]:
-    """A file is a family: its top-level keys are the defaults of its systems."""
-    for path in sorted(CATALOGUE.glob("*.toml")):
-        family = tomllib.loads(path.read_text(encoding="utf-8"))
-        for name, entry in family.pop("systems").items():
-            yield OperatingSystem(id=name, **family | entry)
+def _as_id(typed: str) -> str:
+    """'CentOS 7', 'centos:7' and 'RHEL8' as people type them."""
+    parts = re.fullmatch(r"\s*(\D+?)[\s:_-]*(\d[\d.]*)\s*", typed.lower())
+    if not parts:
+        return typed
+    distribution = re.sub(r"[\s_-]", "", parts[1])
+    return f"{_OTHER_NAMES.get(distribution, distribution)}-{parts[2]}"

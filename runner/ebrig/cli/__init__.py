@@ -6,13 +6,15 @@ from typing import Annotated
 
 import typer
 
-from ebrig.cli import build, image, report
+from ebrig.cli import build, host, image, report
 from ebrig.errors import EbrigError, HostError
 from ebrig.resources import VERSION
 
 app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
 app.command(cls=build.CommandWithEasyBuildArguments)(build.build)
 app.command()(image.render)
+app.command("os")(host.list_systems)
+app.command()(host.doctor)
 app.add_typer(image.app, name="image")
 app.add_typer(report.app, name="report")
 

@@ -1,6 +1,7 @@
 """`ebrig render` and `ebrig image`."""
 
 import json
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -8,7 +9,7 @@ import typer
 from ebrig.cli import options
 from ebrig.model.choices import RECIPE_FORMATS
 
-app = typer.Typer(help="Build, list and remove images.", no_args_is_help=True, rich_markup_mode=None)
+app = typer.Typer(help="Build, list, move and remove images.", no_args_is_help=True, rich_markup_mode=None)
 
 
 def render(
@@ -17,6 +18,9 @@ def render(
     recipe_format: Annotated[str, options.format_option(RECIPE_FORMATS)] = "docker",
     base_image: options.BaseImage = None,
     bootstrap: options.Bootstrap = None,
+    recipe: options.Recipe = None,
+    mirror: options.Mirror = None,
+    ca_certificate: options.CaCertificate = None,
     packages: options.Packages = None,
     cache_dir: options.CacheDir = None,
 ) -> None:
@@ -35,8 +39,12 @@ def build_image(
     engine: options.Engine = None,
     base_image: options.BaseImage = None,
     bootstrap: options.Bootstrap = None,
+    recipe: options.Recipe = None,
+    mirror: options.Mirror = None,
+    ca_certificate: options.CaCertificate = None,
     packages: options.Packages = None,
     apptainer_format: options.ApptainerFormat = None,
+    proxy: options.Proxy = None,
     network: options.Network = None,
     timeout: options.Timeout = None,
     cache_dir: options.CacheDir = None,
@@ -54,6 +62,58 @@ def build_image(
 
     with showing_progress(verbose) as progress:
         image = images.build(resolve(flags), progress, rebuild)
+    print(json.dumps(image, indent=2) if as_json else image["reference"])
+
+
+@app.command()
+def save(
+    output: Annotated[
+        Path, typer.Option("--output", "-o", metavar="FILE", help="A tar, or under Apptainer a SIF.")
+    ],
+    os: options.Os = None,
+    arch: options.Arch = None,
+    engine: options.Engine = None,
+    base_image: options.BaseImage = None,
+    bootstrap: options.Bootstrap = None,
+    recipe: options.Recipe = None,
+    mirror: options.Mirror = None,
+    ca_certificate: options.CaCertificate = None,
+    packages: options.Packages = None,
+    proxy: options.Proxy = None,
+    network: options.Network = None,
+    cache_dir: options.CacheDir = None,
+    verbose: options.Verbose = False,
+) -> None:
+    """Write the image of an OS to a file for another machine, building it first if needed."""
+    flags = options.settings_among(locals())
+    from ebrig.console.progress import showing_progress
+    from ebrig.workflows import images
+    from ebrig.workflows.options import resolve
+
+    with showing_progress(verbose) as progress:
+        saved = images.build(resolve(flags), progress, save_as=output.absolute())
+    print(f"Saved {saved['reference']} as {output}")
+
+
+@app.command()
+def load(
+    file: Annotated[
+        Path, typer.Argument(metavar="FILE", help="What ebrig image save wrote, under any engine.")
+    ],
+    engine: options.Engine = None,
+    apptainer_format: options.ApptainerFormat = None,
+    cache_dir: options.CacheDir = None,
+    as_json: options.Json = False,
+    verbose: options.Verbose = False,
+) -> None:
+    """Take in a saved image. Builds for its OS then use it."""
+    flags = options.settings_among(locals())
+    from ebrig.console.progress import showing_progress
+    from ebrig.workflows import images
+    from ebrig.workflows.options import without_system
+
+    with showing_progress(verbose) as progress:
+        image = images.load(without_system(flags), file.absolute(), progress)
     print(json.dumps(image, indent=2) if as_json else image["reference"])
 
 

@@ -27,9 +27,9 @@ def _completing(names: Callable[[], Iterable[str]]) -> Callable[[str], list[str]
 
 
 def _systems() -> Iterable[str]:
-    from ebrig.catalog import Catalogue
+    from ebrig.workflows.options import catalogue
 
-    return Catalogue().systems
+    return catalogue().systems
 
 
 def _value(metavar: str, text: str) -> Any:
@@ -70,6 +70,18 @@ BaseImage = Annotated[str | None, _value("REF|FILE", "Start from this image or r
 Bootstrap = Annotated[
     bool | None, typer.Option(help="Make the base from the host's package mirror, with no registry.")
 ]
+Image = Annotated[str | None, _value("REF|FILE", "Run this image, tarball or SIF as it is.")]
+Recipe = Annotated[str | None, _value("FILE", "Build this Dockerfile or Apptainer definition instead.")]
+Mirror = Annotated[list[str] | None, _value("[ARCHIVE=]URL", "A package mirror for the image. Repeatable.")]
+Proxy = Annotated[str | None, _value("URL", "An HTTP proxy, for making the image and for downloads.")]
+CaCertificate = Annotated[str | None, _value("FILE", "Certificates for the image to trust, in PEM form.")]
+Python = Annotated[
+    str | None, _value("VERSION", "Which of the image's Pythons runs EasyBuild: 2.7, 3.6, ...")
+]
+Optarch = Annotated[
+    str | None, _value("TARGET", "A CPU name such as zen2, GENERIC, or flags. Default: native.")
+]
+Gpus = Annotated[str | None, _value("all|IDS", "Pass these GPUs through, and fail if they are not seen.")]
 Packages = Annotated[list[str] | None, _value("NAME", "One more OS package for the image. Repeatable.")]
 ApptainerFormat = Annotated[
     str | None,

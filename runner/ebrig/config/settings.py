@@ -12,13 +12,13 @@ from pydantic import ValidationError
 
 from ebrig.config.files import read_toml, settings_files
 from ebrig.errors import UsageError, closest, unknown
-from ebrig.model.options import Options
+from ebrig.model.options import Options, first_complaint
 
 _VARIABLE_PREFIX = "EBRIG_"
 _PATH_LISTS = ("sources", "robot_path")
-_WORD_LISTS = ("env", "mount", "packages")
+_WORD_LISTS = ("env", "mount", "packages", "mirror")
 # These exclude each other, so the strongest layer that names one decides.
-_BASE_CHOICES = ("base_image", "bootstrap")
+_BASE_CHOICES = ("base_image", "bootstrap", "image", "recipe")
 
 Values = dict[str, Any]
 
@@ -28,6 +28,7 @@ class _Layer:
     origin: str
     values: Values
     by_system: dict[str, Values] = field(default_factory=dict)
+    catalogue: dict[str, Values] = field(default_factory=dict)  # the other keys of those tables
 
 
 @dataclass(frozen=True)
@@ -44,9 +45,10 @@ class Settings:
                 merged |= values
         return Options.model_construct(**merged)
 
-    def named_systems(self) -> dict[str, str]:
-        """Each system that has a table, with the file that holds it."""
-        return {system: layer.origin for layer in self.layers for system in layer.by_system}
+    def catalogue_tables(self) -> list[tuple[str, Values, str]]:
+        """Each `[systems.ID]` table without its options, and the file that holds it; the weakest first."""
+        layers = reversed(self.layers)
+        return [(name, table, layer.origin) for layer in layers for name, table in layer.catalogue.items()]
 
 
 def load_settings(flags: Mapping[str, Any]) -> Settings:
@@ -88,17 +90,19 @@ def _file_layer(path: Path) -> _Layer:
     tables = document.pop("systems", {})
     if not isinstance(tables, dict) or not all(isinstance(table, dict) for table in tables.values()):
         raise UsageError(f"'systems' in {path} must hold tables.", 'Write [systems."debian-12"].')
-    by_system = {}
+    by_system, catalogue = {}, {}
     for system, table in tables.items():
-        if dotted := next((key for key, value in table.items() if isinstance(value, dict)), None):
+        if dotted := next((key for key in table if key[:1].isdigit()), None):
             raise UsageError(
                 f"[systems.{system}.{dotted}] in {path} has a dot outside quotes.",
                 f'Write [systems."{system}.{dotted}"].',
             )
         if "os" in table:
             raise UsageError(f'[systems."{system}"] in {path} sets os.', "Move it to the top of the file.")
-        by_system[system] = _validated(table, '{name} of [systems."{system}"]', path, system)
-    return _Layer(str(path), _validated(document, "{name}", path), by_system)
+        options = {name: value for name, value in table.items() if name in Options.model_fields}
+        by_system[system] = _validated(options, '{name} of [systems."{system}"]', path, system)
+        catalogue[system] = {name: value for name, value in table.items() if name not in options}
+    return _Layer(str(path), _validated(document, "{name}", path), by_system, catalogue)
 
 
 def _validated(values: Values, spelling: str, path: Path | None = None, system: str = "") -> Values:
@@ -114,11 +118,8 @@ def _validated(values: Values, spelling: str, path: Path | None = None, system: 
     try:
         options = Options.model_validate(values, context={"folder": path.parent if path else ""})
     except ValidationError as error:
-        first = error.errors()[0]
-        reason = first["msg"].removeprefix("Value error, ")
-        if first["type"] != "value_error":
-            reason += f", not {first['input']!r}."
-        raise UsageError(f"{place(str(first['loc'][0]))}: {reason}") from None
+        where, reason = first_complaint(error)
+        raise UsageError(f"{place(where[0])}: {reason}") from None
     chosen = [name for name in _BASE_CHOICES if getattr(options, name)]
     if len(chosen) > 1:
         raise UsageError(f"{' and '.join(map(place, chosen))} exclude each other.", "Keep one.")

@@ -9,7 +9,7 @@ from rich.text import Text
 
 from ebrig.console.progress import outcome_text
 from ebrig.model.progress import Progress
-from ebrig.model.report import Build
+from ebrig.model.report import Build, Finding
 from ebrig.model.text import printable
 
 _STYLES = {"built": "green", "cached": "green", "failed": "bold red"}
@@ -55,3 +55,9 @@ class _LiveProgress(Progress):
         line = Text.assemble(printable(f"[{position}/{total}] {build.easyconfig}: "), outcome)
         with suppress(OSError):
             self._display.console.print(line, soft_wrap=True)
+
+    def warning(self, finding: Finding) -> None:
+        with suppress(OSError):
+            self._display.console.print(
+                Text(printable(f"Warning: {finding.message} {finding.advice}"), "yellow")
+            )

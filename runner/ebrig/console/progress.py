@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from ebrig.model.progress import Progress
-from ebrig.model.report import Build
+from ebrig.model.report import Build, Finding
 from ebrig.model.text import duration, printable
 
 
@@ -48,6 +48,9 @@ class PlainProgress(Progress):
 
     def build_finished(self, build: Build, position: int, total: int) -> None:
         self._say(f"[{position}/{total}] {build.easyconfig}: {outcome_text(build)}")
+
+    def warning(self, finding: Finding) -> None:
+        self._say(f"Warning: {finding.message} {finding.advice}")
 
     def log(self, lines: bytes) -> None:
         if self._verbose:

@@ -3,11 +3,14 @@
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, TextIO
+from typing import TYPE_CHECKING, Any, TextIO
 
 from ebrig.errors import EbrigError, UsageError
 from ebrig.model.report import Report
 from ebrig.model.text import duration, printable
+
+if TYPE_CHECKING:
+    from ebrig.workflows.doctor import Check
 
 _MOST_FINDINGS = 10
 
@@ -44,6 +47,14 @@ def show_table(rows: Sequence[Mapping[str, Any]]) -> None:
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     for line in cells:
         print("  ".join(cell.ljust(width) for cell, width in zip(line, widths, strict=True)).rstrip())
+
+
+def show_checks(checks: Sequence["Check"]) -> None:
+    width = max(len(check.name) for check in checks)
+    for check in checks:
+        print(printable(f"{check.name:{width}}  {check.status:7}  {check.detail}"))
+        for line in check.remedy.splitlines():
+            print(printable(f"{'':{width + 11}}{line}"))
 
 
 def confirm(question: str, assume_yes: bool) -> bool:

@@ -24,6 +24,7 @@ class ImageFacts(BaseModel):
     arch: str
     glibc: str | None
     python: str
+    python_path: str
     gcc: str | None
     locale: str
     modules_tool: ModulesTool | None
@@ -61,6 +62,13 @@ class Fetched(BaseModel):
     patches: list[FileHash] = []
 
 
+class SeenGpu(BaseModel):
+    model: str
+    driver: str
+    compute_capability: str | None
+
+
+_GPUS = TypeAdapter(list[SeenGpu])
 _TEXT = TypeAdapter(str)
 
 
@@ -69,6 +77,9 @@ class Record:
     started: bool = False
     image: ImageFacts | None = None
     configured: Configuration | None = None
+    unfit: str | None = None  # why EasyBuild cannot work in this image
+    gpus: list[SeenGpu] | None = None  # the latest look
+    compiler_flags: str | None = None
     nodes: list[Node] = field(default_factory=list)
     steps: list[Step] = field(default_factory=list)
     current_step: str | None = None
@@ -101,6 +112,12 @@ class Record:
                 self.image = ImageFacts.model_validate(event)
             case "configured":
                 self.configured = Configuration.model_validate(event)
+            case "unfit":
+                self.unfit = _TEXT.validate_python(event["error"])
+            case "gpus":
+                self.gpus = _GPUS.validate_python(event["gpus"])
+            case "compiler_flags":
+                self.compiler_flags = _TEXT.validate_python(event["flags"])
             case "node":
                 self.nodes.append(Node.model_validate(event["node"]))
             case "step_started":

@@ -1,8 +1,10 @@
 """Getting EasyBuild: a release through the user's own pip settings, or a folder of checkouts."""
 
+import os
 import re
 import shutil
 import sys
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,6 +12,7 @@ from ebrig.config.files import missing
 from ebrig.errors import HostError, UsageError, suggestion
 from ebrig.model.choices import DEFAULT_EASYBUILD
 from ebrig.model.progress import Progress
+from ebrig.model.text import version_numbers
 from ebrig.process import Watch, stream
 from ebrig.store.hashing import files_digest, text_digest
 from ebrig.store.publishing import locked, publishing, scratch_folder
@@ -56,11 +59,11 @@ def check_choice(choice: str) -> None:
             f"--easybuild: '{choice}' is neither a release nor a folder.",
             f"Give a release such as {DEFAULT_EASYBUILD}, or a folder of checkouts.",
         )
-    elif tuple(map(int, choice.split(".")[:2])) < _OLDEST:
+    elif version_numbers(choice) < _OLDEST:
         raise UsageError(f"EasyBuild {choice} is too old.", "Use 4.2.0 or later.")
 
 
-def obtain(choice: str, cache: Path, progress: Progress, watch: Watch) -> Release:
+def obtain(choice: str, cache: Path, proxies: Mapping[str, str], progress: Progress, watch: Watch) -> Release:
     if choice.startswith("/"):
         parts = _parts_in(Path(choice))
         return _release(parts, _code_digest(parts))
@@ -69,11 +72,11 @@ def obtain(choice: str, cache: Path, progress: Progress, watch: Watch) -> Releas
         with locked(folder, watch.tick):
             if not folder.is_dir():
                 progress.phase(f"Fetching EasyBuild {choice}")
-                _fetch(choice, folder, watch)
+                _fetch(choice, folder, proxies, watch)
     return _release(_parts_in(folder), (folder / _DIGEST_FILE).read_text())
 
 
-def _fetch(version: str, folder: Path, watch: Watch) -> None:
+def _fetch(version: str, folder: Path, proxies: Mapping[str, str], watch: Watch) -> None:
     packages = [f"easybuild-{part}" for part in _PARTS]
     output = bytearray()
     quiet = Watch(output.extend, watch.tick)  # pip prints the index's address, which may hold a password
@@ -89,7 +92,7 @@ def _fetch(version: str, folder: Path, watch: Watch) -> None:
             str(downloads),
         ]
         command += ["--no-binary", ",".join(packages), *(f"{package}=={version}" for package in packages)]
-        if stream(command, quiet):
+        if stream(command, quiet, env={**os.environ, **proxies}):
             raise _not_fetched(version, output.decode(errors="replace"))
         for part in _PARTS:
             (draft / part).mkdir()

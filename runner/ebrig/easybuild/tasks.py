@@ -11,7 +11,7 @@ from typing import Any
 from ebrig.easybuild import arguments, layout
 from ebrig.easybuild.events import ImageFacts
 from ebrig.host import machine
-from ebrig.model.container import ContainerSpec, Image, Mount
+from ebrig.model.container import ContainerSpec, GpuRequest, Image, Mount
 from ebrig.model.options import Options
 from ebrig.model.plan import Node
 
@@ -20,8 +20,10 @@ from ebrig.model.plan import Node
 class Task:
     instructions: Mapping[str, Any]
     mounts: Sequence[Mount]
+    python: Sequence[str]  # the command that starts it
     network: str = "none"
     environment: Mapping[str, str] = field(default_factory=dict)
+    gpus: GpuRequest | None = None
 
     def container(self, image: Image, work: Path, scratch: Path) -> ContainerSpec:
         """Lay out the work folder, and describe the container that performs the task in it."""
@@ -30,7 +32,7 @@ class Task:
         paths = {"events": _in_work(layout.EVENTS), "python_path": [layout.SHIPPED_ROOT]}
         (work / layout.TASK).write_text(json.dumps({**self.instructions, **paths}))
         # -O as the eb script has it; -u since the output is followed live.
-        python = ["python3", "-O", "-u", "-s", f"{layout.LIBRARY}/agent/__main__.py"]
+        python = [*self.python, "-O", "-u", "-s", f"{layout.LIBRARY}/agent/__main__.py"]
         user = machine.user_name()
         return ContainerSpec(
             image=image,
@@ -39,12 +41,19 @@ class Task:
             workdir=_in_work(layout.HOME),
             network=self.network,
             scratch=scratch,
+            gpus=self.gpus,
             environment={"HOME": _in_work(layout.HOME), "USER": user, "LOGNAME": user, **self.environment},
         )
 
 
-def prepare(runtime: Path) -> Task:
-    return Task({"task": "prepare"}, [Mount(runtime, layout.RUNTIME, writable=True)])
+def prepare(runtime: Path, python: str | None, qemu_model: str | None) -> Task:
+    finder = ["/bin/sh", f"{layout.LIBRARY}/agent/with-python.sh", python or ""]
+    mounts = [Mount(runtime, layout.RUNTIME, writable=True)]
+    return Task({"task": "prepare"}, mounts, finder, environment=_qemu_variables(qemu_model))
+
+
+def _qemu_variables(model: str | None) -> dict[str, str]:
+    return {"QEMU_CPU": model} if model else {}
 
 
 @dataclass(frozen=True)
@@ -59,6 +68,9 @@ class Setup:
     shipped: Path | None
     inputs: Path
     input_folders: Sequence[str]
+    optarch: str | None  # as this release of EasyBuild wants it
+    qemu_model: str | None
+    gpus: GpuRequest | None
 
     @property
     def robot_paths(self) -> list[str]:
@@ -98,16 +110,24 @@ class Setup:
         sources = [
             Mount(path, f"{layout.SOURCES}/{number}") for number, path in enumerate(self.options.sources)
         ]
-        return self._task(instructions, [*prefix_mounts, *sources, Mount(kept_sources, layout.KEPT_SOURCES)])
+        mounts = [*prefix_mounts, *sources, Mount(kept_sources, layout.KEPT_SOURCES)]
+        return self._task(instructions, mounts, self.gpus)
 
-    def _task(self, instructions: Mapping[str, Any], mounts: Sequence[Mount]) -> Task:
+    def probe_gpus(self) -> Task:
+        return self._task({"task": "gpus"}, [], self.gpus)
+
+    def _task(
+        self, instructions: Mapping[str, Any], mounts: Sequence[Mount], gpus: GpuRequest | None = None
+    ) -> Task:
         options = self.options
         shared = [Mount(self.runtime, layout.RUNTIME), Mount(self.inputs, layout.INPUTS)]
         shared += [Mount(self.shipped, layout.SHIPPED)] if self.shipped else []
         shared += [Mount(mount.source, mount.target, mount.writable) for mount in options.mount]
         return Task(
-            {**instructions, "unrecorded_variables": self.unrecorded},
+            {**instructions, "unrecorded_variables": self.unrecorded, "gpus": gpus and gpus.vendor},
             [*shared, *mounts],
+            [self.facts.python_path],
+            gpus=gpus,
             network="none" if options.offline else options.network,
             environment={**self._own_variables(), **self.variables},
         )
@@ -119,6 +139,7 @@ class Setup:
             # What the eb script would have set.
             "EB_SCRIPT_PATH": f"{layout.LIBRARY}/eb",
             "FANCYLOGGER_IGNORE_MPI4PY": "1",
+            **_qemu_variables(self.qemu_model),
         }
         if tool := self.facts.modules_tool:
             variables[tool.variable] = tool.path
@@ -141,6 +162,8 @@ class Setup:
         ]
         if (tool := self.facts.modules_tool) and tool.name != "Lmod":
             words += [f"--modules-tool={tool.name}", "--module-syntax=Tcl"]
+        if self.optarch:
+            words.append(f"--optarch={self.optarch}")
         if self.unrecorded:
             # EasyBuild writes its environment into a report of its own, inside the installation.
             words.append(f"--test-report-env-filter=^({'|'.join(map(re.escape, self.unrecorded))})$")

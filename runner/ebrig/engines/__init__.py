@@ -22,7 +22,7 @@ def connect(options: Options, cache: Path) -> Engine:
             reasons.append(str(error))
     raise HostError(
         "No container engine works on this host.",
-        "Install Podman or Apptainer, or start Docker.",
+        "Install Podman or Apptainer, or start Docker; ebrig doctor says more.",
         reasons,
         kind="engine",
     )

@@ -1,8 +1,11 @@
 """Apptainer, through its command. It has no image store, so ebrig keeps one in its cache."""
 
+import json
 import os
+import re
 import shutil
 import signal
+from collections.abc import Mapping
 from pathlib import Path
 
 from ebrig.engines import mounts
@@ -10,12 +13,28 @@ from ebrig.engines.image_store import ImageStore
 from ebrig.engines.interface import Engine
 from ebrig.errors import HostError
 from ebrig.host import machine
-from ebrig.model.container import ContainerExit, ContainerSpec, Image, ImageSpec, Mount
+from ebrig.model.choices import EMULATED_CPUS, OCI_ARCHITECTURES
+from ebrig.model.container import ContainerExit, ContainerSpec, GpuRequest, Image, ImageSpec, Mount
 from ebrig.process import Watch, capture, stream
 from ebrig.store.publishing import scratch_folder
+from ebrig.store.trees import remove_tree
 
 # Any other APPTAINER_* variable acts as a flag, and could mount the caller's files.
-_KEPT_SETTINGS = ("CACHEDIR", "TMPDIR", "CONFIGDIR", "AUTH_FILE", "DOCKER_USERNAME", "DOCKER_PASSWORD")
+_KEPT_SETTINGS = (
+    "CACHEDIR",
+    "TMPDIR",
+    "CONFIGDIR",
+    "AUTH_FILE",
+    "DOCKER_USERNAME",
+    "DOCKER_PASSWORD",
+    "NO_HTTPS",
+)
+_ISOLATED = ("--containall", "--no-home", "--no-mount=hostfs,cwd")
+_BRING_ONE = (
+    "This user has no entry in /etc/subuid, which some packages need. Ask for one, or bring the image from a "
+    "machine that can build it: there, run 'ebrig image save -o FILE' with the same --os and --arch; here, "
+    "run 'ebrig image load FILE'."
+)
 
 
 class Apptainer(Engine):
@@ -25,15 +44,17 @@ class Apptainer(Engine):
     def __init__(self, store: Path, image_format: str) -> None:
         program = shutil.which("apptainer")
         if not program:
-            raise HostError("Apptainer is not on PATH.", "Install it, or load its module.", kind="engine")
+            remedy = "Load its module, or run: micromamba install -c conda-forge apptainer"
+            raise HostError("Apptainer is not on PATH.", remedy, kind="engine")
         self._program = program
         self._store = ImageStore(store)
         self._can_mount_sif = os.access("/dev/fuse", os.R_OK | os.W_OK)
         self._packs_sif = self._can_mount_sif if image_format == "auto" else image_format == "sif"
-        answer = capture([program, "--version"], env=self._environment())
-        if answer.returncode:
-            raise self.failure("start", answer.stderr)
-        self.version = answer.stdout.split()[-1]
+        self.version = self._ask("start", "--version").split()[-1]
+
+    def check_works(self) -> None:
+        # The host's own root serves as an image.
+        self._ask("run a container", "--silent", "exec", *_ISOLATED, *_as_root(), "--pwd=/", "/", "true")
 
     def find_image(self, reference: str) -> Image | None:
         return self._store.find(reference)
@@ -48,54 +69,104 @@ class Apptainer(Engine):
         with self._store.adding(reference, {}) as content:
             shutil.move(archive, content)
 
+    def save(self, image: Image, destination: Path, watch: Watch) -> None:
+        content = self._content(image)
+        if content.is_file():
+            shutil.copyfile(content, destination)
+        elif stream([self._program, "build", str(destination), str(content)], watch, env=self._environment()):
+            raise self.failure(f"pack {image.reference}")
+
+    def labels_of_sif(self, path: Path) -> dict[str, str]:
+        described = json.loads(self._ask(f"read {path}", "inspect", "--json", "--labels", str(path)))
+        return dict(described["data"]["attributes"].get("labels") or {})
+
+    def restore(self, path: Path, reference: str, arch: str, labels: Mapping[str, str], watch: Watch) -> None:
+        with path.open("rb") as file:
+            kind = "localimage" if b"SIF_MAGIC" in file.read(64) else "docker-archive"
+        with scratch_folder(self._store.folder) as context:
+            (context / "saved").symlink_to(path)
+            self.build(
+                ImageSpec(reference, f"Bootstrap: {kind}\nFrom: saved\n", context, arch, labels), watch
+            )
+
     def build(self, spec: ImageSpec, watch: Watch) -> None:
-        with (
-            scratch_folder(self._store.folder) as scratch,
-            self._store.adding(spec.reference, spec.labels) as content,
-        ):
-            (scratch / "recipe.def").write_text(spec.recipe)
-            self._store.link_archives(scratch)
+        store = self._store
+        with scratch_folder(store.folder) as scratch, store.adding(spec.reference, spec.labels) as content:
+            # In the image too, so that they travel with a saved one.
+            labels = "".join(
+                f"    {name} {re.sub(r'[^ -z~]', '_', value)}\n" for name, value in spec.labels.items()
+            )
+            (scratch / "recipe.def").write_text(f"{spec.recipe}\n%labels\n{labels}")
+            if stored_base := re.search(
+                r"^Bootstrap: docker-archive\nFrom: (\S+)$", spec.recipe, re.MULTILINE
+            ):
+                store.link_archive(stored_base[1], spec.context)
             environment = self._environment() | dict(spec.proxies)
             options = [] if self._packs_sif else ["--sandbox", "--fix-perms"]
-            options += ["--fakeroot"] if os.getuid() else []
-            command = [self._program, "build", *options, str(content), "recipe.def"]
-            if stream(command, watch, env=environment, cwd=scratch):
-                raise self.failure("build the image")
-            if not self._packs_sif and os.getuid():
+            if spec.arch != machine.architecture():
+                options.append(f"--arch={OCI_ARCHITECTURES[spec.arch]}")
+                environment["APPTAINERENV_QEMU_CPU"] = EMULATED_CPUS.get(spec.arch, "max")
+            ways = (
+                _ways_to_be_root()
+                if re.search(r"^\s*%(post|setup|test)", spec.recipe, re.MULTILINE)
+                else [[]]
+            )
+            for way in ways:
+                remove_tree(content)
+                command = [self._program, "build", *options, *way, str(content), str(scratch / "recipe.def")]
+                if not stream(command, watch, env=environment, cwd=spec.context):
+                    break
+            else:
+                remedy = _BRING_ONE if ways[0] and not machine.has_subordinate_ids() else ""
+                raise HostError("Apptainer could not build the image.", remedy, kind="engine")
+            if way and not self._packs_sif and machine.has_subordinate_ids():
                 self._hand_over(content, watch)
 
     def _hand_over(self, sandbox: Path, watch: Watch) -> None:
         """Packages give files to other ids, which the caller could then neither read nor remove."""
         # A second view of it, as the container's own root has files of the host mounted over it.
         view = mounts.as_option(Mount(sandbox, "/mnt", writable=True))
-        command = [self._program, "exec", "--fakeroot", "--containall", "--no-home", "--no-mount=hostfs,cwd"]
-        command += [f"--mount={view}", "--pwd=/", str(sandbox), "chown", "-hR", "0:0", "/mnt"]
-        if stream(command, watch, env=self._environment()):
+        command = [
+            self._program,
+            "exec",
+            "--fakeroot",
+            *_ISOLATED,
+            f"--mount={view}",
+            "--pwd=/",
+            str(sandbox),
+        ]
+        if stream([*command, "chown", "-hR", "0:0", "/mnt"], watch, env=self._environment()):
             raise self.failure("give the image's files to this user")
 
     def remove(self, image: Image) -> None:
         self._store.remove(image.reference)
 
     def run(self, spec: ContainerSpec, watch: Watch) -> ContainerExit:
-        image = self._store.content(spec.image.reference)
-        command = [self._program, "--silent", "exec", "--containall", "--no-eval", "--no-umask", "--no-home"]
-        command += [
-            "--no-privs",
-            "--no-mount=hostfs,cwd",
-            f"--workdir={spec.scratch}",
-            f"--pwd={spec.workdir}",
-        ]
-        command += [] if os.getuid() else ["--userns"]
+        image = self._content(spec.image)
+        command = [self._program, "--silent", "exec", *_ISOLATED, *_as_root(), "--no-privs", "--no-eval"]
+        command += ["--no-umask", f"--workdir={spec.scratch}", f"--pwd={spec.workdir}"]
         command += ["--unsquash"] if image.is_file() and not self._can_mount_sif else []
         command += ["--net", "--network=none"] if spec.network == "none" else []
+        command += ["--nv" if spec.gpus.vendor == "nvidia" else "--rocm"] if spec.gpus else []
         command += [f"--mount={mounts.as_option(mount)}" for mount in mounts.prepare(spec.mounts)]
         # Apptainer refuses to set HOME, and its --home cannot take every path.
-        variables = dict(spec.environment)
+        variables = _gpu_selection(spec.gpus) | dict(spec.environment)
         command += [str(image), "env", f"HOME={variables.pop('HOME', '/')}", *spec.command]
         environment = self._environment() | {
             f"APPTAINERENV_{name}": value for name, value in variables.items()
         }
         return ContainerExit(stream(command, watch, env=environment, stop_signal=signal.SIGKILL))
+
+    def _content(self, image: Image) -> Path:
+        return (
+            Path(image.reference) if image.reference.startswith("/") else self._store.content(image.reference)
+        )
+
+    def _ask(self, action: str, *arguments: str) -> str:
+        answer = capture([self._program, *arguments], env=self._environment())
+        if answer.returncode:
+            raise self.failure(action, answer.stderr)
+        return answer.stdout
 
     def _environment(self) -> dict[str, str]:
         def kept(name: str) -> bool:
@@ -107,3 +178,27 @@ class Apptainer(Engine):
         # An installation outside /usr keeps its helpers, such as mksquashfs, beside the program.
         helpers = str(Path(self._program).resolve().parent)
         return environment | {"PATH": os.pathsep.join([os.environ.get("PATH", os.defpath), helpers])}
+
+
+def _as_root() -> list[str]:
+    """Root may lack a capability that Apptainer otherwise asks for."""
+    return [] if os.getuid() else ["--userns"]
+
+
+def _ways_to_be_root() -> list[list[str]]:
+    if not os.getuid():
+        return [[]]
+    if machine.has_subordinate_ids():
+        return [["--fakeroot"]]
+    # One mapped id does for most of Debian. The host's fakeroot fakes others, if the image can run it.
+    return [
+        ["--fakeroot", "--ignore-fakeroot-command"],
+        *([["--fakeroot"]] if shutil.which("fakeroot") else []),
+    ]
+
+
+def _gpu_selection(gpus: GpuRequest | None) -> dict[str, str]:
+    """Apptainer passes every device through, so only the variable can choose among them."""
+    if not gpus or not gpus.ids:
+        return {}
+    return {gpus.variable: ",".join(gpus.ids), "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}

@@ -1,6 +1,5 @@
 """Docker, through its SDK."""
 
-import io
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -9,14 +8,14 @@ from typing import Any
 
 import docker
 from docker.errors import APIError, DockerException, NotFound
-from docker.types import LogConfig, Mount
+from docker.types import DeviceRequest, LogConfig, Mount
 from urllib3.exceptions import HTTPError
 
 from ebrig.engines import mounts, oci
 from ebrig.engines.interface import Engine
 from ebrig.errors import HostError
-from ebrig.model.choices import OCI_ARCHITECTURES
-from ebrig.model.container import ContainerExit, ContainerSpec, Image, ImageSpec
+from ebrig.host import gpus
+from ebrig.model.container import ContainerExit, ContainerSpec, GpuRequest, Image, ImageSpec
 from ebrig.process import Watch, pump
 
 # The SDK lets the errors of its transport through; those of requests are OSErrors.
@@ -51,20 +50,28 @@ class Docker(Engine):
 
     def pull(self, reference: str, arch: str, watch: Watch) -> None:
         with self._doing(f"pull {reference}"):
-            self._follow(self._api.pull(reference, platform=_platform(arch), stream=True, decode=True), watch)
+            self._follow(
+                self._api.pull(reference, platform=oci.platform(arch), stream=True, decode=True), watch
+            )
 
     def load(self, archive: Path, reference: str, watch: Watch) -> None:
         with self._doing(f"load {reference}"), archive.open("rb") as file:
             self._follow(self._api.load_image(file), watch)
 
+    def save(self, image: Image, destination: Path, watch: Watch) -> None:
+        with self._doing(f"save {image.reference}"), destination.open("wb") as file:
+            pump(self._api.get_image(image.reference), Watch(file.write, watch.tick))
+
     def build(self, spec: ImageSpec, watch: Watch) -> None:
+        (spec.context / oci.RECIPE_FILE).write_text(spec.recipe)
         with self._doing("build the image"):
             messages = self._api.build(
-                fileobj=io.BytesIO(spec.recipe.encode()),
+                path=str(spec.context),
+                dockerfile=oci.RECIPE_FILE,
                 tag=spec.reference,
                 labels=dict(spec.labels),
                 buildargs=dict(spec.proxies),
-                platform=_platform(spec.arch),
+                platform=oci.platform(spec.arch),
                 network_mode="host" if spec.host_network else None,
                 nocache=True,
                 rm=True,
@@ -95,12 +102,16 @@ class Docker(Engine):
         # A rootless daemon maps the container's root to the caller.
         uid, gid = (0, 0) if self._rootless else (os.getuid(), os.getgid())
         bound = mounts.prepare([*spec.mounts, *mounts.accounts(spec, uid, gid)])
+        groups = {*os.getgroups(), *(gpus.amd_groups() if oci.has_amd_gpus(spec) else [])}
         host_config = self._api.create_host_config(
             mounts=[Mount(m.target, str(m.source), type="bind", read_only=not m.writable) for m in bound],
             network_mode=spec.network,
             cap_drop=["ALL"],
             security_opt=oci.security_options(),
-            group_add=[] if self._rootless else [str(group) for group in os.getgroups()],
+            group_add=[] if self._rootless else list(map(str, groups)),
+            devices=list(gpus.AMD_DEVICES) if oci.has_amd_gpus(spec) else [],
+            device_requests=_nvidia_requests(spec.gpus),
+            pids_limit=-1,
             userns_mode="host" if self._remapped else None,
             shm_size=f"{oci.shared_memory_mib()}m",
             log_config=LogConfig(type="none"),
@@ -111,7 +122,7 @@ class Docker(Engine):
             command=list(spec.command),
             user=f"{uid}:{gid}",
             working_dir=spec.workdir,
-            environment=dict(spec.environment),
+            environment=oci.environment(spec),
             labels={oci.CONTAINER_LABEL: ""},
             host_config=host_config,
             use_config_proxy=False,
@@ -141,15 +152,21 @@ class Docker(Engine):
             raise self.failure(action, detail or str(error)) from None
 
 
-def _platform(arch: str) -> str:
-    return f"linux/{OCI_ARCHITECTURES[arch]}"
+def _nvidia_requests(request: GpuRequest | None) -> list[DeviceRequest]:
+    if not request or request.vendor != "nvidia":
+        return []
+    if request.ids:
+        return [DeviceRequest(device_ids=gpus.by_uuid(request.ids), capabilities=[["gpu"]])]
+    return [DeviceRequest(count=-1, capabilities=[["gpu"]])]
 
 
 def _unreachable(error: Exception) -> HostError:
     if "Permission denied" in str(error):
-        remedy = "Ask to join the docker group, or use --engine podman or apptainer."
+        remedy = "Use --engine podman or apptainer, or run: sudo usermod -aG docker $USER"
         return HostError("This user may not open Docker's socket.", remedy, kind="engine")
     address = os.environ.get("DOCKER_HOST", "its default address")
     return HostError(
-        f"No Docker daemon answers at {address}.", "Start it, or set DOCKER_HOST.", kind="engine"
+        f"No Docker daemon answers at {address}.",
+        "Set DOCKER_HOST, or run: sudo systemctl start docker",
+        kind="engine",
     )

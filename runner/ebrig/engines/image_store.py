@@ -51,10 +51,11 @@ class ImageStore:
         (self._entry(reference) / _DESCRIPTION).unlink(missing_ok=True)
         remove_tree(self._entry(reference))
 
-    def link_archives(self, folder: Path) -> None:
-        """Put the stored bases in a folder, under the names by which definitions ask for them."""
+    def link_archive(self, name: str, folder: Path) -> None:
+        """Put a stored base in a folder, if this is the name by which definitions ask for one."""
         for image in self.images():
-            (folder / archive_name(image.reference)).symlink_to(self.content(image.reference))
+            if archive_name(image.reference) == name and not (folder / name).exists():
+                (folder / name).symlink_to(self.content(image.reference))
 
     def _entry(self, reference: str) -> Path:
         return self.folder / plain_name(reference)

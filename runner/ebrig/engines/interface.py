@@ -1,9 +1,10 @@
 """What every engine offers."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from pathlib import Path
 
-from ebrig.errors import HostError
+from ebrig.errors import HostError, UsageError
 from ebrig.model.container import ContainerExit, ContainerSpec, Image, ImageSpec
 from ebrig.process import Watch
 
@@ -14,6 +15,9 @@ class Engine(ABC):
     name: str
     version: str
     recipe_format = "docker"
+
+    def check_works(self) -> None:  # noqa: B027
+        """A closer look than connecting takes, for `doctor`."""
 
     @abstractmethod
     def find_image(self, reference: str) -> Image | None:
@@ -29,6 +33,16 @@ class Engine(ABC):
     @abstractmethod
     def load(self, archive: Path, reference: str, watch: Watch) -> None:
         """Take in an archive in the format of `docker save`, which may be consumed."""
+
+    @abstractmethod
+    def save(self, image: Image, destination: Path, watch: Watch) -> None: ...
+
+    def restore(self, path: Path, reference: str, arch: str, labels: Mapping[str, str], watch: Watch) -> None:
+        """Take in what `save` wrote, under this engine or another. The file stays."""
+        self.load(path, reference, watch)
+
+    def labels_of_sif(self, path: Path) -> dict[str, str]:
+        raise UsageError(f"Only Apptainer can use {path}.", "Use --engine apptainer.")
 
     @abstractmethod
     def build(self, spec: ImageSpec, watch: Watch) -> None: ...

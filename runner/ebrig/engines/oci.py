@@ -8,13 +8,16 @@ from pathlib import Path
 from typing import Any
 
 from ebrig.host import machine
-from ebrig.model.container import Image
+from ebrig.model.choices import OCI_ARCHITECTURES
+from ebrig.model.container import ContainerSpec, Image
 
 CONTAINER_LABEL = "ebrig.container"
+RECIPE_FILE = ".ebrig.Dockerfile"
 # A shell as process 1 reaps orphans, and needs no init program on the host.
 INIT = ["/bin/sh", "-c", '"$@"; exit $?', "sh"]
 # yum and rpm on older systems walk every possible descriptor.
 _MOST_OPEN_FILES = 65536
+_ARCHITECTURES = {theirs: ours for ours, theirs in OCI_ARCHITECTURES.items()}
 
 
 def image_from(reference: str | None, details: Mapping[str, Any]) -> Image:
@@ -26,6 +29,7 @@ def image_from(reference: str | None, details: Mapping[str, Any]) -> Image:
         labels=details["Config"].get("Labels") or {},
         created=datetime.fromisoformat(details["Created"]),
         size=details["Size"],
+        arch=_ARCHITECTURES.get(details["Architecture"], details["Architecture"]),
     )
 
 
@@ -50,3 +54,21 @@ def limits() -> dict[str, int]:
 def shared_memory_mib() -> int:
     """Half the memory, as on a host. The engines' 64 MiB fails MPI's and PyTorch's tests."""
     return machine.memory_mib() // 2
+
+
+def platform(arch: str) -> str:
+    return f"linux/{OCI_ARCHITECTURES[arch]}"
+
+
+def has_amd_gpus(spec: ContainerSpec) -> bool:
+    return spec.gpus is not None and spec.gpus.vendor == "amd"
+
+
+def environment(spec: ContainerSpec) -> dict[str, str]:
+    """NVIDIA's GPUs are passed through one by one; AMD's all are, and a variable chooses among them."""
+    chosen = (
+        {spec.gpus.variable: ",".join(spec.gpus.ids)}
+        if spec.gpus and spec.gpus.ids and has_amd_gpus(spec)
+        else {}
+    )
+    return chosen | dict(spec.environment)

@@ -4,7 +4,6 @@ import json
 import os
 import shutil
 import signal
-import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 from uuid import uuid4
@@ -12,8 +11,8 @@ from uuid import uuid4
 from ebrig.engines import mounts, oci
 from ebrig.engines.interface import Engine
 from ebrig.errors import HostError
-from ebrig.model.choices import OCI_ARCHITECTURES
-from ebrig.model.container import ContainerExit, ContainerSpec, Image, ImageSpec
+from ebrig.host import gpus
+from ebrig.model.container import ContainerExit, ContainerSpec, GpuRequest, Image, ImageSpec
 from ebrig.process import Watch, capture, stream
 
 
@@ -22,11 +21,16 @@ class Podman(Engine):
 
     def __init__(self) -> None:
         if not shutil.which("podman"):
-            raise HostError("Podman is not installed.", "Install the podman package.", kind="engine")
+            raise HostError(
+                "Podman is not installed.", "Run: sudo apt-get install podman (or dnf install)", kind="engine"
+            )
         # crun, the usual default, refuses a host that mixes both versions of cgroups.
         hybrid_cgroups = os.path.isdir("/sys/fs/cgroup/unified")
         self._podman = ["podman", *(["--runtime", "runc"] if hybrid_cgroups and shutil.which("runc") else [])]
         self.version = self._ask("start", "version", "--format", "{{.Client.Version}}").strip()
+
+    def check_works(self) -> None:
+        self._ask("set up its storage and runtime", "info")
 
     def find_image(self, reference: str) -> Image | None:
         answer = capture([*self._podman, "image", "inspect", "--", reference])
@@ -38,20 +42,24 @@ class Podman(Engine):
         return [oci.image_from(None, entry) for entry in details]
 
     def pull(self, reference: str, arch: str, watch: Watch) -> None:
-        self._do(f"pull {reference}", ["pull", _platform(arch), "--", reference], watch)
+        self._do(f"pull {reference}", ["pull", f"--platform={oci.platform(arch)}", "--", reference], watch)
 
     def load(self, archive: Path, reference: str, watch: Watch) -> None:
         # Podman reads a colon in the path as the start of an image name.
         self._do(f"load {reference}", ["load", "--input", archive.name], watch, cwd=archive.parent)
 
     def build(self, spec: ImageSpec, watch: Watch) -> None:
-        arguments = ["build", "--tag", spec.reference, _platform(spec.arch), *_ulimits()]
-        arguments += ["--pull-never", "--layers=false", "--force-rm"]
+        arguments = ["build", "--tag", spec.reference, f"--platform={oci.platform(spec.arch)}", *_ulimits()]
+        arguments += ["--pull-never", "--layers=false", "--force-rm", "--format=docker"]
         arguments += [f"--label={name}={value}" for name, value in spec.labels.items()]
         arguments += ["--network=host"] if spec.host_network else []
-        with tempfile.TemporaryDirectory(prefix="ebrig-") as context:
-            Path(context, "Dockerfile").write_text(spec.recipe)
-            self._do("build the image", [*arguments, context], watch, env={**os.environ, **spec.proxies})
+        (spec.context / oci.RECIPE_FILE).write_text(spec.recipe)
+        arguments += ["--file", oci.RECIPE_FILE, "."]
+        self._do("build the image", arguments, watch, env={**os.environ, **spec.proxies}, cwd=spec.context)
+
+    def save(self, image: Image, destination: Path, watch: Watch) -> None:
+        arguments = ["save", "--format=docker-archive", "--output", destination.name, image.reference]
+        self._do(f"save {image.reference}", arguments, watch, cwd=destination.parent)
 
     def remove(self, image: Image) -> None:
         self._ask(f"remove {image.reference}", "rmi", image.reference)
@@ -78,9 +86,10 @@ class Podman(Engine):
             f"--entrypoint={oci.INIT[0]}",
         ]
         options += [] if spec.network == "default" else [f"--network={spec.network}"]
+        options += _gpu_options(spec.gpus)
         for mount in mounts.prepare([*spec.mounts, *mounts.accounts(spec, uid, gid)]):
             options.append(f"--mount={mounts.as_option(mount)}")
-        for name, value in spec.environment.items():
+        for name, value in oci.environment(spec).items():
             # By name alone where possible: other users can read a command line.
             options.append(f"--env={name}" if os.environ.get(name) == value else f"--env={name}={value}")
         return options
@@ -103,8 +112,16 @@ class Podman(Engine):
             raise self.failure(action)
 
 
-def _platform(arch: str) -> str:
-    return f"--platform=linux/{OCI_ARCHITECTURES[arch]}"
+def _gpu_options(request: GpuRequest | None) -> list[str]:
+    if not request:
+        return []
+    if request.vendor == "nvidia":
+        return [f"--device=nvidia.com/gpu={each}" for each in request.ids or ["all"]]
+    groups = ["keep-groups"] if os.getuid() else gpus.amd_groups()
+    return [
+        *(f"--device={device}" for device in gpus.AMD_DEVICES),
+        *(f"--group-add={group}" for group in groups),
+    ]
 
 
 def _ulimits() -> list[str]:

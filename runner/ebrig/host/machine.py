@@ -3,6 +3,7 @@
 import os
 import platform
 import pwd
+from pathlib import Path
 
 PROXY_VARIABLES = ("http_proxy", "https_proxy", "ftp_proxy", "no_proxy")
 
@@ -18,12 +19,6 @@ def architecture() -> str:
     return platform.machine()
 
 
-def microarchitecture() -> str:
-    import archspec.cpu  # loads its whole database
-
-    return str(archspec.cpu.host().name)
-
-
 def memory_mib() -> int:
     return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") >> 20
 
@@ -33,6 +28,13 @@ def user_name() -> str:
         return pwd.getpwuid(os.getuid()).pw_name
     except KeyError:
         return f"user{os.getuid()}"
+
+
+def has_subordinate_ids() -> bool:
+    """Whether this user may map more than one id into a user namespace."""
+    listing = Path("/etc/subuid")
+    owners = [line.partition(":")[0] for line in listing.read_text().splitlines()] if listing.exists() else []
+    return not os.getuid() or user_name() in owners or str(os.getuid()) in owners
 
 
 def proxies() -> dict[str, str]:

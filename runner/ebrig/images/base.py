@@ -12,8 +12,9 @@ from ebrig.errors import UsageError
 from ebrig.images import rootfs
 from ebrig.model.container import archive_name
 from ebrig.model.options import Options
-from ebrig.store.hashing import remembered_digest
+from ebrig.store.hashing import listing_digest, remembered_digest
 
+BOOTSTRAP = "--bootstrap"
 _REFERENCE = r"[A-Za-z0-9][\w.:/@+-]*"
 _APPTAINER_SOURCE = r"(docker-daemon|docker-archive|oci-archive|oci|oras|library):(?://)?(.+)"
 _FILE_SUFFIXES = (".tar", ".tar.gz", ".tgz", ".tar.xz", ".tar.bz2", ".sif")
@@ -21,14 +22,19 @@ _FILE_SUFFIXES = (".tar", ".tar.gz", ".tgz", ".tar.xz", ".tar.bz2", ".sif")
 
 @dataclass(frozen=True)
 class Base:
-    kind: Literal["registry", "tarball", "bootstrap", "sif", "apptainer"]
+    kind: Literal["registry", "tarball", "bootstrap", "sif", "apptainer"]  # a sandbox counts as a SIF
     given: str  # as the user or the catalogue names it
     reference: str  # as the recipe names it
     digest: str = ""  # of a file that the engine does not keep
+    bootstrap: rootfs.Bootstrap | None = None
 
     @property
     def is_made_here(self) -> bool:
         return self.kind in ("tarball", "bootstrap")
+
+    @property
+    def needs_apptainer(self) -> bool:
+        return self.kind in ("sif", "apptainer")
 
     @property
     def apptainer_source(self) -> tuple[str, str]:
@@ -37,38 +43,51 @@ class Base:
             return "docker-archive", archive_name(self.reference)
         if source := re.fullmatch(_APPTAINER_SOURCE, self.reference):
             return source[1], source[2]
+        if re.search(r"[\n#]|\{\{", self.reference):
+            raise UsageError(f"A definition file cannot name {self.reference}.", "Move it to a plainer path.")
         return "localimage" if self.kind == "sif" else "docker", self.reference
 
     def check_usable(self, recipe_format: str) -> None:
-        if self.kind in ("sif", "apptainer") and recipe_format != "apptainer":
-            raise UsageError(f"Only Apptainer can start from {self.given}.", "Use --engine apptainer.")
+        if self.needs_apptainer and recipe_format != "apptainer":
+            raise UsageError(f"Only Apptainer can use {self.given}.", "Use --engine apptainer.")
 
 
-def choose_base(system: OperatingSystem, arch: str, options: Options) -> Base:
-    if options.bootstrap:
-        if not system.suite:
-            raise UsageError(f"--bootstrap cannot make {system.title}.", "Give --base-image instead.")
-        return Base("bootstrap", "--bootstrap", f"localhost/ebrig/bootstrap:{system.suite}-{arch}")
-    given = options.base_image or system.base
-    if given.startswith("/") or (given.endswith(_FILE_SUFFIXES) and ":" not in given):
-        return _from_file(Path(given).absolute(), arch, cache_directory(options))
+def choose_base(system: OperatingSystem, arch: str, options: Options, mirror: str | None) -> Base:
+    if not options.bootstrap:
+        return given_base(options.base_image or system.base_image, arch, options)
+    if not system.suite:
+        raise UsageError(f"--bootstrap cannot make {system.title}.", "Give --base-image instead.")
+    reference = f"localhost/ebrig/bootstrap:{system.suite}-{arch}"
+    return Base("bootstrap", BOOTSTRAP, reference, bootstrap=rootfs.Bootstrap(system, arch, mirror))
+
+
+def given_base(given: str, arch: str, options: Options) -> Base:
+    if not given.startswith("/") and not (given.endswith(_FILE_SUFFIXES) and ":" not in given):
+        return named_base(given)
+    path = Path(given).absolute()
+    if not path.exists():
+        raise missing("image", path)
+    if (path / ".singularity.d").is_dir():
+        return Base("sif", str(path), str(path), listing_digest(path))
+    digests = cache_directory(options) / "digests"
+    if is_sif(path):
+        return Base("sif", str(path), str(path), remembered_digest(path, digests))
+    rootfs.check_is_tarball(path)
+    return Base("tarball", str(path), f"localhost/ebrig/base:{remembered_digest(path, digests)[:16]}-{arch}")
+
+
+def named_base(given: str) -> Base:
     reference = given.removeprefix("docker://")
     if not re.fullmatch(_REFERENCE, reference, re.ASCII):
         raise UsageError(
-            f"The base image '{given}' is neither a file nor an image name.",
+            f"'{given}' is neither a file nor an image name.",
             "Give a root-filesystem tarball, or a name such as registry.example/debian:12.",
         )
     return Base("apptainer" if re.fullmatch(_APPTAINER_SOURCE, reference) else "registry", given, reference)
 
 
-def _from_file(path: Path, arch: str, cache: Path) -> Base:
-    if not path.exists():
-        raise missing("base image", path)
-    if path.suffix != ".sif":
-        rootfs.check_is_tarball(path)
-    elif re.search(r"[\n#]|\{\{", str(path)):
-        raise UsageError(f"A definition file cannot name {path}.", "Move it to a plainer path.")
-    digest = remembered_digest(path, cache / "digests")
-    if path.suffix == ".sif":
-        return Base("sif", str(path), str(path), digest)
-    return Base("tarball", str(path), f"localhost/ebrig/base:{digest[:16]}-{arch}")
+def is_sif(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return b"SIF_MAGIC" in file.read(64)

@@ -1,13 +1,16 @@
-"""Having the engine hold the image of a recipe, building it only if the recipe or the base changed."""
+"""Having the engine hold an image, building it only if its recipe or its base changed."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from pathlib import Path
 
 from ebrig.engines import Engine
 from ebrig.errors import HostError
-from ebrig.host import machine
 from ebrig.images import inventory, rootfs
+from ebrig.images.base import BOOTSTRAP, Base
 from ebrig.images.recipe import Recipe
+from ebrig.images.source import ImageSource, ReadyImage
 from ebrig.model.container import Image, ImageSpec
 from ebrig.model.progress import Progress
 from ebrig.process import Watch
@@ -15,89 +18,139 @@ from ebrig.runs.log import Log
 from ebrig.store.hashing import text_digest
 from ebrig.store.publishing import locked, scratch_folder
 
-_NO_NETWORK_SIGNS = ("Temporary failure resolving", "Could not resolve", "Network is unreachable")
+# What the log of a failed build may show, and the remedy for it.
+_REMEDIES = {
+    ("Temporary failure resolving", "Could not resolve", "Network is unreachable", "Failed to connect"): (
+        "It reached no package mirror: try --network host, --proxy or --mirror."
+    ),
+    ("certificate verify failed", "Certificate verification failed", "SSL certificate problem"): (
+        "It does not trust the mirror or the proxy: give --ca-certificate."
+    ),
+    (
+        "Unable to locate package",
+        "No match for argument",
+        "No package ",
+    ): "Check the names given to --packages.",
+}
 
 
 @dataclass(frozen=True)
 class ImageBuilder:
     engine: Engine
-    recipe: Recipe
+    source: ImageSource
     cache: Path
     host_network: bool
+    proxies: Mapping[str, str]
     progress: Progress
     log: Log
     watch: Watch
 
     def ensure(self, rebuild: bool = False) -> Image:
-        text = self.recipe.render(self.engine.recipe_format)
+        text = self.source.render(self.engine.recipe_format)
         if not rebuild and (image := self._existing(text)):
             return image
         with locked(self.cache / "images" / f"{self.engine.name}-{text_digest(text)[:16]}", self.watch.tick):
             if not rebuild and (image := self._existing(text)):
                 return image  # another run has just built it
-            if rebuild or self._base_digest() is None:
-                self._obtain_base()
-            return self._build(text)
+            for base in self.source.bases:
+                if rebuild or not self._held(base):
+                    self._obtain(base)
+            return self._as_it_is() or self._build(text)
 
-    def _base_digest(self) -> str | None:
-        base = self.recipe.base
-        held = None if base.digest else self.engine.find_image(base.reference)
-        return held.digest if held else base.digest or None
+    def _held(self, base: Base) -> Image | None:
+        if base.kind == "sif":
+            return Image(base.reference, f"sha256:{base.digest}", {}, datetime.now(UTC), 0)
+        image = self.engine.find_image(base.reference)
+        # A name stands for one architecture at a time, whichever was pulled last.
+        return image if image and image.arch in (None, self.source.arch) else None
 
-    def _reference(self, text: str, base_digest: str | None) -> str:
-        tag = text_digest(text, base_digest or "")[:12]
-        return f"localhost/ebrig/{self.recipe.system.id}-{self.recipe.arch}:{tag}"
+    def _as_it_is(self) -> Image | None:
+        source = self.source
+        if not isinstance(source, ReadyImage):
+            return None
+        return (
+            None if source.base.is_made_here and self.engine.name == "apptainer" else self._held(source.base)
+        )
+
+    def _reference(self, text: str) -> str:
+        bases = [held.digest if (held := self._held(base)) else "" for base in self.source.bases]
+        tag = text_digest(text, self.source.digest(), *bases)[:12]
+        return f"localhost/ebrig/{self.source.name}-{self.source.arch}:{tag}"
 
     def _existing(self, text: str) -> Image | None:
-        if base_digest := self._base_digest():
-            return self.engine.find_image(self._reference(text, base_digest))
+        source = self.source
+        if image := self._as_it_is() or self.engine.find_image(self._reference(text)):
+            return image
+        digest = source.digest()
+        alike = [
+            image
+            for image in inventory.newest_first(self.engine)
+            if (image.labels[inventory.RECIPE], image.labels[inventory.ARCH]) == (digest, source.arch)
+        ]
+        if all(map(self._held, source.bases)):
+            return None
         # With no base at hand to compare, there is no sign that it changed.
-        images = inventory.newest_first(self.engine)
-        return next((image for image in images if image.labels[inventory.RECIPE] == text_digest(text)), None)
+        same_base = [
+            image for image in alike if image.labels.get(inventory.BASE_REFERENCE) == self._base_names()
+        ]
+        return next(iter(same_base or filter(self._stands_in, alike)), None)
 
-    def _obtain_base(self) -> None:
-        base, arch = self.recipe.base, self.recipe.arch
-        if base.kind == "registry":
-            self.progress.phase(f"Pulling {base.reference}")
-            try:
+    def _stands_in(self, image: Image) -> bool:
+        """A host with no registry uses what was bootstrapped on it or brought to it."""
+        wants_stock = isinstance(self.source, Recipe) and self.source.has_stock_base
+        is_stock = inventory.was_loaded(image, self.cache) or image.labels[inventory.BASE] == BOOTSTRAP
+        return wants_stock and is_stock
+
+    def _base_names(self) -> str:
+        return " ".join(base.reference for base in self.source.bases) or "none"
+
+    def _obtain(self, base: Base) -> None:
+        arch = self.source.arch
+        try:
+            if base.kind == "registry":
+                self.progress.phase(f"Pulling {base.reference}")
                 self.engine.pull(base.reference, arch, self.watch)
-            except HostError as error:
-                remedy = "Without a registry, give --base-image a tarball, or use --bootstrap."
-                raise self._explained(error, remedy) from None
-        elif base.is_made_here:
-            with scratch_folder(self.cache / "work") as scratch:
-                try:
-                    self._load_root_filesystem(scratch)
-                except HostError as error:
-                    raise self._explained(error, error.remedy) from None
+            elif base.is_made_here:
+                with scratch_folder(self.cache / "work") as scratch:
+                    self._load_root_filesystem(base, scratch)
+        except HostError as error:
+            no_registry = "Without a registry, give a tarball instead, or use --bootstrap."
+            raise self._explained(error, no_registry if base.kind == "registry" else error.remedy) from None
+        if (image := self.engine.find_image(base.reference)) and not self._held(base):
+            raise HostError(
+                f"{base.reference} is for {image.arch}, and there is none for {arch}.",
+                "Check --arch.",
+                kind="image",
+            )
 
-    def _load_root_filesystem(self, scratch: Path) -> None:
-        base, arch = self.recipe.base, self.recipe.arch
+    def _load_root_filesystem(self, base: Base, scratch: Path) -> None:
         tarball = Path(base.given)
-        if base.kind == "bootstrap":
-            self.progress.phase(f"Making a {self.recipe.system.title} base from the package mirror")
+        if base.bootstrap:
+            self.progress.phase(f"Making a {base.bootstrap.system.title} base from the package mirror")
             tarball = scratch / "root.tar"
-            rootfs.bootstrap(self.recipe.system, arch, tarball, self.watch)
+            base.bootstrap.make(tarball, self.proxies, self.watch)
         self.progress.phase("Loading the base")
-        rootfs.wrap_as_image(tarball, base.reference, arch, scratch / "image.tar")
+        rootfs.wrap_as_image(tarball, base.reference, self.source.arch, scratch / "image.tar")
         self.engine.load(scratch / "image.tar", base.reference, self.watch)
 
     def _build(self, text: str) -> Image:
-        recipe = self.recipe
-        self.progress.phase(f"Building the {recipe.system.id} image")
+        source = self.source
+        self.progress.phase(f"Building the {source.name} image")
         labels = {
-            inventory.OS: recipe.system.id,
-            inventory.ARCH: recipe.arch,
-            inventory.BASE: recipe.base.given,
-            inventory.BASE_REFERENCE: recipe.base.reference if recipe.base.is_made_here else "",
-            inventory.RECIPE: text_digest(text),
+            inventory.OS: source.name,
+            inventory.ARCH: source.arch,
+            inventory.BASE: source.origin,
+            inventory.BASE_REFERENCE: self._base_names(),
+            inventory.RECIPE: source.digest(),
         }
-        reference = self._reference(text, self._base_digest())
-        spec = ImageSpec(reference, text, recipe.arch, labels, self.host_network, machine.proxies())
-        try:
-            self.engine.build(spec, self.watch)
-        except HostError as error:
-            raise self._explained(error, "") from None
+        reference = self._reference(text)
+        with scratch_folder(self.cache / "work") as scratch:
+            context = source.context(scratch)
+            spec = ImageSpec(reference, text, context, source.arch, labels, self.host_network, self.proxies)
+            try:
+                self.engine.build(spec, self.watch)
+            except HostError as error:
+                raise self._explained(error, error.remedy) from None
         image = self.engine.find_image(reference)
         if image is None:
             raise self.engine.failure(f"find {reference}, which it has just built")
@@ -105,11 +158,12 @@ class ImageBuilder:
 
     def _explained(self, error: HostError, remedy: str) -> HostError:
         lines = self.log.tail(200)
-        message = error.message
+        message, log = error.message, "\n".join(lines)
         if failed_check := next((line for line in lines if line.startswith("ebrig: ")), None):
             message = f"The image was not built: {failed_check.removeprefix('ebrig: ')}."
             remedy = "Check that --os, --arch and the base image agree."
-        elif not remedy and any(sign in line for line in lines for sign in _NO_NETWORK_SIGNS):
-            remedy = "It reached no package mirror." + ("" if self.host_network else " Try --network host.")
-        evidence = [line[:300] for line in lines[-12:]]
-        return HostError(message, f"{remedy} The log is {self.log.path}.".strip(), evidence, kind="image")
+        remedy = next((known for signs, known in _REMEDIES.items() if any(s in log for s in signs)), remedy)
+        where = f" The log is {self.log.path}." if lines else ""
+        return HostError(
+            message, (remedy + where).strip(), [line[:300] for line in lines[-12:]], kind="image"
+        )

@@ -1,18 +1,23 @@
 """The images that ebrig has built. It knows them by their labels, and touches no other."""
 
+from pathlib import Path
+
 from ebrig.engines import Engine
 from ebrig.model.container import Image
+from ebrig.model.text import plain_name
 
 OS = "ebrig.os"
 ARCH = "ebrig.arch"
 BASE = "ebrig.base"
-BASE_REFERENCE = "ebrig.base-reference"  # set if ebrig made the base too
+BASE_REFERENCE = "ebrig.base-reference"
 RECIPE = "ebrig.recipe"
+LABELS = (OS, ARCH, BASE, BASE_REFERENCE, RECIPE)
+OUR_NAMES = "localhost/ebrig/"
 
 
 def newest_first(engine: Engine) -> list[Image]:
     # An image that someone built on top of one of ours inherits the labels, but not the name.
-    ours = [image for image in engine.images(RECIPE) if image.reference.startswith("localhost/ebrig/")]
+    ours = [image for image in engine.images(RECIPE) if image.reference.startswith(OUR_NAMES)]
     return sorted(ours, key=lambda image: image.created, reverse=True)
 
 
@@ -25,8 +30,24 @@ def superseded(images: list[Image]) -> list[Image]:
 def unused_bases(engine: Engine, removed: list[Image]) -> list[Image]:
     """The bases that ebrig made for the removed images, and that no remaining image started from."""
     references = {image.labels[BASE_REFERENCE] for image in removed}
-    references -= {"", *(image.labels[BASE_REFERENCE] for image in newest_first(engine))}
-    return [base for reference in sorted(references) if (base := engine.find_image(reference))]
+    references -= {image.labels[BASE_REFERENCE] for image in newest_first(engine)}
+    ours = sorted(
+        name for name in references if name.startswith((f"{OUR_NAMES}base:", f"{OUR_NAMES}bootstrap:"))
+    )
+    return [base for reference in ours if (base := engine.find_image(reference))]
+
+
+def note_loaded(image: Image, cache: Path) -> None:
+    _load_mark(image, cache).parent.mkdir(parents=True, exist_ok=True)
+    _load_mark(image, cache).touch()
+
+
+def was_loaded(image: Image, cache: Path) -> bool:
+    return _load_mark(image, cache).exists()
+
+
+def _load_mark(image: Image, cache: Path) -> Path:
+    return cache / "images" / ".loaded" / plain_name(image.digest)
 
 
 def _purpose(image: Image) -> tuple[str, ...]:

@@ -1,35 +1,127 @@
 """Rendering a catalogue entry. Both formats hold the same scripts."""
 
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from ebrig import templating
-from ebrig.catalog import OperatingSystem
-from ebrig.images.base import Base
+from ebrig.catalog import OperatingSystem, archives
+from ebrig.config.files import read_text
+from ebrig.errors import UsageError, unknown
+from ebrig.images.base import choose_base
+from ebrig.images.source import ImageSource
+from ebrig.model.choices import EMULATED_CPUS
+from ebrig.model.options import Options
+from ebrig.store.hashing import text_digest
 
 _TEMPLATES = {"docker": "image/Dockerfile.j2", "apptainer": "image/apptainer.def.j2"}
+_CERTIFICATE = r"-----BEGIN CERTIFICATE-----([A-Za-z0-9+/=\s]+)-----END CERTIFICATE-----"
+# Docker passes a RUN to the shell as one argument, which may hold 128 kB.
+_CERTIFICATES_A_SCRIPT = 25
 
 
 @dataclass(frozen=True)
-class Recipe:
-    system: OperatingSystem
-    arch: str
-    base: Base
-    extra_packages: tuple[str, ...] = ()
+class _Repository:
+    name: str
+    urls: list[str]
+    signed_by: list[str]
+    only: Sequence[str]
 
-    def scripts(self) -> list[str]:
-        system = self.system
-        packages = sorted({*system.packages, *system.release_packages, *self.extra_packages})
-        names = ["check-base", f"install-{system.package_manager}", "check-tools"]
-        context = {"system": system, "arch": self.arch, "packages": packages}
-        return [templating.render(f"image/{name}.sh.j2", **context) for name in names]
+
+class Recipe(ImageSource):
+    def __init__(self, system: OperatingSystem, arch: str, options: Options) -> None:
+        self.system = system
+        self.name = system.id
+        self.arch = arch
+        self._mirrors = _mirrors(system, arch, options.mirror)
+        self.bases = [choose_base(system, arch, options, self._mirrors.get(_main_archive(system, arch)))]
+        self.has_stock_base = not options.base_image
+        context = {"system": system, "arch": arch, "mirrors": self._mirrors}
+
+        def script(name: str, **more: object) -> str:
+            return templating.render(f"image/{name}.sh.j2", **context, **more)
+
+        certificates = _certificates(options.ca_certificate) if options.ca_certificate else []
+        starts = range(0, len(certificates), _CERTIFICATES_A_SCRIPT)
+        self.scripts = [
+            script("check-base"),
+            *(script("trust", certificates=certificates[i : i + _CERTIFICATES_A_SCRIPT]) for i in starts),
+            script(
+                "install-rpm" if system.uses_rpm else "install-apt",
+                packages=sorted({*system.packages, *options.packages}),
+                repositories=self._repositories(),
+            ),
+            script("check-tools"),
+        ]
+
+    def digest(self) -> str:
+        return text_digest(*self.scripts)
 
     def render(self, recipe_format: str) -> str:
-        self.base.check_usable(recipe_format)
+        [base] = self.bases
+        base.check_usable(recipe_format)
         text = templating.render(
             _TEMPLATES[recipe_format],
             system=self.system,
             arch=self.arch,
-            base=self.base,
-            scripts=self.scripts(),
+            base=base,
+            scripts=self.scripts,
+            emulated_cpu=EMULATED_CPUS.get(self.arch),
         )
         return text.rstrip() + "\n"
+
+    def _repositories(self) -> list[_Repository]:
+        system, arch = self.system, self.arch
+        places = archives() | self._mirrors
+        places |= {"arch": arch, "altarch": "" if arch == "x86_64" else "/altarch", "tree": system.tree or ""}
+
+        def place(match: re.Match[str]) -> str:
+            if match[1] not in places:
+                raise unknown("archive", match[1], places, f"the repositories of {system.id}")
+            return places[match[1]]
+
+        def filled(*addresses: str | None) -> list[str]:
+            return [re.sub(r"\{+(.*?)\}+", place, address) for address in addresses if address]
+
+        own_keys = (*system.keys, system.architecture_keys.get(arch))
+        return [
+            _Repository(
+                name,
+                filled(*repository.urls, repository.architecture_urls.get(arch)),
+                filled(*repository.keys or own_keys),
+                repository.only,
+            )
+            for name, repository in system.repositories.items()
+        ]
+
+
+def _main_archive(system: OperatingSystem, arch: str) -> str:
+    if system.distribution == "ubuntu" and arch != "x86_64":
+        return "ubuntu-ports"
+    if system.keep_repositories or not system.repositories:
+        return "ubi" if system.uses_rpm else system.distribution
+    first = next(iter(system.repositories.values())).urls[0]
+    return first.removeprefix("{").partition("}")[0]
+
+
+def _mirrors(system: OperatingSystem, arch: str, entries: Sequence[str]) -> dict[str, str]:
+    """An address with no archive's name replaces the system's main archive."""
+    mirrors = {}
+    for entry in entries:
+        name, _, address = entry.rpartition("=")
+        if name and name not in archives():
+            raise unknown("archive", name, archives(), "--mirror")
+        mirrors[name or _main_archive(system, arch)] = address.rstrip("/")
+    return mirrors
+
+
+def _certificates(path: Path) -> list[tuple[str, list[str]]]:
+    """The certificates and nothing else: the file may hold a private key too."""
+    bodies = re.findall(_CERTIFICATE, read_text("CA certificate", path))
+    if not bodies:
+        raise UsageError(f"{path} holds no certificate.", "Give one in PEM form, with BEGIN CERTIFICATE.")
+    return [
+        (f"site-{number}", ["-----BEGIN CERTIFICATE-----", *body.split(), "-----END CERTIFICATE-----"])
+        for number, body in enumerate(bodies, 1)
+    ]

@@ -6,12 +6,14 @@ import json
 import os
 import shutil
 import tarfile
+from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
 from ebrig.catalog import OperatingSystem
 from ebrig.errors import HostError, UsageError
-from ebrig.host import apt
+from ebrig.host import apt, machine
 from ebrig.model.choices import DPKG_ARCHITECTURES, OCI_ARCHITECTURES
 from ebrig.process import Watch, stream
 
@@ -31,25 +33,38 @@ def check_is_tarball(path: Path) -> None:
                 return
     except (tarfile.TarError, OSError, EOFError) as error:
         reason = error.strerror if isinstance(error, OSError) else "not a whole tar archive"
-        raise UsageError(f"Cannot read the base image {path}: {reason}.", _TARBALL_REMEDY) from None
+        raise UsageError(f"Cannot read the image {path}: {reason}.", _TARBALL_REMEDY) from None
     raise UsageError(f"The base image {path} has no /etc or /usr.", _TARBALL_REMEDY)
 
 
-def bootstrap(system: OperatingSystem, arch: str, tarball: Path, watch: Watch) -> None:
-    if not shutil.which("mmdebstrap"):
-        raise HostError("--bootstrap needs mmdebstrap.", "Install the mmdebstrap package.", kind="image")
-    command = [
-        "mmdebstrap",
-        "--variant=minbase",
-        f"--architectures={DPKG_ARCHITECTURES[arch]}",
-        "--format=tar",
-    ]
-    mirror = apt.mirror(system.distribution)
-    if mirror and mirror.startswith("https:"):
-        command.append("--include=ca-certificates")
-    command += [str(system.suite), str(tarball), *([mirror] if mirror else [])]
-    if stream(command, watch):
-        raise HostError(f"mmdebstrap could not make a {system.title} base.", kind="image")
+@dataclass(frozen=True)
+class Bootstrap:
+    system: OperatingSystem
+    arch: str
+    mirror: str | None  # from the settings
+
+    def make(self, tarball: Path, proxies: Mapping[str, str], watch: Watch) -> None:
+        if not shutil.which("mmdebstrap"):
+            raise HostError(
+                "--bootstrap needs mmdebstrap.", "Run: sudo apt-get install mmdebstrap", kind="image"
+            )
+        system, is_ubuntu = self.system, self.system.distribution == "ubuntu"
+        command = [
+            "mmdebstrap",
+            "--variant=minbase",
+            "--format=tar",
+            f"--architectures={DPKG_ARCHITECTURES[self.arch]}",
+        ]
+        command += ["--components=main,universe"] if is_ubuntu else []
+        # Ubuntu keeps x86_64 in one archive and the others in a second.
+        hosts_will_do = not is_ubuntu or self.arch == machine.architecture()
+        mirror = self.mirror or (apt.mirror(system.distribution) if hosts_will_do else None)
+        if mirror and mirror.startswith("https:"):
+            command.append("--include=ca-certificates")
+        command += [str(system.suite), str(tarball), *([mirror] if mirror else [])]
+        if stream(command, watch, env={**os.environ, **proxies}):
+            remedy = "It needs Ubuntu's keyring, and its archive or a --mirror." if is_ubuntu else ""
+            raise HostError(f"mmdebstrap could not make a {system.title} base.", remedy, kind="image")
 
 
 def wrap_as_image(tarball: Path, reference: str, arch: str, archive: Path) -> None:

@@ -8,8 +8,17 @@ REPORT_FORMATS = ("markdown", "json", "comment", "junit")
 APPTAINER_FORMATS = ("auto", "sif", "sandbox")
 
 DEFAULT_EASYBUILD = "5.4.1"
+LAST_EASYBUILD_4 = "4.9.4"
 DEFAULT_PREFIX = "/opt/easybuild"
 
 # Container engines use Go's names, and dpkg its own.
 OCI_ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64", "ppc64le": "ppc64le"}
 DPKG_ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64", "ppc64le": "ppc64el"}
+ARCHITECTURE_ALIASES = {
+    **dict.fromkeys(["amd64", "x86-64", "x64"], "x86_64"),
+    "arm64": "aarch64",
+    **dict.fromkeys(["ppc64el", "power"], "ppc64le"),
+}
+
+# qemu's defaults are POWER8, on which EL9 does not start, and an Arm CPU that is slow to emulate.
+EMULATED_CPUS = {"aarch64": "cortex-a72", "ppc64le": "power9"}

@@ -22,16 +22,29 @@ class Image:
     labels: Mapping[str, str]
     created: datetime
     size: int
+    arch: str | None = None  # where the engine records it
 
 
 @dataclass(frozen=True)
 class ImageSpec:
     reference: str
     recipe: str
+    context: Path  # where the recipe's relative paths start
     arch: str
     labels: Mapping[str, str]
-    host_network: bool
-    proxies: Mapping[str, str]
+    host_network: bool = False
+    proxies: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class GpuRequest:
+    vendor: str  # nvidia or amd
+    ids: tuple[str, ...] = ()  # none means all
+
+    @property
+    def variable(self) -> str:
+        """What schedulers and users narrow the choice with."""
+        return "CUDA_VISIBLE_DEVICES" if self.vendor == "nvidia" else "ROCR_VISIBLE_DEVICES"
 
 
 @dataclass(frozen=True)
@@ -43,6 +56,7 @@ class ContainerSpec:
     network: str  # default, host or none
     scratch: Path  # an empty folder for the engine's own files
     environment: Mapping[str, str] = field(default_factory=dict)
+    gpus: GpuRequest | None = None
 
 
 @dataclass(frozen=True)

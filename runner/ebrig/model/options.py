@@ -6,7 +6,7 @@ import re
 from pathlib import Path, PurePosixPath
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, ValidationInfo
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, ValidationError, ValidationInfo
 
 from ebrig.errors import unknown
 from ebrig.model import choices
@@ -26,7 +26,7 @@ def _one_of(what: str, names: tuple[str, ...]) -> AfterValidator:
     return AfterValidator(check)
 
 
-def _matching(pattern: str, expected: str) -> AfterValidator:
+def matching(pattern: str, expected: str) -> AfterValidator:
     def check(text: str) -> str:
         if not re.fullmatch(pattern, text, re.ASCII | re.DOTALL):
             raise ValueError(f"'{text}' is not {expected}.")
@@ -71,6 +71,25 @@ def _seconds(value: Any) -> float:
     return seconds
 
 
+def _usual_architecture(name: Any) -> Any:
+    return choices.ARCHITECTURE_ALIASES.get(name.lower(), name.lower()) if isinstance(name, str) else name
+
+
+def _as_text(value: Any) -> Any:
+    """`gpus = 0` and `gpus = [0, 1]` in a file mean what `--gpus 0,1` does."""
+    parts = value if isinstance(value, list | tuple) else [value]
+    return ",".join(str(part).replace(" ", "") for part in parts)
+
+
+def first_complaint(error: ValidationError) -> tuple[list[str], str]:
+    """Where the first wrong value is, and what is wrong with it."""
+    first = error.errors()[0]
+    reason = first["msg"].removeprefix("Value error, ")
+    if first["type"] not in ("value_error", "missing"):
+        reason += f", not {first['input']!r}."
+    return list(map(str, first["loc"])), reason
+
+
 def _as_list(value: Any) -> Any:
     return [value] if isinstance(value, str | Path) else value
 
@@ -101,8 +120,17 @@ def _mount(value: Any, info: ValidationInfo) -> Any:
 
 HostPath = Annotated[Path, AfterValidator(_absolute)]
 NameOrPath = Annotated[str, AfterValidator(_name_or_path)]
-Variable = Annotated[str, _matching(r"[A-Za-z_]\w*(=[^\0]*)?", "NAME or NAME=VALUE")]
-PackageName = Annotated[str, _matching(r"\w[\w.+:=~-]*", "a package name")]
+Variable = Annotated[str, matching(r"[A-Za-z_]\w*(=[^\0]*)?", "NAME or NAME=VALUE")]
+PackageName = Annotated[str, matching(r"\w[\w.+:=~-]*", "a package name")]
+Architecture = Annotated[
+    str, BeforeValidator(_usual_architecture), _one_of("architecture", choices.ARCHITECTURES)
+]
+Mirror = Annotated[str, matching(r"([a-z-]+=)?https?://[\w.:/~%+-]+", "[ARCHIVE=]URL, with no password")]
+Gpus = Annotated[
+    str,
+    BeforeValidator(_as_text),
+    matching(r"all|(\d+|(GPU|MIG)-[\w-]+)(,(\d+|(GPU|MIG)-[\w-]+))*", "all, or ids such as 0,1"),
+]
 Repeatable = BeforeValidator(_as_list)
 
 
@@ -112,11 +140,16 @@ class Options(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
     os: str | None = None
-    arch: Annotated[str, _one_of("architecture", choices.ARCHITECTURES)] | None = None
+    arch: Architecture | None = None
     engine: Annotated[str, _one_of("engine", choices.ENGINES)] = "auto"
     easybuild: NameOrPath = choices.DEFAULT_EASYBUILD
     base_image: NameOrPath | None = None
     bootstrap: bool = False
+    image: NameOrPath | None = None
+    recipe: HostPath | None = None
+    mirror: Annotated[tuple[Mirror, ...], Repeatable] = ()
+    proxy: Annotated[str, matching(r"https?://\S+", "an address such as http://proxy:3128")] | None = None
+    ca_certificate: HostPath | None = None
     packages: Annotated[tuple[PackageName, ...], Repeatable] = ()
     apptainer_format: Annotated[str, _one_of("format", choices.APPTAINER_FORMATS)] = "auto"
     network: Annotated[str, _one_of("network", choices.NETWORKS)] = "default"
@@ -126,9 +159,12 @@ class Options(BaseModel):
     env: Annotated[tuple[Variable, ...], Repeatable] = ()
     mount: Annotated[tuple[Annotated[UserMount, BeforeValidator(_mount)], ...], Repeatable] = ()
     prefix: Annotated[
-        str, AfterValidator(_container_path), _matching(r"[\w./+@-]+", "a path of letters, digits and ./+@-_")
+        str, AfterValidator(_container_path), matching(r"[\w./+@-]+", "a path of letters, digits and ./+@-_")
     ] = choices.DEFAULT_PREFIX
+    python: Annotated[str, matching(r"[23](\.\d+)?", "a version such as 2.7 or 3.6")] | None = None
+    optarch: Annotated[str, matching(r"[\w .,:;=+/-]+", "a CPU name or compiler flags")] | None = None
+    gpus: Gpus | None = None
     timeout: Annotated[float, BeforeValidator(_seconds)] | None = None
     out: HostPath | None = None
     cache_dir: HostPath | None = None
-    github_user: Annotated[str, _matching(r"[\w-]+", "a GitHub user name")] | None = None
+    github_user: Annotated[str, matching(r"[\w-]+", "a GitHub user name")] | None = None

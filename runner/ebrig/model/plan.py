@@ -41,6 +41,9 @@ class Node(BaseModel):
     path: str
     sha256: Sha256 | None = None
     requested: bool = False
+    software: str = ""
+    version: str = ""
+    cuda_capabilities: list[str] = []
     module: str | None = None
     module_file: RelativePath | None = None
     install_dir: RelativePath | None = None

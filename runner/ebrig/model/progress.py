@@ -1,6 +1,6 @@
 """How the layers below the console say what is happening."""
 
-from ebrig.model.report import Build
+from ebrig.model.report import Build, Finding
 
 
 class Progress:
@@ -17,6 +17,9 @@ class Progress:
 
     def build_finished(self, build: Build, position: int, total: int) -> None:
         """A build has its verdict, whether or not it was started."""
+
+    def warning(self, finding: Finding) -> None:
+        """Something worth knowing before the long wait. The report has it too."""
 
     def log(self, lines: bytes) -> None:
         """Whole lines from the log that is being written."""

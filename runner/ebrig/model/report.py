@@ -23,6 +23,7 @@ class Gpu(_Record):
     vendor: str
     model: str
     driver: str | None = None
+    compute_capability: str | None = None
 
 
 class System(_Record):
@@ -54,12 +55,14 @@ class EngineInfo(_Record):
 
 
 class ImageInfo(_Record):
-    os: str
-    """The catalogue entry."""
+    os: str | None
+    """The catalogue entry; null with --image or --recipe."""
     reference: str
     digest: str
     base: str
-    recipe_sha256: str
+    recipe_sha256: str | None
+    note: str | None = None
+    """How the image differs from the OS that was asked for, as when a rebuild stands in for RHEL."""
     packages: dict[str, str] = {}
     """Every OS package in the image, with its version."""
 
@@ -70,6 +73,8 @@ class EasyBuildInfo(_Record):
     easyblocks_version: str | None = None
     sha256: str | None = None
     """A hash of the framework's and the easyblocks' code."""
+    optarch: str | None = None
+    """The CPU target as EasyBuild got it; null for its default, the native CPU."""
     command_line: list[str] = []
     """The command of the first build that failed, or else of the last one."""
     configuration: list[str] = []
@@ -114,6 +119,8 @@ class Build(_Record):
     patches: list[FileHash] = []
     sources: list[FileHash] = []
     command_line: list[str] = []
+    compiler_flags: str | None = None
+    """The CFLAGS that EasyBuild set."""
     failed_command: FailedCommand | None = None
     reason: str | None = None
     """Why it was skipped, or where it stopped."""

@@ -23,5 +23,6 @@ class BuildRequest(BaseModel, frozen=True):
                 arguments.append(flag)
                 continue
             for item in value if isinstance(value, tuple) else [value]:
-                arguments += [flag, f"{item:.10g}" if isinstance(item, float) else str(item)]
+                text = f"{item:.10g}" if isinstance(item, float) else str(item)
+                arguments += [f"{flag}={text}"] if text.startswith("-") else [flag, text]
         return [*arguments, "--", *self.eb_args] if self.eb_args else arguments

@@ -22,3 +22,8 @@ def duration(seconds: float) -> str:
 def plain_name(name: str) -> str:
     """A file name that needs no quoting; EasyBuild puts paths into shell commands as they are."""
     return re.sub(r"[^\w.+-]|^[.-]", "_", name, flags=re.ASCII)[-200:] or "_"
+
+
+def version_numbers(version: str) -> tuple[int, ...]:
+    """For comparing: 10.0 comes after 9.0."""
+    return tuple(map(int, re.findall(r"\d+", version)))

@@ -14,7 +14,7 @@ _COUNTS = {"failures": "failure", "errors": "error", "skipped": "skipped"}
 
 def render(report: Report) -> str:
     # GitLab drops cases whose names repeat, so the system is part of each.
-    parts = [report.image.os if report.image else report.system.os_name, report.system.arch]
+    parts = [(report.image and report.image.os) or report.system.os_name, report.system.arch]
     suite_name = printable(
         ".".join(filter(None, [*parts, f"easybuild-{report.easybuild.version or 'unknown'}"]))
     )

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 
 from ebrig import templating
 from ebrig.model.report import Build, Report
-from ebrig.model.text import printable
+from ebrig.model.text import printable, version_numbers
 
 _EASYBUILD_ARCHITECTURES = {"aarch64": "AArch64", "ppc64le": "POWER"}
 _UNKNOWN = "UNKNOWN"
@@ -36,8 +36,7 @@ def _render(template: str, report: Report) -> str:
 
 
 def _has_5_2_layout(report: Report) -> bool:
-    numbers = re.findall(r"\d+", report.easybuild.version or "5.2")
-    return tuple(map(int, numbers[:2])) >= (5, 2)
+    return version_numbers(report.easybuild.version or "5.2") >= (5, 2)
 
 
 def _result_line(report: Report) -> str:

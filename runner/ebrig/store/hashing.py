@@ -34,3 +34,11 @@ def remembered_digest(path: Path, memory: Path) -> str:
         memory.mkdir(parents=True, exist_ok=True)
         write_atomically(note, file_digest(path))
     return note.read_text()
+
+
+def listing_digest(root: Path) -> str:
+    """Covers names, sizes and times: quick enough for a whole OS in every run."""
+    paths = sorted(os.path.join(parent, name) for parent, _, files in os.walk(root) for name in files)
+    return text_digest(
+        *(f"{path} {status.st_size} {status.st_mtime_ns}" for path in paths for status in [os.lstat(path)])
+    )

@@ -2,29 +2,36 @@
 
 import errno
 import traceback
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from ebrig import engines
+from ebrig.builds import hardware
 from ebrig.builds.bench import Bench
 from ebrig.builds.graph import build_all
 from ebrig.builds.planning import Planner
-from ebrig.builds.runtime import ensure_runtime
+from ebrig.builds.runtime import check_fit, ensure_runtime
 from ebrig.builds.staging import Stage
 from ebrig.builds.summary import Summary
 from ebrig.builds.targets import Target, TargetFinder
 from ebrig.config import cache_directory
-from ebrig.easybuild import arguments, releases
+from ebrig.easybuild import arguments, optarch, releases
 from ebrig.easybuild.tasks import Setup
 from ebrig.errors import EbrigError, HostError, UsageError
-from ebrig.host import machine
+from ebrig.host import emulation, gpus, machine
+from ebrig.images.recipe import Recipe
+from ebrig.images.source import ImageSource
+from ebrig.model.choices import LAST_EASYBUILD_4
+from ebrig.model.container import GpuRequest
+from ebrig.model.options import Options
 from ebrig.model.plan import Node
 from ebrig.model.progress import Progress
-from ebrig.model.report import EngineInfo, Report
+from ebrig.model.report import EngineInfo, Finding, Report
 from ebrig.model.request import BuildRequest
+from ebrig.model.text import version_numbers
 from ebrig.process import Watch, Watchdog
 from ebrig.reports import stored
 from ebrig.runs.directory import RunDirectory
+from ebrig.runs.log import Log
 from ebrig.runs.secrets import Secrets, is_secret
 from ebrig.store.publishing import scratch_folder, write_atomically
 from ebrig.workflows import images
@@ -53,16 +60,21 @@ class _Run:
         checked.check_paths(options)
         releases.check_choice(options.easybuild)
         self.variables = checked.variables(options)
-        self.recipe = checked.recipe_for(options)
-        self.secrets = Secrets(machine.proxies() | self.variables, _secret_arguments(request.eb_args))
+        self.source = checked.image_source(options)
+        _check_combination(options, self.source)
+        self.cpu = hardware.choose_cpu(options)
+        proxies = machine.proxies() | checked.proxies(options)
+        self.secrets = Secrets(proxies | self.variables, _secret_arguments(request.eb_args))
         self.progress = progress
         self.watchdog = Watchdog(options.timeout)
         self.cache = cache_directory(options)
         subject = (
             Path(request.easyconfigs[0]).name.removesuffix(".eb") if request.easyconfigs else "easystack"
         )
-        self.directory = RunDirectory.claim(options.out, f"{subject}-{options.os}")
-        self.summary = Summary(self._without_secrets(request), self.directory)
+        self.directory = RunDirectory.claim(options.out, f"{subject}-{self.source.name}")
+        self.summary = Summary(
+            self._without_secrets(request), self.directory, source=self.source, cpu=self.cpu
+        )
 
     def execute(self) -> None:
         summary = self.summary
@@ -70,20 +82,22 @@ class _Run:
         targets, summary.request = finder.find(summary.request)
         summary.expected = [Node(id=t.name, path=t.name, easyconfig=t.name, requested=True) for t in targets]
 
-        engine = engines.connect(self.options, self.cache)
+        gpu_request = gpus.request(self.options.gpus) if self.options.gpus else None
+        engine = images.connect(self.options, self.source.needs_apptainer)
         summary.engine = EngineInfo(name=engine.name, version=engine.version)
         used = summary.request.options.model_copy(update={"engine": engine.name})
         summary.request = summary.request.model_copy(update={"options": used})
         self._write("request.json", summary.request.model_dump_json(indent=2))
-        self.recipe.base.check_usable(engine.recipe_format)
+        self.source.render(engine.recipe_format)  # refused, if at all, before anything is fetched
+        emulation.check(self.source.arch)
         release = self._release()
 
         with scratch_folder(self.cache / "work") as scratch:
             stage = Stage(scratch / "inputs", self.options, targets)
-            log = self.directory.log("image")
-            summary.image = images.ensure(
-                engine, self.recipe, self.options, log, self.secrets, self.progress, self.watchdog
-            )
+            with Log(self.directory.log("image"), self.secrets, self.progress.log) as log:
+                summary.image = images.ensure(
+                    engine, self.source, self.options, log, self.progress, self.watchdog
+                )
             bench = Bench(
                 engine,
                 summary.image,
@@ -94,25 +108,43 @@ class _Run:
                 self.progress,
                 self.watchdog,
             )
-            self._plan_and_build(bench, release, stage, targets)
+            self._plan_and_build(bench, release, stage, targets, gpu_request)
 
     def _plan_and_build(
-        self, bench: Bench, release: releases.Release, stage: Stage, targets: Sequence[Target]
+        self,
+        bench: Bench,
+        release: releases.Release,
+        stage: Stage,
+        targets: Sequence[Target],
+        gpu_request: GpuRequest | None,
     ) -> None:
         summary = self.summary
-        runtime, summary.facts = ensure_runtime(bench, release)
+        runtime, summary.facts = ensure_runtime(bench, release, self.options.python, self.cpu.qemu_model)
+        check_fit(summary.facts, release, self.source.arch)
+        summary.optarch = self.cpu.optarch and optarch.for_release(self.cpu.optarch, release.version)
+        self._warn(hardware.cpu_warnings(self.cpu.optarch or "", self.cpu, self.source.arch))
         setup = Setup(
             options=self.options,
             variables=self.variables,
-            unrecorded=[entry for entry in summary.request.options.env if "=" not in entry],
+            unrecorded=[
+                name
+                for name, value in self.variables.items()
+                if name in self.options.env or is_secret(name, value)
+            ],
             facts=summary.facts,
             runtime=runtime,
             shipped=release.easyconfigs,
             inputs=stage.root,
             input_folders=stage.folders,
+            optarch=summary.optarch,
+            qemu_model=self.cpu.qemu_model,
+            gpus=gpu_request,
         )
+        summary.gpus = hardware.probe_gpus(bench, setup) if gpu_request else []
         planner = Planner(bench, setup, stage)
         plan = planner.plan(targets)
+        if summary.gpus:
+            self._warn(hardware.fit_to_gpus(plan, summary.gpus))
         summary.expected, summary.planned_with = plan.nodes, planner.configured
         self._write("plan.json", plan.model_dump_json(indent=2))
         stage.save_used(self.directory.inputs())
@@ -132,10 +164,17 @@ class _Run:
             ) from None
         return report
 
+    def _warn(self, findings: Iterable[Finding]) -> None:
+        for finding in findings:
+            self.summary.warnings.append(finding)
+            self.progress.warning(finding)
+
     def _release(self) -> releases.Release:
         if not self.summary.release:
             watch = Watch(self.progress.log, self.watchdog.check)
-            self.summary.release = releases.obtain(self.options.easybuild, self.cache, self.progress, watch)
+            self.summary.release = releases.obtain(
+                self.options.easybuild, self.cache, checked.proxies(self.options), self.progress, watch
+            )
         return self.summary.release
 
     def _without_secrets(self, request: BuildRequest) -> BuildRequest:
@@ -144,10 +183,27 @@ class _Run:
         env = tuple(
             name if is_secret(name, value) else name + equals + value for name, equals, value in pairs
         )
-        return request.model_copy(update={"options": self.options.model_copy(update={"env": env})})
+        proxy = None if is_secret("proxy", self.options.proxy or "") else self.options.proxy
+        return request.model_copy(
+            update={"options": self.options.model_copy(update={"env": env, "proxy": proxy})}
+        )
 
     def _write(self, name: str, text: str) -> None:
         write_atomically(self.directory.path / name, self.secrets.mask_text(text) + "\n")
+
+
+def _check_combination(options: Options, source: ImageSource) -> None:
+    is_release = not options.easybuild.startswith("/")
+    major = version_numbers(options.easybuild)[0] if is_release else None
+    older = f"Use --easybuild {LAST_EASYBUILD_4}."
+    if major and isinstance(source, Recipe) and major not in source.system.easybuild_majors:
+        raise UsageError(f"The modules tool of {source.system.title} does not fit EasyBuild {major}.", older)
+    if major and major > 4 and (options.python or "").startswith("2"):
+        raise UsageError(f"EasyBuild {options.easybuild} does not run on Python 2.", older)
+    if options.gpus and options.arch != machine.architecture():
+        raise UsageError(
+            "An emulated architecture cannot use GPUs.", f"Leave out --gpus, or use a {options.arch} host."
+        )
 
 
 def _secret_arguments(words: Sequence[str]) -> list[str]:

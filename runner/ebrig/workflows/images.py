@@ -1,62 +1,92 @@
 """`ebrig render` and `ebrig image`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from ebrig import engines
-from ebrig.catalog import Catalogue
 from ebrig.config import cache_directory
+from ebrig.config.files import missing
 from ebrig.engines import Engine
-from ebrig.errors import HostError
-from ebrig.host import machine
-from ebrig.images import inventory
+from ebrig.errors import HostError, UsageError
+from ebrig.host import emulation, machine
+from ebrig.images import inventory, transfer
+from ebrig.images.base import is_sif
 from ebrig.images.builder import ImageBuilder
-from ebrig.images.recipe import Recipe
+from ebrig.images.source import ImageSource
 from ebrig.model.container import Image
 from ebrig.model.options import Options
 from ebrig.model.progress import Progress
 from ebrig.process import Watch, Watchdog
 from ebrig.runs.log import Log
 from ebrig.runs.secrets import Secrets
-from ebrig.workflows.options import recipe_for
+from ebrig.workflows.options import catalogue, image_source, proxies
 
 
 def render(options: Options, recipe_format: str) -> str:
-    return recipe_for(options).render(recipe_format)
+    if options.image:
+        raise UsageError(f"The settings name a ready image, {options.image}, which has no recipe.")
+    return image_source(options).render(recipe_format)
+
+
+def connect(options: Options, needs_apptainer: bool = False) -> Engine:
+    if needs_apptainer and options.engine == "auto":
+        options = options.model_copy(update={"engine": "apptainer"})
+    return engines.connect(options, cache_directory(options))
 
 
 def ensure(
     engine: Engine,
-    recipe: Recipe,
+    source: ImageSource,
     options: Options,
-    log_path: Path,
-    secrets: Secrets,
+    log: Log,
     progress: Progress,
     watchdog: Watchdog,
     rebuild: bool = False,
 ) -> Image:
-    with Log(log_path, secrets, progress.log) as log:
-        watch = Watch(log.write, watchdog.check)
-        host_network = options.network == "host"
-        builder = ImageBuilder(engine, recipe, cache_directory(options), host_network, progress, log, watch)
-        return builder.ensure(rebuild)
+    source.render(engine.recipe_format)  # bad input is named before a fault of the host
+    emulation.check(source.arch)
+    builder = ImageBuilder(
+        engine=engine,
+        source=source,
+        cache=cache_directory(options),
+        host_network=options.network == "host",
+        proxies=machine.proxies() | proxies(options),
+        progress=progress,
+        log=log,
+        watch=Watch(log.write, watchdog.check),
+    )
+    return builder.ensure(rebuild)
 
 
-def build(options: Options, progress: Progress, rebuild: bool) -> dict[str, Any]:
-    recipe, cache = recipe_for(options), cache_directory(options)
-    engine = engines.connect(options, cache)
-    log = cache / "logs" / f"image-{options.os}-{options.arch}-{engine.name}.log"
-    log.parent.mkdir(parents=True, exist_ok=True)
-    log.unlink(missing_ok=True)
-    watchdog = Watchdog(options.timeout)
-    with watchdog.catching_signals():
-        image = ensure(engine, recipe, options, log, Secrets(machine.proxies()), progress, watchdog, rebuild)
+def build(
+    options: Options, progress: Progress, rebuild: bool = False, save_as: Path | None = None
+) -> dict[str, Any]:
+    source = image_source(options)
+    if save_as:
+        transfer.check_free(save_as)
+    engine = connect(options, source.needs_apptainer)
+    with _logged(options, f"image-{source.name}-{source.arch}-{engine.name}", progress) as (log, watchdog):
+        image = ensure(engine, source, options, log, progress, watchdog, rebuild)
+        if save_as:
+            progress.phase(f"Saving {image.reference}")
+            transfer.save(engine, image, save_as, Watch(log.write, watchdog.check))
+    return _describe(image, engine)
+
+
+def load(options: Options, path: Path, progress: Progress) -> dict[str, Any]:
+    if not path.is_file():
+        raise missing("image file", path)
+    engine = connect(options, is_sif(path))
+    with _logged(options, f"load-{engine.name}", progress) as (log, watchdog):
+        progress.phase(f"Loading {path.name}")
+        image = transfer.load(engine, path, cache_directory(options), Watch(log.write, watchdog.check))
     return _describe(image, engine)
 
 
 def listing(options: Options) -> list[dict[str, Any]]:
-    engine = engines.connect(options, cache_directory(options))
+    engine = connect(options)
     return [_describe(image, engine) for image in inventory.newest_first(engine)]
 
 
@@ -64,8 +94,8 @@ def prune(
     options: Options, everything: bool, only_os: str | None, confirm: Callable[[list[str]], bool]
 ) -> dict[str, list[str]]:
     """Removes superseded images, or all. One that the engine will not give up is kept, with the reason."""
-    system = Catalogue().get(only_os).id if only_os else None
-    engine = engines.connect(options, cache_directory(options))
+    system = catalogue().get(only_os).id if only_os else None
+    engine = connect(options)
     images = [
         image for image in inventory.newest_first(engine) if system in (None, image.labels[inventory.OS])
     ]
@@ -87,14 +117,29 @@ def prune(
     return result
 
 
+@contextmanager
+def _logged(options: Options, name: str, progress: Progress) -> Iterator[tuple[Log, Watchdog]]:
+    """Outside a run, the log goes to the cache directory."""
+    path = cache_directory(options) / "logs" / f"{name}.log"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.unlink(missing_ok=True)
+    watchdog, secrets = Watchdog(options.timeout), Secrets(machine.proxies() | proxies(options))
+    with watchdog.catching_signals(), Log(path, secrets, progress.log) as log:
+        try:
+            yield log, watchdog
+        except HostError as error:
+            error.evidence = error.evidence or log.tail(5)
+            raise
+
+
 def _describe(image: Image, engine: Engine) -> dict[str, Any]:
     return {
         "reference": image.reference,
         "digest": image.digest,
         "engine": engine.name,
-        "os": image.labels[inventory.OS],
-        "arch": image.labels[inventory.ARCH],
-        "base": image.labels[inventory.BASE],
+        "os": image.labels.get(inventory.OS),
+        "arch": image.labels.get(inventory.ARCH, image.arch),
+        "base": image.labels.get(inventory.BASE),
         "created": image.created.isoformat(timespec="seconds"),
         "bytes": image.size,
     }

@@ -1,4 +1,4 @@
-"""From flags to checked options and a recipe."""
+"""From flags to checked options, and to what the image is made from."""
 
 import os
 from collections.abc import Mapping
@@ -9,25 +9,30 @@ from ebrig.config import cache_directory, load_settings
 from ebrig.config.files import missing
 from ebrig.errors import UsageError
 from ebrig.host import machine
-from ebrig.images.base import choose_base
+from ebrig.images.base import given_base
 from ebrig.images.recipe import Recipe
+from ebrig.images.source import ImageSource, ReadyImage
 from ebrig.model.options import Options
 
 
+def catalogue() -> Catalogue:
+    """With the entries that the settings add."""
+    return Catalogue(load_settings({}).catalogue_tables())
+
+
 def resolve(flags: Mapping[str, Any]) -> Options:
-    """The options with an OS and an architecture filled in, and that OS's own settings applied."""
-    settings, catalogue = load_settings(flags), Catalogue()
-    for name, origin in settings.named_systems().items():
-        catalogue.get(name, origin)
-    chosen = settings.options().os
-    system = catalogue.get(chosen) if chosen else catalogue.host()
-    options = settings.options(system.id)
+    """The options with an architecture and an OS filled in, and that OS's own settings applied."""
+    settings, systems = load_settings(flags), catalogue()
+    options = settings.options()
+    name = None
+    # An image or a recipe is whatever OS it is, on a host that may not be in the catalogue.
+    if options.os or not (options.image or options.recipe):
+        name = (systems.get(options.os) if options.os else systems.host()).id
+        options = settings.options(name)
     arch = options.arch or machine.architecture()
-    if arch not in system.architectures:
-        raise UsageError(
-            f"There is no {system.title} for {arch}.", f"It exists for: {', '.join(system.architectures)}."
-        )
-    return options.model_copy(update={"os": system.id, "arch": arch})
+    if name and not (options.image or options.recipe):
+        systems.check_exists(systems.get(name), arch)
+    return options.model_copy(update={"os": name, "arch": arch})
 
 
 def without_system(flags: Mapping[str, Any]) -> Options:
@@ -35,9 +40,24 @@ def without_system(flags: Mapping[str, Any]) -> Options:
     return load_settings(flags).options()
 
 
-def recipe_for(options: Options) -> Recipe:
-    system, arch = Catalogue().get(str(options.os)), str(options.arch)
-    return Recipe(system, arch, choose_base(system, arch, options), options.packages)
+def image_source(options: Options) -> ImageSource:
+    arch = str(options.arch)
+    if options.image:
+        return ReadyImage(given_base(options.image, arch, options), arch)
+    if options.recipe:
+        from ebrig.images import site_recipe  # its parsers are slow to load
+
+        return site_recipe.read(options.recipe, arch)
+    return Recipe(catalogue().get(str(options.os)), arch, options)
+
+
+def proxies(options: Options) -> dict[str, str]:
+    """The variables that make programs use the `proxy` setting."""
+    if not options.proxy:
+        return {}
+    exceptions = {name: value for name, value in machine.proxies().items() if name.lower() == "no_proxy"}
+    names = ("http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY")
+    return dict.fromkeys(names, options.proxy) | exceptions
 
 
 def check_paths(options: Options) -> None:
@@ -61,8 +81,8 @@ def check_paths(options: Options) -> None:
 
 
 def variables(options: Options) -> dict[str, str]:
-    """The values of --env."""
-    values = {}
+    """What the builds get from --proxy and --env."""
+    values = {} if options.offline else proxies(options)
     for entry in options.env:
         name, equals, value = entry.partition("=")
         if not equals and name not in os.environ:

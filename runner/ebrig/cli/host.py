@@ -1,0 +1,50 @@
+"""`ebrig os` and `ebrig doctor`."""
+
+import json
+from dataclasses import asdict
+
+import typer
+
+from ebrig.cli import options
+
+
+def list_systems(as_json: options.Json = False) -> None:
+    """List the operating systems that --os takes."""
+    from ebrig.console.results import show_table
+    from ebrig.workflows.options import catalogue
+
+    systems = list(catalogue().systems.values())
+    if as_json:
+        fields = {"id", "title", "note", "stands_in_for", "glibc", "base_image", "architectures", "built_on"}
+        fields |= {"modules_tool", "easybuild_majors"}
+        print(json.dumps([system.model_dump(include=fields) for system in systems], indent=2))
+        return
+    rows = [
+        {
+            "os": system.id,
+            "glibc": system.glibc,
+            "architectures": " ".join(system.architectures),
+            "easybuild": " ".join(map(str, system.easybuild_majors)),
+            "really built": " ".join(system.built_on) or "not yet",
+            "note": system.note or "",
+        }
+        for system in systems
+    ]
+    show_table(rows)
+
+
+def doctor(cache_dir: options.CacheDir = None, as_json: options.Json = False) -> None:
+    """Say what this host can do, and how to mend what it cannot. Exits 3 if no engine works."""
+    flags = options.settings_among(locals())
+    from ebrig.console.results import show_checks
+    from ebrig.workflows import doctor
+    from ebrig.workflows.options import without_system
+
+    checks = doctor.examine(without_system(flags))
+    if as_json:
+        print(
+            json.dumps({"can_build": doctor.can_build(checks), "checks": list(map(asdict, checks))}, indent=2)
+        )
+    else:
+        show_checks(checks)
+    raise typer.Exit(0 if doctor.can_build(checks) else 3)

@@ -1,0 +1,36 @@
+"""From `--optarch` to the value that EasyBuild gets."""
+
+import re
+
+from ebrig.errors import UsageError, closest, unknown
+from ebrig.host import cpu
+
+GENERIC = "GENERIC"
+
+
+def flags_for(choice: str, arch: str) -> str:
+    """An archspec name becomes GCC's flags; EasyBuild's own values stay as they are."""
+    if choice.upper() == GENERIC:
+        return GENERIC
+    name = choice.lower()
+    if name in cpu.targets(arch):
+        return cpu.gcc_flags(name) or GENERIC
+    if name in cpu.targets():
+        raise UsageError(f"--optarch {choice} is not a CPU of {arch}.", "Check --arch.")
+    if name == "native":
+        return "-march=native" if arch == "x86_64" else "-mcpu=native"
+    is_one_word = re.fullmatch(r"\w[\w.]*", choice)
+    is_bare_flag = re.match(r"a?x[A-Z]|m[a-z]", choice) and not closest(name, cpu.targets(), cutoff=0.8)
+    if is_one_word and not is_bare_flag:
+        raise unknown("CPU target", choice, [*cpu.targets(arch), GENERIC])
+    return choice
+
+
+def for_release(value: str, version: str) -> str:
+    """EasyBuild 4 puts the first dash in front itself, and EasyBuild 5 wants it written."""
+    dash = "" if version.startswith("4.") else "-"
+    parts = []
+    for part in value.split(";"):
+        compiler, colon, flags = part.rpartition(":")
+        parts.append(compiler + colon + (flags if flags in (GENERIC, "") else dash + flags.removeprefix("-")))
+    return ";".join(parts)

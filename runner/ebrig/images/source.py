@@ -1,0 +1,53 @@
+"""What an image can be made from: a catalogue entry, a site's recipe, or a ready image."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from pathlib import Path
+
+from ebrig.images.base import Base
+from ebrig.store.hashing import text_digest
+
+
+class ImageSource(ABC):
+    name: str  # for people, and for the image's name
+    arch: str
+    bases: Sequence[Base]
+
+    @abstractmethod
+    def render(self, recipe_format: str) -> str:
+        """Raises UsageError if it cannot be had in this format."""
+
+    @abstractmethod
+    def digest(self) -> str:
+        """Of all that shapes the image but its bases; the same for either format."""
+
+    @property
+    def origin(self) -> str:
+        """What the user or the catalogue named."""
+        return self.bases[0].given
+
+    @property
+    def needs_apptainer(self) -> bool:
+        return any(base.needs_apptainer for base in self.bases)
+
+    def context(self, scratch: Path) -> Path:
+        """The folder to build in, holding the files that the recipe copies. `scratch` is an empty one."""
+        return scratch
+
+
+class ReadyImage(ImageSource):
+    """`--image`. Only Apptainer has anything to build: it converts an OCI image."""
+
+    name = "ready"
+
+    def __init__(self, base: Base, arch: str) -> None:
+        self.base, self.bases, self.arch = base, [base], arch
+
+    def render(self, recipe_format: str) -> str:
+        self.base.check_usable(recipe_format)
+        if self.base.kind == "sif":
+            return ""
+        return "Bootstrap: {}\nFrom: {}\n".format(*self.base.apptainer_source)
+
+    def digest(self) -> str:
+        return text_digest(self.base.reference)

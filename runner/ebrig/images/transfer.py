@@ -1,0 +1,66 @@
+"""Taking an image to another machine, which may have another engine."""
+
+import json
+import re
+import tarfile
+from pathlib import Path
+from typing import Any
+
+from ebrig.config.files import missing
+from ebrig.engines import Engine
+from ebrig.errors import UsageError
+from ebrig.images import inventory
+from ebrig.images.base import is_sif
+from ebrig.model.container import Image
+from ebrig.process import Watch
+from ebrig.store.hashing import file_digest
+from ebrig.store.publishing import scratch_folder
+
+_REMEDY = "Give a file that ebrig image save wrote. Any other image can be given to --image."
+
+
+def check_free(destination: Path) -> None:
+    if destination.exists():
+        raise UsageError(f"{destination} exists already.", "Choose another name.")
+    if not destination.parent.is_dir():
+        raise missing("folder", destination.parent)
+
+
+def save(engine: Engine, image: Image, destination: Path, watch: Watch) -> None:
+    with scratch_folder(destination.parent) as scratch:
+        engine.save(image, scratch / "image", watch)
+        (scratch / "image").rename(destination)
+
+
+def load(engine: Engine, path: Path, cache: Path, watch: Watch) -> Image:
+    if is_sif(path):
+        labels, reference = engine.labels_of_sif(path), None
+    else:
+        labels, reference = _described_by(path)
+    ours = {name: str(labels.get(name, "")) for name in inventory.LABELS}
+    name = f"{ours[inventory.OS]}-{ours[inventory.ARCH]}"
+    if not all(ours.values()) or not re.fullmatch(r"[a-z0-9][\w.-]*", name):
+        raise UsageError(f"{path} is not an image that ebrig built.", _REMEDY)
+    reference = reference or f"{inventory.OUR_NAMES}{name}:{file_digest(path)[:12]}"
+    engine.restore(path, reference, ours[inventory.ARCH], ours, watch)
+    image = engine.find_image(reference)
+    if image is None:
+        raise engine.failure(f"find {reference}, which it has just loaded")
+    inventory.note_loaded(image, cache)
+    return image
+
+
+def _described_by(archive: Path) -> tuple[dict[str, str], str]:
+    """The labels and the name in a file in the format of `docker save`."""
+
+    def read(tar: tarfile.TarFile, name: str) -> Any:
+        return json.loads((tar.extractfile(name) or {}).read(1 << 24))  # type: ignore[union-attr]
+
+    try:
+        with tarfile.open(archive) as tar:
+            [manifest] = read(tar, "manifest.json")
+            [reference] = manifest["RepoTags"]
+            labels = dict(read(tar, manifest["Config"])["config"]["Labels"] or {})
+            return labels if reference.startswith(inventory.OUR_NAMES) else {}, reference
+    except (tarfile.TarError, EOFError, KeyError, ValueError, TypeError, AttributeError):
+        raise UsageError(f"{archive} is no saved image, or was cut short.", _REMEDY) from None
