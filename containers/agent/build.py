@@ -110,6 +110,10 @@ class _Observer(object):
             value = build_option(key, default=getattr(self._options, key, None))
             if value:
                 reductions.append("--" + name if value is True else "--%s=%s" % (name, value))
+        if build_option("strict", default=None) == "ignore":  # EasyBuild 4 then lets any command fail
+            reductions.append("--strict=ignore")
+        if not build_option("mpi_tests", default=True):
+            reductions.append("--disable-mpi-tests")
         return reductions
 
     def _report_files(self, block):

@@ -32,19 +32,24 @@ def _declared_checksums(parsed):
 def _wanted_files(parsed):
     # type: (Any) -> List[Dict[str, Any]]
     """Let the easyblock ask for its files: only it knows a bundle's components or a package's crates."""
-    try:
-        block = get_easyblock_instance(parsed)
-    except (Exception, SystemExit):
-        return []  # the build will meet the same error, and report it with its log
     wanted = []  # type: List[Dict[str, Any]]
     patches = set()  # type: Set[str]
 
-    def obtain_file(filename, alt_location=None, **_):
-        # type: (str, Optional[str], **Any) -> Optional[str]
+    def obtain_file(block, filename, alt_location=None, **_):
+        # type: (Any, str, Optional[str], **Any) -> Optional[str]
         if filename == _CHECKSUMS_FILE:
             return None
         wanted.append({"name": text(filename), "software": text(alt_location or block.name)})
-        return filename
+        return parsed["spec"]  # type: ignore[no-any-return]  # any file that exists will do
+
+    # On the class, since some easyblocks ask while they are being made. Nothing is built in this container.
+    EasyBlock.obtain_file = obtain_file
+    EasyBlock.get_checksums_from_json = lambda *_, **__: {}
+    try:
+        block = get_easyblock_instance(parsed)
+    except (Exception, SystemExit):
+        # The build will meet the same error, and report it with its log.
+        return [dict(file, is_patch=False) for file in wanted]
 
     def fetch_patches(*args, **kwargs):
         # type: (*Any, **Any) -> Any
@@ -53,13 +58,12 @@ def _wanted_files(parsed):
         patches.update(file["name"] for file in wanted[first:])
         return result
 
-    block.obtain_file, block.fetch_patches = obtain_file, fetch_patches
-    block.get_checksums_from_json = lambda *_, **__: {}
+    block.fetch_patches = fetch_patches
     listings = [
         lambda: block.fetch_sources(),
         lambda: block.fetch_patches(),
         lambda: block.collect_exts_file_info(fetch_files=True, verify_checksums=False),
-        lambda: [obtain_file(script) for script in block.cfg["tests"]],
+        lambda: [obtain_file(block, script) for script in block.cfg["tests"]],
     ]  # type: List[Callable[[], Any]]
     for listing in listings:
         try:

@@ -14,6 +14,7 @@ MYPY = False
 if MYPY:
     from typing import Any, Dict, Iterator, List, Optional, Tuple
 
+_CS_GNU_LIBC_VERSION = 2  # Python 2 has no name for it
 # EasyBuild's name for the tool, the variable that tells it where the tool is, its program, and where to look.
 _MODULES_TOOLS = [
     ("Lmod", "LMOD_CMD", "lmod", ["lmod/lmod/libexec", "share/lmod/lmod/libexec", "*/lmod/lmod/libexec"]),
@@ -29,7 +30,7 @@ def describe():
         "os_name": name,
         "os_version": version,
         "arch": platform.machine(),
-        "glibc": _version_in(os.confstr("CS_GNU_LIBC_VERSION") or ""),
+        "glibc": _version_in(os.confstr(_CS_GNU_LIBC_VERSION) or ""),
         "python": platform.python_version(),
         "python_path": sys.executable,
         "gcc": _version_in(_output(["gcc", "-dumpfullversion", "-dumpversion"])),

@@ -125,7 +125,9 @@ class Graph(object):
     def _link(self, node):
         # type: (Node) -> None
         node["dependencies"], missing = [], []
-        for dependency in node["parsed"]["ec"].all_dependencies:
+        easyconfig = node["parsed"]["ec"]
+        # EasyBuild expects what fetching needs to be installed already; here nothing is.
+        for dependency in easyconfig.all_dependencies + (easyconfig.get("source_deps") or []):
             module = dependency["full_mod_name"]
             if dependency.get("external_module"):
                 if not modules_tool().exist([module])[0]:

@@ -4,6 +4,8 @@ import json
 
 import pytest
 
+from tests.support.projects import sha256
+
 CORE = {"name": "GCCcore", "version": "12.9.0"}
 GCC = {"name": "GCC", "version": "12.9.0"}
 GOMPI = {"name": "gompi", "version": "2099a"}
@@ -208,3 +210,21 @@ def test_two_files_for_one_module_are_both_built(project):
     result = project.build(old, new).assert_status("failed")
 
     assert [build["status"] for build in result.report["builds"]] == ["built", "failed"]
+
+
+def test_a_dataset_and_a_dependency_of_fetching_arrive_whole(project):
+    content = b"\n" * 20_000_000
+    project.write("large.bin", content)
+    project.software("fetcher")
+    checks = {"files": ["large.bin"], "dirs": []}
+    sources = [{"filename": "large.bin", "extract_cmd": "cp %s ."}]
+    project.easyconfig("table", easyblock="Dataset", data_sources=sources, sanity_check_paths=checks)
+    install = 'sha256sum < $EBROOTTABLE/large.bin > "$PREFIX/sum"'
+    app = project.software(
+        "app", dependencies=[("table", "1.0")], source_deps=[("fetcher", "1.0")], install=install
+    )
+
+    result = project.build(app).assert_status("success")
+
+    assert result.installed("app", "sum").split()[0] == sha256(content)
+    assert not list(result.directory.glob("trees/app-1.0/*/table"))

@@ -101,10 +101,15 @@ from easybuild.easyblocks.generic.configuremake import ConfigureMake
 from easybuild.tools.filetools import write_file
 
 class EB_app(ConfigureMake):
+    def __init__(self, *args, **kwargs):
+        ConfigureMake.__init__(self, *args, **kwargs)
+        self.script = self.obtain_file('check.py')
+
     def install_step(self):
         ConfigureMake.install_step(self)
-        write_file(self.installdir + '/easyblock', 'ours')
+        write_file(self.installdir + '/easyblock', open(self.script).read())
 """
+    project.write("check.py", "ours")
     project.write("our site/hooks.py", hooks)
     project.write("our site/blocks/app.py", easyblock)
     project.software("base", build='test "$HOOKED" = yes')
@@ -186,6 +191,7 @@ def test_a_wrong_download_is_not_kept(project, web):
     right = (project.folder / "www/app-1.0.tar").read_bytes()
     project.write("www/app-1.0.tar", "<html>Please log in</html>")
 
+    project.build(app, "--easybuild", "4.9.4", "--", "--fetch", online=True).assert_status("partial")
     assert project.build(app, online=True).assert_status("failed").cause["kind"] == "checksum"
     project.write("www/app-1.0.tar", right)
 

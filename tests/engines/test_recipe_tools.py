@@ -70,23 +70,20 @@ def test_every_script_passes_shellcheck(folder):
 
 
 def test_apptainers_parser_reads_every_definition(cluster_project):
-    rig, folder = cluster_project.rig, cluster_project.folder
-    for name, arch in PAIRS:
-        definition = recipe(name, arch).render("apptainer")
-        # With nothing to pull and no section to run, a build only parses, and keeps what it read.
-        cluster_project.write(
-            f"{name}-{arch}.def", re.sub(r"Bootstrap: docker\nFrom: .*", "Bootstrap: scratch", definition)
-        )
-    rig.give(folder)
-    loop = (
-        'for d in *.def; do apptainer --silent build --sandbox --section none "${d%.def}" "$d" || exit; done'
-    )
+    definitions = {f"{name}-{arch}": recipe(name, arch).render("apptainer") for name, arch in PAIRS}
+    definitions["control"] = definitions["centos-7-x86_64"] + "    echo {{ undefined }}\n"
+    for name, definition in definitions.items():
+        # Nothing is pulled, and %setup, which runs once the file is parsed, ends the build.
+        offline = re.sub(r"Bootstrap: docker\nFrom: .*", "Bootstrap: scratch", definition)
+        cluster_project.write(f"{name}.def", f"{offline}%setup\n    echo parsed {name}; false\n")
+    cluster_project.rig.give(cluster_project.folder)
+    loop = 'for d in *.def; do apptainer --silent build --sandbox image "$d"; done'
 
-    result = rig.run("sh", "-c", loop, cwd=folder)
+    result = cluster_project.rig.run("sh", "-c", loop, cwd=cluster_project.folder)
 
-    assert (result.code, "ERROR" in result.stderr) == (0, False), result
-    for name, arch in PAIRS:
-        assert 'fail "Python 3.6' in (folder / f"{name}-{arch}/.singularity.d/Singularity").read_text()
+    assert set(re.findall(r"^parsed (\S+)", result.stdout, re.MULTILINE)) == definitions.keys() - {
+        "control"
+    }, result
 
 
 def _spec(version, names):
@@ -111,7 +108,8 @@ def _make_archives(client, image, folder):
         gpg --armor --export > key
         for spec in *.spec; do
             rpmbuild --quiet -bb --define "_rpmdir $PWD/pool/${spec%.spec}" "$spec"
-            rpmsign --define '_gpg_name tests' --addsign pool/"${spec%.spec}"/noarch/*.rpm > /dev/null
+            rpmsign --define '_gpg_name tests' --define '__gpg /usr/bin/gpg' \\
+                --addsign pool/"${spec%.spec}"/noarch/*.rpm > /dev/null
             createrepo_c --quiet "pool/${spec%.spec}"
         done
     """

@@ -117,14 +117,23 @@ def remove_images(rig, repository):
             assert rig.run(rig.engine, "rmi", reference).code == 0
 
 
+def small_base(folder):
+    """In place of a registry."""
+    rootfs.wrap_as_image(
+        testbed.root_filesystem("debian-12"), "localhost/base:1", "x86_64", folder / "base.tar"
+    )
+    return folder / "base.tar"
+
+
 def test_a_failed_command_in_a_converted_dockerfile_fails_the_image(cluster_project):
-    base = cluster_project.folder / "base.tar"
-    rootfs.wrap_as_image(testbed.root_filesystem("debian-12"), "localhost/base:1", "x86_64", base)
+    base = small_base(cluster_project.folder)
     cluster_project.write("Dockerfile", f"FROM docker-archive:{base}\nRUN false && true\nRUN true\n")
 
     result = cluster_project.build(cluster_project.software("app"), "--recipe", "Dockerfile", system=None)
 
     assert "Apptainer could not build the image" in result.assert_status("error").cause["message"]
+    commands = [line for line in result.cause["evidence"] if line.startswith("+ ")]
+    assert commands[-1] == "+ /bin/sh -c false && true"
 
 
 @contextlib.contextmanager
@@ -252,16 +261,10 @@ def test_a_user_with_no_subuid_entry_is_told_to_bring_an_image_and_can(plain_pro
     project.rig.give(folder)
     base = ["--os", "debian-12", "--base-image", testbed.root_filesystem("debian-12")]
     assert project.rig.ebrig("image", "save", *base, "-o", "my image.tar", cwd=folder).code == 0
-    project.write(
-        "own.def",
-        f"Bootstrap: docker-archive\nFrom: {folder}/my image.tar\n%post\n    touch /a; chown 5 /a\n",
-    )
-    without_fakeroot = {
-        "PATH": f"{project.write('bin/fakeroot', 'exit 1').parent}:{plain_project.rig.environment['PATH']}"
-    }
-    (folder / "bin/fakeroot").chmod(0o755)
+    header = f"Bootstrap: docker-archive\nFrom: {small_base(folder)}\n"
+    project.write("own.def", f"{header}%post\n    touch /a; chown 5 /a\n")
 
-    refused = plain_project.build(app, "--recipe", "own.def", system=None, env=without_fakeroot)
+    refused = plain_project.build(app, "--recipe", "own.def", system=None)
     loaded = plain_project.rig.ebrig("image", "load", "my image.tar", cwd=folder)
     result = plain_project.build(app, "--os", "debian-12", system=None)
 

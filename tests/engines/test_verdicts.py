@@ -214,10 +214,28 @@ def test_an_option_that_easybuild_lacks_is_found_before_any_build(project):
     assert "no such option: --keep-going" in "\n".join(result.cause["evidence"])
 
 
-def test_a_full_disk_is_the_hosts_error(project):
-    result = project.build(project.software("app", build="echo data > /dev/full || cp Makefile /dev/full"))
+def test_a_full_disk_is_the_hosts_error_but_a_test_of_dev_full_is_not(project):
+    filling = project.software("filling", build="cat /dev/zero > large")
+    testing = project.software("testing", test="cp Makefile /dev/full || echo FAIL: other; false")
+    small = project.folder / "small"
+    small.mkdir()
+    testbed.run("mount", "-t", "tmpfs", "-o", "size=8m", "tmpfs", small)
+    try:
+        full = project.build(filling, "--out", small)
+        full.directory = small
+        assert full.assert_status("error").cause["kind"] == "disk-full"
+    finally:
+        testbed.run("umount", small)
 
-    assert result.assert_status("error").cause["kind"] == "disk-full"
+    assert project.build(testing).assert_status("failed").cause["kind"] == "test-failures"
+
+
+def test_letting_commands_fail_is_partial(project):
+    result = project.build(
+        project.software("app", test="false"), "--easybuild", "4.9.4", "--", "--strict=ignore"
+    )
+
+    assert result.assert_status("partial").report["reductions"] == ["--strict=ignore"]
 
 
 def test_the_report_holds_what_is_needed_to_run_it_again(project):

@@ -9,8 +9,7 @@ GIVEN = arguments.parse(
         "--try-toolchain",
         "GCC,12",
         "--hide-deps=zlib",
-        "-s",
-        "patch",
+        "-spatch",
         "--robot",
         "--ignore-test-failure",
     ]

@@ -7,6 +7,7 @@ import pytest
 from ebrig.builds.prefix import Prefix, Tree
 from ebrig.easybuild.events import Record
 from ebrig.model.plan import Node
+from ebrig.model.report import Finding, Report
 from ebrig.runs.log import Log
 from ebrig.runs.secrets import Secrets, is_secret
 from ebrig.store.trees import remove_tree
@@ -99,3 +100,15 @@ def test_a_secret_is_masked_across_chunks_and_not_through_links(here, private):
     assert (here / "run/binary").read_bytes() == b"\0**********\0"
     assert (here / "run/log").read_text() == "is **********."
     assert (private / "1/key").read_text() == "secret-key"
+
+
+@pytest.mark.parametrize("secret", ["failed", "status", "easybuild"])
+def test_no_secret_can_damage_a_report(secret):
+    report = Report(
+        status="failed", succeeded=0, total=1, findings=[Finding(kind="any", message=f"a {secret}")]
+    )
+
+    masked = json.loads(Secrets({"PASSWORD": secret}).mask_model(report).model_dump_json())
+
+    assert (masked["status"], masked["findings"][0]["message"]) == ("failed", "a " + "*" * len(secret))
+    assert "easybuild" in masked

@@ -136,7 +136,7 @@ class Rig:
 
 
 def _programs_of_a_cluster_node():
-    """Apptainer and the system's programs, but neither Docker nor Podman."""
+    """Apptainer and the system's programs, but not Docker, Podman or fakeroot."""
     folder = TESTBED / "cluster-bin"
 
     def link():
@@ -146,7 +146,7 @@ def _programs_of_a_cluster_node():
         programs = {path.name: path for bin in ("/usr/sbin", "/usr/bin") for path in Path(bin).iterdir()}
         programs["apptainer"] = shutil.which("apptainer", path=search)
         for name, path in programs.items():
-            if not name.startswith(("docker", "podman")):
+            if not name.startswith(("docker", "podman", "fakeroot")):
                 (folder / name).symlink_to(path)
 
     testbed.once("cluster-bin", link, testbed.THIS_RUN)

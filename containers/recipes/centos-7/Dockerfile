@@ -38,7 +38,7 @@ RUN set -eu; \
     set -- \
       Lmod bzip2 ca-certificates curl diffutils file findutils gcc gcc-c++ gcc-gfortran git gzip make \
       openssl openssl-devel patch perl perl-Data-Dumper perl-IPC-Cmd perl-Thread-Queue procps-ng \
-      python python-setuptools python3 rdma-core-devel tar unzip which xz; \
+      python python-setuptools python3 python3-pip rdma-core-devel tar unzip which xz; \
     yum --assumeyes --disableplugin=fastestmirror --setopt=skip_missing_names_on_install=False \
       --setopt=multilib_policy=best install "$@"; \
     for package; do \
@@ -71,4 +71,4 @@ RUN set -eu; \
     tool=/usr/share/lmod/lmod/libexec/lmod; \
     said=$("$tool" bash --version 2>&1) || fail "Lmod does not work: $said"; \
     version=$(echo "$said" | grep -oE '[0-9]+(\.[0-9]+)+' | head -n 1); \
-    printf '%s\n' 6.5.1 "$version" | sort -V -C || fail "Lmod $version is older than EasyBuild needs";
+    printf '%s\n' 8.0 "$version" | sort -V -C || fail "Lmod $version is older than EasyBuild needs";

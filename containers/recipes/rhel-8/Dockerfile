@@ -27,13 +27,13 @@ RUN set -eu; \
       > /etc/yum.repos.d/ebrig-baseos.repo; \
     printf '%s\n' \
       '[ebrig-appstream]' 'name=appstream' 'enabled=1' 'skip_if_unavailable=False' 'gpgcheck=1' \
-      includepkgs=lua-lpeg \
+      'includepkgs=lua*' \
       baseurl=https://repo.almalinux.org/almalinux/8/AppStream/x86_64/os/ \
       gpgkey=https://repo.almalinux.org/almalinux/RPM-GPG-KEY-AlmaLinux \
       > /etc/yum.repos.d/ebrig-appstream.repo; \
     printf '%s\n' \
       '[ebrig-powertools]' 'name=powertools' 'enabled=1' 'skip_if_unavailable=False' 'gpgcheck=1' \
-      'includepkgs=lua-posix lua-filesystem' \
+      'includepkgs=lua*' \
       baseurl=https://repo.almalinux.org/almalinux/8/PowerTools/x86_64/os/ \
       gpgkey=https://repo.almalinux.org/almalinux/RPM-GPG-KEY-AlmaLinux \
       > /etc/yum.repos.d/ebrig-powertools.repo; \
@@ -45,7 +45,7 @@ RUN set -eu; \
     set -- \
       Lmod bzip2 ca-certificates curl diffutils file findutils gcc gcc-c++ gcc-gfortran git \
       glibc-langpack-en gzip make openssl openssl-devel patch perl perl-IPC-Cmd perl-Thread-Queue \
-      procps-ng python2 python3 rdma-core-devel tar unzip which xz; \
+      procps-ng python2 python3 python3-pip rdma-core-devel tar unzip which xz; \
     dnf --assumeyes --setopt=strict=True --setopt=install_weak_deps=False install "$@"; \
     for package; do \
       rpm --quiet --query "$package" || rpm --quiet --query --whatprovides "$package" \
@@ -77,4 +77,4 @@ RUN set -eu; \
     tool=/usr/share/lmod/lmod/libexec/lmod; \
     said=$("$tool" bash --version 2>&1) || fail "Lmod does not work: $said"; \
     version=$(echo "$said" | grep -oE '[0-9]+(\.[0-9]+)+' | head -n 1); \
-    printf '%s\n' 6.5.1 "$version" | sort -V -C || fail "Lmod $version is older than EasyBuild needs";
+    printf '%s\n' 8.0 "$version" | sort -V -C || fail "Lmod $version is older than EasyBuild needs";

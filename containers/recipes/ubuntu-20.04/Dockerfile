@@ -23,7 +23,7 @@ RUN set -eu; \
     apt_get install --yes --no-install-recommends \
       bzip2 ca-certificates curl diffutils environment-modules file findutils g++ gcc gfortran git \
       gzip libc6-dev libibverbs-dev libssl-dev make netbase openssl patch perl procps python2.7 \
-      python3 python3-distutils python3-setuptools tar tcl unzip xz-utils; \
+      python3 python3-distutils python3-pip python3-setuptools tar tcl unzip xz-utils; \
     apt_get clean; \
     rm -rf /var/lib/apt/lists/*;
 
@@ -52,4 +52,4 @@ RUN set -eu; \
     tool=$(find /usr/lib /usr/share -maxdepth 3 -name modulecmd.tcl | head -n 1); \
     said=$("$tool" bash --version 2>&1) || fail "EnvironmentModules does not work: $said"; \
     version=$(echo "$said" | grep -oE '[0-9]+(\.[0-9]+)+' | head -n 1); \
-    printf '%s\n' 4.0.0 "$version" | sort -V -C || fail "EnvironmentModules $version is older than EasyBuild needs";
+    printf '%s\n' 4.3 "$version" | sort -V -C || fail "EnvironmentModules $version is older than EasyBuild needs";

@@ -1,9 +1,11 @@
 """A build's own prefix: its dependencies go in before it, and come out again after it.
 
-What is left is the build's tree: its installation, and every module file that it added.
+What is left is the build's tree: its installation, and every other file that it added, such as its modules.
 """
 
 import os
+import shutil
+import stat
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -46,7 +48,7 @@ class Prefix:
         self._root = tree.root
         self._target = target
         self._links: set[Path] = set()
-        self._files: dict[Path, bytes] = {}
+        self._files: dict[Path, tuple[int, int]] = {}  # how each looked once it was copied in
         self._mount_points: list[Path] = []
 
     def assemble(self, dependencies: Iterable[Tree]) -> list[Mount]:
@@ -87,17 +89,25 @@ class Prefix:
             copy.symlink_to(os.readlink(path))
             self._links.add(relative)
         else:
-            self._files[relative] = self._files.get(relative, b"") + _content(path).rstrip(b"\n") + b"\n"
-            copy.write_bytes(self._files[relative])
+            with path.open("rb") as source, copy.open("ab") as destination:
+                destination.write(b"\n" if shared else b"")
+                shutil.copyfileobj(source, destination)
+            copy.chmod(path.stat().st_mode & 0o777 | stat.S_IWUSR)
+            self._files[relative] = _look_of(copy)
 
     def _take_out(self, relative: Path) -> None:
         path = self._root / relative
         if relative in self._mount_points:
             path.rmdir()
-        elif path.is_symlink() if relative in self._links else _content(path) == self._files[relative]:
+        elif path.is_symlink() if relative in self._links else _look_of(path) == self._files[relative]:
             path.unlink()
         for folder in relative.parents[:-1]:
             (self._root / folder).rmdir()  # raises at the first that holds something
+
+
+def _look_of(path: Path) -> tuple[int, int]:
+    status = path.lstat()
+    return status.st_size, status.st_mtime_ns
 
 
 def _content(path: Path) -> bytes:

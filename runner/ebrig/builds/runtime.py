@@ -8,18 +8,13 @@ from ebrig.easybuild import tasks
 from ebrig.easybuild.events import ImageFacts, Record
 from ebrig.easybuild.releases import Release
 from ebrig.errors import HostError
-from ebrig.model.choices import LAST_EASYBUILD_4
+from ebrig.model.choices import LAST_EASYBUILD_4, OLDEST_MODULES_TOOLS
 from ebrig.model.text import version_numbers
 from ebrig.resources import AGENT
 from ebrig.store.hashing import files_digest, text_digest
 from ebrig.store.publishing import locked, publishing
 
 _FACTS = "image.json"
-# By EasyBuild's major version.
-_OLDEST_MODULES_TOOL = {
-    4: {"Lmod": "6.5.1", "EnvironmentModules": "4.0"},
-    5: {"Lmod": "8.0", "EnvironmentModules": "4.3"},
-}
 
 
 def ensure_runtime(
@@ -50,7 +45,7 @@ def check_fit(facts: ImageFacts, release: Release, arch: str) -> None:
     if not (tool := facts.modules_tool):
         remedy = "Install Lmod or Environment Modules in it, or have it set LMOD_CMD or MODULES_CMD."
         raise HostError("No modules tool was found in the image.", remedy, kind="image")
-    oldest = _OLDEST_MODULES_TOOL.get(version_numbers(release.version)[0], {}).get(tool.name, "0")
+    oldest = OLDEST_MODULES_TOOLS.get(version_numbers(release.version)[0], {}).get(tool.name, "0")
     if version_numbers(tool.version) < version_numbers(oldest):
         raise HostError(
             f"The image has {tool.name} {tool.version}, and EasyBuild {release.version} needs {oldest}.",

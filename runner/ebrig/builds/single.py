@@ -19,7 +19,7 @@ from ebrig.errors import EbrigError
 from ebrig.model.container import ContainerExit
 from ebrig.model.plan import Node
 from ebrig.model.report import Build, Finding, Step
-from ebrig.store.publishing import scratch_folder
+from ebrig.store.publishing import is_short_of_room, scratch_folder
 from ebrig.store.trees import remove_tree
 
 
@@ -81,6 +81,8 @@ def build_one(bench: Bench, setup: Setup, node: Node, dependencies: Sequence[Tre
             failed_output=work / layout.FAILED_OUTPUT,
             last_lines=bench.last_lines(node.name),
             dependencies=[dependency.node for dependency in dependencies],
+            disk_is_full=not (record.installed and record.installed.success)
+            and any(map(is_short_of_room, [bench.run.path, bench.cache])),
         )
         log = bench.run.log(node.name)
         outcome = Outcome.of(node, judge(evidence), bench.run.relative(log) if log.exists() else None)
@@ -88,10 +90,12 @@ def build_one(bench: Bench, setup: Setup, node: Node, dependencies: Sequence[Tre
         outcome.build.command_line = setup.command_line(node)
         outcome.cut_short_by = ending if isinstance(ending, EbrigError) else None
 
-        trusted = (
+        # Under --fetch, EasyBuild 4 stops before it verifies anything.
+        verified = record.stopped_after not in ("fetch", "ready") or not node.checksums
+        passed = (
             outcome.build.status in ("built", "stopped") and "--ignore-checksums" not in outcome.reductions
         )
-        sources.keep(node, work / layout.DOWNLOADS, build_passed=trusted)
+        sources.keep(node, work / layout.DOWNLOADS, build_passed=passed and verified)
         _put_away(bench, outcome, tree, work)
     return outcome
 

@@ -33,6 +33,7 @@ class Evidence:
     failed_output: Path
     last_lines: list[str]
     dependencies: Sequence[Node]
+    disk_is_full: bool
 
 
 def judge(evidence: Evidence) -> Verdict:
@@ -81,7 +82,9 @@ def _diagnosed(evidence: Evidence, failure: Failure) -> Verdict:
     output = lines_of(evidence.failed_output) if failure.command else []
     crashed = message.startswith("Traceback") and "[Errno " not in message.splitlines()[-1]
     lines = itertools.chain(output, message.splitlines())
-    diagnosis = diagnose(lines, failure.step or "", "easyblock-crash" if crashed else None)
+    # Test suites write to /dev/full on purpose.
+    ruled_out = [] if evidence.disk_is_full else ["disk-full"]
+    diagnosis = diagnose(lines, failure.step or "", "easyblock-crash" if crashed else None, ruled_out)
     cause = diagnosis.finding
     summary = cause.message
     if cause.kind == "permission":

@@ -42,7 +42,7 @@ class OperatingSystem(BaseModel):
     release_packages: tuple[PackageName, ...] = ()
     python2: PackageName | None = None
     modules_tool: Literal["Lmod", "EnvironmentModules"]
-    easybuild_majors: tuple[int, ...] = (4, 5)
+    easybuild_4_only_on: tuple[Architecture, ...] = ()  # where its modules tool is too old for 5
 
     suite: Word | None = None  # for --bootstrap
     tree: Version | None = None  # the release's folder in its archive

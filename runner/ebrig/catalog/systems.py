@@ -1,5 +1,6 @@
 """Reading the catalogue in containers/os, and a site's additions to it."""
 
+import fnmatch
 import re
 import tomllib
 from collections.abc import Iterable, Mapping
@@ -46,8 +47,19 @@ class Catalogue:
         if system is None:
             error = unknown("OS", name, self.systems, where)
             hint = ' A new system needs a line such as extends = "rocky-9".' if exactly else ""
-            raise UsageError(error.message, error.remedy + hint)
+            raise UsageError(error.message, (self._same_release(name) or error.remedy) + hint)
         return system
+
+    def _same_release(self, name: str) -> str | None:
+        """To a user of RHEL 7.6, CentOS 7.6 is nearer than RHEL 8.6, however alike the names are."""
+        distribution, _, release = _as_id(name).rpartition("-")
+        kin = {system.uses_rpm for system in self.systems.values() if system.distribution == distribution}
+        ids = [system.id for system in self.systems.values() if system.uses_rpm in kin]
+        major = release.partition(".")[0]
+        for pattern in (f"{distribution}-{major}", f"{distribution}-{major}.*", f"*-{release}", f"*-{major}"):
+            if found := fnmatch.filter(ids, pattern):
+                return f"Did you mean '{found[0]}'?"
+        return None
 
     def host(self) -> OperatingSystem:
         release = machine.os_release()

@@ -16,7 +16,7 @@ def list_systems(as_json: options.Json = False) -> None:
     systems = list(catalogue().systems.values())
     if as_json:
         fields = {"id", "title", "note", "stands_in_for", "glibc", "base_image", "architectures", "built_on"}
-        fields |= {"modules_tool", "easybuild_majors"}
+        fields |= {"modules_tool", "easybuild_4_only_on"}
         print(json.dumps([system.model_dump(include=fields) for system in systems], indent=2))
         return
     rows = [
@@ -24,13 +24,16 @@ def list_systems(as_json: options.Json = False) -> None:
             "os": system.id,
             "glibc": system.glibc,
             "architectures": " ".join(system.architectures),
-            "easybuild": " ".join(map(str, system.easybuild_majors)),
             "really built": " ".join(system.built_on) or "not yet",
-            "note": system.note or "",
+            "note": system.note or _only_4(system.easybuild_4_only_on),
         }
         for system in systems
     ]
     show_table(rows)
+
+
+def _only_4(architectures: tuple[str, ...]) -> str:
+    return f"only EasyBuild 4 on {', '.join(architectures)}" if architectures else ""
 
 
 def doctor(cache_dir: options.CacheDir = None, as_json: options.Json = False) -> None:

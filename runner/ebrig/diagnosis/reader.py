@@ -4,7 +4,7 @@ import itertools
 import re
 import tomllib
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -54,9 +54,13 @@ def lines_of(path: Path) -> Iterator[str]:
                 yield line.decode(errors="replace")
 
 
-def diagnose(lines: Iterable[str], step: str = "", kind: str | None = None) -> Diagnosis:
+def diagnose(
+    lines: Iterable[str], step: str = "", kind: str | None = None, ruled_out: Collection[str] = ()
+) -> Diagnosis:
     """The first rule that holds names the cause, unless `kind` says that it is known already."""
-    rules = [rule for rule in _rules().causes if not rule.steps or step in rule.steps]
+    rules = [
+        rule for rule in _rules().causes if rule.kind not in ruled_out and step in (rule.steps or [step])
+    ]
     evidence: list[list[str]] = [[] for _ in rules]
     wanted_after = [0] * len(rules)
     last_lines: deque[str] = deque(maxlen=_EVIDENCE_LINES)

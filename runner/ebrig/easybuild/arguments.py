@@ -31,6 +31,8 @@ FILE_OPTIONS = (
 )
 SECRET_OPTIONS = ("http-header-fields-urlpat",)
 _REQUESTED_ONLY = (*REDUCING, "set-default-module")
+# These do less only with this value; the agent knows them too.
+_REDUCING_SPELLINGS = ("--strict=ignore", "--disable-mpi-tests")
 # The plan says which builds are hidden, and which are left after filtering.
 _PLANNING_ONLY = ("hidden", "filter-ecs", "only-blocks", "map-toolchains")
 
@@ -102,7 +104,9 @@ def parse(words: Sequence[str]) -> list[Argument]:
         open_option = arguments[-1] if arguments and arguments[-1].value is None else None
         if word.startswith("--"):
             flag, equals, value = word.partition("=")
-            arguments.append(Argument(flag, value if equals else None))
+            arguments.append(Argument(re.sub(r"^--enable-", "--", flag), value if equals else None))
+        elif joined := re.fullmatch(r"-([sb])(\w+)", word):
+            arguments.append(Argument(_long_form(joined[1]), joined[2]))
         elif re.fullmatch(r"-[A-Za-z]+", word):
             arguments += [Argument(_long_form(letter)) for letter in word[1:]]
         elif open_option and (not word.endswith(".eb") or open_option.name == "filter-ecs"):
@@ -144,7 +148,8 @@ def for_build(arguments: Iterable[Argument], requested: bool, needed_by_others: 
     withheld = {*_PLANNING_ONLY, *_TRYING}
     withheld.update(() if requested else _REQUESTED_ONLY)
     withheld.update(HALTING if needed_by_others else ())
-    return [str(argument) for argument in arguments if argument.name not in withheld]
+    words = [str(argument) for argument in arguments if argument.name not in withheld]
+    return [word for word in words if requested or word not in _REDUCING_SPELLINGS]
 
 
 def only_fetch(words: Iterable[str]) -> bool:

@@ -12,14 +12,18 @@ def flags_for(choice: str, arch: str) -> str:
     """An archspec name becomes GCC's flags; EasyBuild's own values stay as they are."""
     if choice.upper() == GENERIC:
         return GENERIC
-    name = choice.lower()
+    name = choice.lower().replace("-", "_")
+    if name not in cpu.targets(arch):  # it may be GCC's own name, such as znver2
+        name = (re.fullmatch(r"[\w.-]+", choice) and cpu.target_of(f"-march={choice}", arch)) or name
+    if arch == "ppc64le" and f"{name}le" in cpu.targets(arch):
+        name += "le"
     if name in cpu.targets(arch):
         return cpu.gcc_flags(name) or GENERIC
     if name in cpu.targets():
         raise UsageError(f"--optarch {choice} is not a CPU of {arch}.", "Check --arch.")
     if name == "native":
         return "-march=native" if arch == "x86_64" else "-mcpu=native"
-    is_one_word = re.fullmatch(r"\w[\w.]*", choice)
+    is_one_word = re.fullmatch(r"\w[\w.-]*", choice)
     is_bare_flag = re.match(r"a?x[A-Z]|m[a-z]", choice) and not closest(name, cpu.targets(), cutoff=0.8)
     if is_one_word and not is_bare_flag:
         raise unknown("CPU target", choice, [*cpu.targets(arch), GENERIC])

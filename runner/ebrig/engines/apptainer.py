@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import signal
+import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -53,8 +54,13 @@ class Apptainer(Engine):
         self.version = self._ask("start", "--version").split()[-1]
 
     def check_works(self) -> None:
-        # The host's own root serves as an image.
-        self._ask("run a container", "--silent", "exec", *_ISOLATED, *_as_root(), "--pwd=/", "/", "true")
+        # An empty folder with the host's own programs mounted in serves as an image.
+        system = [f"--bind={path}" for path in ("/usr", "/bin", "/lib", "/lib64") if os.path.exists(path)]
+        with tempfile.TemporaryDirectory() as image:
+            for folder in ("dev", "proc", "sys", "tmp", "var/tmp", "etc"):
+                Path(image, folder).mkdir(parents=True)
+            options = [*_ISOLATED, *_as_root(), *system, "--pwd=/"]
+            self._ask("run a container", "--silent", "exec", *options, image, "/bin/true")
 
     def find_image(self, reference: str) -> Image | None:
         return self._store.find(reference)
@@ -103,6 +109,8 @@ class Apptainer(Engine):
                 store.link_archive(stored_base[1], spec.context)
             environment = self._environment() | dict(spec.proxies)
             options = [] if self._packs_sif else ["--sandbox", "--fix-perms"]
+            # Its cache would keep one more copy of a local archive.
+            options += [] if "Bootstrap: docker\n" in spec.recipe else ["--disable-cache"]
             if spec.arch != machine.architecture():
                 options.append(f"--arch={OCI_ARCHITECTURES[spec.arch]}")
                 environment["APPTAINERENV_QEMU_CPU"] = EMULATED_CPUS.get(spec.arch, "max")

@@ -8,7 +8,7 @@ from typing import Any
 
 import docker
 from docker.errors import APIError, DockerException, NotFound
-from docker.types import DeviceRequest, LogConfig, Mount
+from docker.types import DeviceRequest, LogConfig, Mount, Ulimit
 from urllib3.exceptions import HTTPError
 
 from ebrig.engines import mounts, oci
@@ -102,6 +102,7 @@ class Docker(Engine):
         # A rootless daemon maps the container's root to the caller.
         uid, gid = (0, 0) if self._rootless else (os.getuid(), os.getgid())
         bound = mounts.prepare([*spec.mounts, *mounts.accounts(spec, uid, gid)])
+        open_files = oci.limits()["nofile"]
         groups = {*os.getgroups(), *(gpus.amd_groups() if oci.has_amd_gpus(spec) else [])}
         host_config = self._api.create_host_config(
             mounts=[Mount(m.target, str(m.source), type="bind", read_only=not m.writable) for m in bound],
@@ -112,6 +113,7 @@ class Docker(Engine):
             devices=list(gpus.AMD_DEVICES) if oci.has_amd_gpus(spec) else [],
             device_requests=_nvidia_requests(spec.gpus),
             pids_limit=-1,
+            ulimits=[Ulimit(name="nofile", soft=open_files, hard=open_files)],
             userns_mode="host" if self._remapped else None,
             shm_size=f"{oci.shared_memory_mib()}m",
             log_config=LogConfig(type="none"),

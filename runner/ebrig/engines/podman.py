@@ -116,7 +116,9 @@ def _gpu_options(request: GpuRequest | None) -> list[str]:
     if not request:
         return []
     if request.vendor == "nvidia":
-        return [f"--device=nvidia.com/gpu={each}" for each in request.ids or ["all"]]
+        uuids = gpus.by_uuid(request.ids)  # older specs name GPUs by number only
+        names = uuids if all(map(gpus.in_cdi_specs, uuids)) else request.ids
+        return [f"--device=nvidia.com/gpu={each}" for each in names or ["all"]]
     groups = ["keep-groups"] if os.getuid() else gpus.amd_groups()
     return [
         *(f"--device={device}" for device in gpus.AMD_DEVICES),

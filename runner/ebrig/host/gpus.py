@@ -12,13 +12,13 @@ AMD_DEVICES = ("/dev/kfd", "/dev/dri")
 _CDI_FOLDERS = ("/etc/cdi", "/var/run/cdi")
 
 
-def has_nvidia_cdi() -> bool:
+def in_cdi_specs(name: str = "nvidia.com/gpu") -> bool:
     specs = (path for folder in _CDI_FOLDERS for path in Path(folder).glob("*") if os.access(path, os.R_OK))
-    return any(b"nvidia.com/gpu" in path.read_bytes() for path in specs if path.is_file())
+    return any(name.encode() in path.read_bytes() for path in specs if path.is_file())
 
 
 def vendor() -> str | None:
-    if shutil.which("nvidia-smi") or os.path.exists("/dev/nvidiactl") or has_nvidia_cdi():
+    if shutil.which("nvidia-smi") or os.path.exists("/dev/nvidiactl") or in_cdi_specs():
         return "nvidia"
     return "amd" if os.path.exists(AMD_DEVICES[0]) else None
 
@@ -52,7 +52,7 @@ def request(choice: str) -> GpuRequest:
 
 
 def by_uuid(ids: tuple[str, ...]) -> list[str]:
-    """In a job, GPUs are numbered from 0 among those allotted; a daemon numbers all of the host's."""
+    """In a job, GPUs are numbered from 0 among those allotted; an engine numbers all of the host's."""
     uuids = {str(number): row for number, row in enumerate(query("uuid")) if row.startswith("GPU-")}
     return [uuids.get(each, each) for each in ids]
 

@@ -13,6 +13,7 @@ from spython.main.parse.parsers import DockerParser
 from spython.main.parse.writers import SingularityWriter
 
 from ebrig.errors import UsageError
+from ebrig.images.base import named_base
 from ebrig.images.dockerfile import Dockerfile, Instruction
 
 # ebrig brings its own command, and publishes no port.
@@ -53,7 +54,9 @@ def to_definition(dockerfile: Dockerfile) -> str:
         stages = DockerParser(str(Path(folder, "Dockerfile"))).recipe
     for stage in stages.values():
         stage.environ, stage.files = variables, [[".", _CONTEXT]] if copies else []
-    return str(SingularityWriter(stages).convert()) + "\n"
+    definition = str(SingularityWriter(stages).convert())
+    header = "Bootstrap: {}\nFrom: {}\n".format(*named_base(dockerfile.bases[0]).apptainer_source)
+    return header + definition.split("\n", 2)[2] + "\n"
 
 
 def _rewritten(instruction: Instruction, dockerfile: Dockerfile, position: int) -> list[str]:

@@ -11,7 +11,7 @@ from ebrig.config.files import read_text
 from ebrig.errors import UsageError, unknown
 from ebrig.images.base import choose_base
 from ebrig.images.source import ImageSource
-from ebrig.model.choices import EMULATED_CPUS
+from ebrig.model.choices import EMULATED_CPUS, OLDEST_MODULES_TOOLS
 from ebrig.model.options import Options
 from ebrig.store.hashing import text_digest
 
@@ -44,6 +44,7 @@ class Recipe(ImageSource):
 
         certificates = _certificates(options.ca_certificate) if options.ca_certificate else []
         starts = range(0, len(certificates), _CERTIFICATES_A_SCRIPT)
+        major = 4 if arch in system.easybuild_4_only_on else 5
         self.scripts = [
             script("check-base"),
             *(script("trust", certificates=certificates[i : i + _CERTIFICATES_A_SCRIPT]) for i in starts),
@@ -52,7 +53,7 @@ class Recipe(ImageSource):
                 packages=sorted({*system.packages, *options.packages}),
                 repositories=self._repositories(),
             ),
-            script("check-tools"),
+            script("check-tools", oldest_tool=OLDEST_MODULES_TOOLS[major][system.modules_tool]),
         ]
 
     def digest(self) -> str:

@@ -9,6 +9,11 @@ APPTAINER_FORMATS = ("auto", "sif", "sandbox")
 
 DEFAULT_EASYBUILD = "5.4.1"
 LAST_EASYBUILD_4 = "4.9.4"
+# By EasyBuild's major version.
+OLDEST_MODULES_TOOLS = {
+    4: {"Lmod": "6.5.1", "EnvironmentModules": "4.0"},
+    5: {"Lmod": "8.0", "EnvironmentModules": "4.3"},
+}
 DEFAULT_PREFIX = "/opt/easybuild"
 
 # Container engines use Go's names, and dpkg its own.

@@ -80,9 +80,12 @@ class RunDirectory:
         return str(path.relative_to(self.path))
 
     def tidy(self) -> None:
-        for name in ("events", "inputs", "trees", "work"):
-            if not any(self._folder(name).iterdir()):
-                self._folder(name).rmdir()
+        for folder in self.path.iterdir():
+            if folder.name != "logs" and folder.is_dir() and not any(folder.iterdir()):
+                folder.rmdir()
+
+    def drop_work(self) -> None:
+        remove_tree(self.path / "work")
 
     def _folder(self, name: str) -> Path:
         (self.path / name).mkdir(exist_ok=True)

@@ -6,6 +6,9 @@ import re
 import stat
 from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import BaseModel
 
 from ebrig.store.trees import regular_files
 
@@ -17,6 +20,7 @@ _URL_PASSWORD = re.compile(r"://[^/\s:@]*:([^/\s]+)@")
 _KNOWN_TOKEN = re.compile(r"\b(?:gh[pousr]_|github_pat_|glpat-|hf_|xox[abp]-|AKIA)[\w-]{16,}")
 # Masking anything shorter would damage unrelated text.
 _SHORTEST = 6
+_Model = TypeVar("_Model", bound=BaseModel)
 
 
 def is_secret(name: str, value: str) -> bool:
@@ -41,8 +45,22 @@ class Secrets:
     def mask(self, data: bytes) -> bytes:
         return self._pattern.sub(lambda match: b"*" * len(match[0]), data) if self._pattern else data
 
-    def mask_text(self, text: str) -> str:
-        return self.mask(text.encode(errors="replace")).decode(errors="replace")
+    def mask_model(self, model: _Model) -> _Model:
+        """Mask its text. Field names and fixed words such as statuses stay, whatever the secret is."""
+        changes = {name: self._masked(value) for name, value in model if name not in ("status", "kind")}
+        return model.model_copy(update=changes) if self._pattern else model
+
+    def _masked(self, value: Any) -> Any:
+        match value:
+            case str():
+                return self.mask(value.encode(errors="replace")).decode(errors="replace")
+            case BaseModel():
+                return self.mask_model(value)
+            case list() | tuple():
+                return type(value)(map(self._masked, value))
+            case dict():
+                return {key: self._masked(item) for key, item in value.items()}
+        return value
 
     def scrub(self, folder: Path) -> list[Path]:
         """Mask them in place in every file, keeping its size. Returns the files that held one."""

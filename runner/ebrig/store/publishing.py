@@ -51,6 +51,19 @@ def publishing(destination: Path) -> Iterator[Path]:
         draft.rename(destination)
 
 
+def is_short_of_room(folder: Path) -> bool:
+    """With a wide margin, as a compiler that fails removes what it wrote. Only writing shows a quota."""
+    disk = os.statvfs(folder)
+    if disk.f_bavail * disk.f_frsize < 1 << 30 or (disk.f_files and disk.f_favail < 1000):
+        return True
+    try:
+        with tempfile.TemporaryFile(dir=folder) as file:
+            os.posix_fallocate(file.fileno(), 0, 1 << 26)
+    except OSError:
+        return True
+    return False
+
+
 def write_atomically(path: Path, text: str) -> None:
     draft = path.with_name(f".{path.name}.{uuid4().hex}")
     try:

@@ -5,6 +5,8 @@ import traceback
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from pydantic import BaseModel
+
 from ebrig.builds import hardware
 from ebrig.builds.bench import Bench
 from ebrig.builds.graph import build_all
@@ -27,7 +29,6 @@ from ebrig.model.plan import Node
 from ebrig.model.progress import Progress
 from ebrig.model.report import EngineInfo, Finding, Report
 from ebrig.model.request import BuildRequest
-from ebrig.model.text import version_numbers
 from ebrig.process import Watch, Watchdog
 from ebrig.reports import stored
 from ebrig.runs.directory import RunDirectory
@@ -63,8 +64,7 @@ class _Run:
         self.source = checked.image_source(options)
         _check_combination(options, self.source)
         self.cpu = hardware.choose_cpu(options)
-        proxies = machine.proxies() | checked.proxies(options)
-        self.secrets = Secrets(proxies | self.variables, _secret_arguments(request.eb_args))
+        self.secrets = Secrets(self.variables, _secret_arguments(request.eb_args))
         self.progress = progress
         self.watchdog = Watchdog(options.timeout)
         self.cache = cache_directory(options)
@@ -87,14 +87,16 @@ class _Run:
         summary.engine = EngineInfo(name=engine.name, version=engine.version)
         used = summary.request.options.model_copy(update={"engine": engine.name})
         summary.request = summary.request.model_copy(update={"options": used})
-        self._write("request.json", summary.request.model_dump_json(indent=2))
+        self._write("request.json", summary.request)
         self.source.render(engine.recipe_format)  # refused, if at all, before anything is fetched
         emulation.check(self.source.arch)
         release = self._release()
 
         with scratch_folder(self.cache / "work") as scratch:
             stage = Stage(scratch / "inputs", self.options, targets)
-            with Log(self.directory.log("image"), self.secrets, self.progress.log) as log:
+            with Log(
+                self.directory.log("image"), images.proxy_secrets(self.options), self.progress.log
+            ) as log:
                 summary.image = images.ensure(
                     engine, self.source, self.options, log, self.progress, self.watchdog
                 )
@@ -146,23 +148,30 @@ class _Run:
         if summary.gpus:
             self._warn(hardware.fit_to_gpus(plan, summary.gpus))
         summary.expected, summary.planned_with = plan.nodes, planner.configured
-        self._write("plan.json", plan.model_dump_json(indent=2))
+        self._write("plan.json", plan)
         stage.save_used(self.directory.inputs())
         self.secrets.scrub(self.directory.inputs())
         for outcome in build_all(bench, setup, plan):
             summary.outcomes.append(outcome)
 
     def finish(self) -> Report:
-        report = Report.model_validate_json(self.secrets.mask_text(self.summary.report().model_dump_json()))
+        report = self.secrets.mask_model(self.summary.report())
         try:
-            self.directory.tidy()
-            stored.save(report, self.directory.path)
+            self._save(report)
         except OSError as error:
             raise HostError(
                 f"Could not write the report into {self.directory.path}: {error.strerror}.",
                 "Free some space, or choose another --out.",
             ) from None
         return report
+
+    def _save(self, report: Report) -> None:
+        self.directory.tidy()
+        try:
+            stored.save(report, self.directory.path)
+        except OSError:
+            self.directory.drop_work()  # on a full disk, the report matters more
+            stored.save(report, self.directory.path)
 
     def _warn(self, findings: Iterable[Finding]) -> None:
         for finding in findings:
@@ -188,17 +197,18 @@ class _Run:
             update={"options": self.options.model_copy(update={"env": env, "proxy": proxy})}
         )
 
-    def _write(self, name: str, text: str) -> None:
-        write_atomically(self.directory.path / name, self.secrets.mask_text(text) + "\n")
+    def _write(self, name: str, record: BaseModel) -> None:
+        write_atomically(
+            self.directory.path / name, self.secrets.mask_model(record).model_dump_json(indent=2) + "\n"
+        )
 
 
 def _check_combination(options: Options, source: ImageSource) -> None:
-    is_release = not options.easybuild.startswith("/")
-    major = version_numbers(options.easybuild)[0] if is_release else None
+    needs_5 = not options.easybuild.startswith(("/", "4."))
     older = f"Use --easybuild {LAST_EASYBUILD_4}."
-    if major and isinstance(source, Recipe) and major not in source.system.easybuild_majors:
-        raise UsageError(f"The modules tool of {source.system.title} does not fit EasyBuild {major}.", older)
-    if major and major > 4 and (options.python or "").startswith("2"):
+    if needs_5 and isinstance(source, Recipe) and source.arch in source.system.easybuild_4_only_on:
+        raise UsageError(f"The modules tool of {source.system.title} is too old for EasyBuild 5.", older)
+    if needs_5 and (options.python or "").startswith("2"):
         raise UsageError(f"EasyBuild {options.easybuild} does not run on Python 2.", older)
     if options.gpus and options.arch != machine.architecture():
         raise UsageError(

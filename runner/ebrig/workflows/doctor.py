@@ -126,7 +126,7 @@ def _gpus(name: str) -> Check:
 def _toolkit(name: str) -> Check:
     if gpus.vendor() != "nvidia":
         return Check(name, "absent", "needed only for NVIDIA GPUs")
-    ready = {"docker": bool(shutil.which("nvidia-container-runtime-hook")), "podman": gpus.has_nvidia_cdi()}
+    ready = {"docker": bool(shutil.which("nvidia-container-runtime-hook")), "podman": gpus.in_cdi_specs()}
     lacking = [engine for engine, is_ready in ready.items() if shutil.which(engine) and not is_ready]
     if not lacking:
         return Check(name, "ok", "set up for the engines that need it")

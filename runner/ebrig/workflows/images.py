@@ -36,6 +36,10 @@ def connect(options: Options, needs_apptainer: bool = False) -> Engine:
     return engines.connect(options, cache_directory(options))
 
 
+def proxy_secrets(options: Options) -> Secrets:
+    return Secrets(machine.proxies() | proxies(options))
+
+
 def ensure(
     engine: Engine,
     source: ImageSource,
@@ -123,7 +127,7 @@ def _logged(options: Options, name: str, progress: Progress) -> Iterator[tuple[L
     path = cache_directory(options) / "logs" / f"{name}.log"
     path.parent.mkdir(parents=True, exist_ok=True)
     path.unlink(missing_ok=True)
-    watchdog, secrets = Watchdog(options.timeout), Secrets(machine.proxies() | proxies(options))
+    watchdog, secrets = Watchdog(options.timeout), proxy_secrets(options)
     with watchdog.catching_signals(), Log(path, secrets, progress.log) as log:
         try:
             yield log, watchdog
