@@ -1,7 +1,9 @@
 """Every way in which ebrig itself gives up, each with its exit code."""
 
 import difflib
+import errno
 import signal
+import traceback
 from collections.abc import Iterable, Sequence
 
 
@@ -68,3 +70,17 @@ def unknown(what: str, name: str, valid: Iterable[str], where: str = "") -> Usag
     place = f" in {where}" if where else ""
     remedy = suggestion(name, names) or f"Choose from: {', '.join(names)}."
     return UsageError(f"Unknown {what} '{name}'{place}.", remedy)
+
+
+def as_host_error(error: Exception) -> HostError:
+    """For what nothing foresaw: it is never the easyconfig's fault."""
+    if isinstance(error, OSError):
+        full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+        remedy = "Check that --out and --cache-dir are writable and have room."
+        return HostError(
+            f"ebrig could not use a file: {error}.", remedy, kind="disk-full" if full else "host"
+        )
+    lines = "".join(traceback.format_exception(error)).splitlines()
+    return HostError(
+        f"ebrig itself failed: {error!r}.", "Please report this as a bug.", lines[-12:], kind="bug"
+    )

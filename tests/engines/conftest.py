@@ -50,8 +50,14 @@ def cluster_project(folder):
     return Project(folder, _rig("apptainer"))
 
 
-@pytest.fixture(params=["4.9.4", "5.4.1"])
+@pytest.fixture(params=[pytest.param("4.9.4", marks=pytest.mark.slow), "5.4.1"])
 def release(request):
+    return request.param
+
+
+@pytest.fixture(params=["4.9.4", "5.4.1"])
+def each_release(request):
+    """For what the two do differently, which CI must see under both."""
     return request.param
 
 

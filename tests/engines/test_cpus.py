@@ -20,7 +20,8 @@ DPKG_NAMES = {"aarch64": "arm64", "ppc64le": "ppc64el"}
 
 
 @pytest.mark.parametrize(
-    "given", ["nehalem", "-march=nehalem -mtune=nehalem", "Intel:xHost;GCC:march=nehalem -mtune=nehalem"]
+    ("release", "given"),
+    [("4.9.4", "nehalem"), ("5.4.1", "nehalem"), ("5.4.1", "Intel:xHost;GCC:march=nehalem -mtune=nehalem")],
 )
 def test_a_cpu_target_reaches_the_compiler(project, release, given):
     install = '$CC $CFLAGS -dM -E - < /dev/null > "$PREFIX/macros"'

@@ -15,11 +15,11 @@ from tests.support.projects import archive, sha256
 PATCH = "--- a/build.sh\n+++ b/build.sh\n@@ -1 +1 @@\n-false\n+true\n"
 
 
-def test_both_releases_run_on_the_newest_python(project, release):
-    result = project.build(project.software("app"), "--easybuild", release, system="debian-13")
+def test_both_releases_run_on_the_newest_python(project, each_release):
+    result = project.build(project.software("app"), "--easybuild", each_release, system="debian-13")
 
     report = result.assert_status("success").report
-    assert (report["easybuild"]["version"], report["system"]["python"][:4]) == (release, "3.13")
+    assert (report["easybuild"]["version"], report["system"]["python"][:4]) == (each_release, "3.13")
 
 
 def test_a_folder_of_checkouts_is_used_as_it_is_now(project):
@@ -83,7 +83,7 @@ def test_files_of_components_and_extensions_are_found_beside_the_easyconfig(proj
     assert "addon-3.tar" in result.read("logs/bundle-1.0.log")
 
 
-def test_a_sites_hooks_and_easyblocks(project, release):
+def test_a_sites_hooks_and_easyblocks(project, each_release):
     hooks = """
 def parse_hook(ec):
     if ec.name == 'app':
@@ -116,7 +116,7 @@ class EB_app(ConfigureMake):
     app = project.software("app", easyblock="EB_app")
     site = ["--hooks", "our site/hooks.py", "--include-easyblocks=our site/blocks/*.py"]
 
-    result = project.build(app, "--easybuild", release, "--", *site).assert_status("success")
+    result = project.build(app, "--easybuild", each_release, "--", *site).assert_status("success")
 
     assert list(result.statuses) == ["base-1.0.eb", "app-1.0.eb"]
     assert result.installed("app", "easyblock") == "ours"

@@ -72,7 +72,9 @@ def test_easybuild_4_runs_on_python_2(project):
     assert result.build("app")["failed_command"]["text"].startswith("make")
 
 
-@pytest.mark.parametrize("name", ["docker", "podman-rootless", "apptainer"])
+@pytest.mark.parametrize(
+    "name", ["docker", pytest.param("podman-rootless", marks=pytest.mark.slow), "apptainer"]
+)
 def test_a_sites_dockerfile_means_the_same_under_each_engine(folder, name):
     project = Project(folder, Rig(name))
     image = project.rig.image()["reference"]

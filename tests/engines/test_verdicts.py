@@ -42,15 +42,15 @@ def test_m4_fails_on_debian_12_with_the_compilers_error(project):
     assert " * **FAIL (build issue)** _M4-1.4.18.eb_" in result.read("report.md")
 
 
-def test_a_failure_names_step_command_lines_and_log(project, release):
+def test_a_failure_names_step_command_lines_and_log(project, each_release):
     app = project.software("app", build="cc -c broken.c", files={"broken.c": "int x = absent;\n"})
     # With this option EasyBuild 4 exits 0 after a failure.
-    options = ["--easybuild", release, "--env", "EASYBUILD_DUMP_TEST_REPORT=/tmp/report.md"]
+    options = ["--easybuild", each_release, "--env", "EASYBUILD_DUMP_TEST_REPORT=/tmp/report.md"]
 
     result = project.build(app, *options).assert_status("failed")
 
     ended = json.loads(result.read("events/app-1.0.jsonl").splitlines()[-1])
-    assert ended["exit_code"] == (0 if release == "4.9.4" else 1)
+    assert ended["exit_code"] == (0 if each_release == "4.9.4" else 1)
     build = result.build("app")
     assert (build["status"], build["failed_step"], build["steps"][-1]["name"]) == ("failed", "build", "build")
     assert (build["failed_command"]["text"].split()[0], build["failed_command"]["exit_code"]) == ("make", 2)
@@ -78,11 +78,11 @@ def test_nothing_built_is_a_failure(project, release, option):
     assert list(junit(result).values()) == [["failure"]]
 
 
-def test_stopping_is_partial_and_spares_dependencies(project, release):
+def test_stopping_is_partial_and_spares_dependencies(project, each_release):
     project.software("base")
     app = project.software("app", build="false", dependencies=[("base", "1.0")])
 
-    result = project.build(app, "--easybuild", release, "--", "--stop=patch").assert_status("partial")
+    result = project.build(app, "--easybuild", each_release, "--", "--stop=patch").assert_status("partial")
 
     assert result.statuses == {"base-1.0.eb": "built", "app-1.0.eb": "stopped"}
     assert result.build("app")["steps"][-1]["name"] == "patch"
@@ -98,10 +98,10 @@ def test_a_requested_dependency_is_not_stopped(project):
     assert result.statuses == {"base-1.0.eb": "built", "app-1.0.eb": "stopped"}
 
 
-def test_ignored_test_failures_are_partial_and_named(project, release):
+def test_ignored_test_failures_are_partial_and_named(project, each_release):
     app = project.software("app", test="echo PASS: adding; echo FAIL: dividing; false")
 
-    result = project.build(app, "--easybuild", release, "--", "--ignore-test-failure").assert_status(
+    result = project.build(app, "--easybuild", each_release, "--", "--ignore-test-failure").assert_status(
         "partial"
     )
 
@@ -126,12 +126,12 @@ def test_doing_less_is_partial_however_it_was_configured(project):
     assert result.report["reductions"] == ["--skip-test-step"]
 
 
-def test_a_failure_after_the_module_was_written_is_a_failure(project, release):
+def test_a_failure_after_the_module_was_written_is_a_failure(project, each_release):
     project.write("base/last.sh", "#!/bin/sh\necho the last word; exit 1\n").chmod(0o755)
     project.software("base", tests=["last.sh"])
     app = project.software("app", dependencies=[("base", "1.0")])
 
-    result = project.build(app, "--easybuild", release).assert_status("failed")
+    result = project.build(app, "--easybuild", each_release).assert_status("failed")
 
     assert (result.directory / "trees/base-1.0/modules/all/base/1.0.lua").exists()
     assert result.statuses == {"base-1.0.eb": "failed", "app-1.0.eb": "skipped"}
@@ -271,7 +271,7 @@ def test_the_report_holds_what_is_needed_to_run_it_again(project):
     assert again.report["run"]["command"] == report["run"]["command"]
 
 
-def test_no_secret_reaches_the_run_directory(project, release):
+def test_no_secret_reaches_the_run_directory(project, each_release):
     secrets = {
         "GITHUB_TOKEN": "never-passed-on",
         "SITE_TOKEN": "inherited-s3cret",
@@ -285,7 +285,9 @@ def test_no_secret_reaches_the_run_directory(project, release):
     passed = ["--env", "SITE_TOKEN", "--env", "https_proxy", "--env", "DB_PASSWORD=typed-s3cret"]
     header = "--http-header-fields-urlpat=example.org::Authorization: token header-s3cret"
 
-    result = project.build(good, bad, thief, "-v", "--easybuild", release, *passed, "--", header, env=secrets)
+    result = project.build(
+        good, bad, thief, "-v", "--easybuild", each_release, *passed, "--", header, env=secrets
+    )
 
     assert result.statuses == {good: "built", bad: "failed", thief: "failed"}, result
     assert "SITE_TOKEN=****" in result.read("logs/bad-1.0.log")

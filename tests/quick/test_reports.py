@@ -1,5 +1,8 @@
 import io
 import json
+import os
+import subprocess
+import sys
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -159,3 +162,12 @@ def test_show_refuses_what_is_no_report(ebrig, here, content, expected):
     printed = ebrig("report", "show", ".")
 
     assert (printed.code, expected in printed.err) == (2, True)
+
+
+def test_show_prints_utf_8_in_any_locale(here):
+    stored.save(report(name="café.eb"), here)
+    command = [sys.executable, "-m", "ebrig", "report", "show", "."]
+
+    shown = subprocess.run(command, env=os.environ | {"PYTHONIOENCODING": "ascii"}, capture_output=True)
+
+    assert shown.stdout == (here / "report.md").read_bytes()

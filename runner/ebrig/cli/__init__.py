@@ -1,5 +1,6 @@
 """The command line. Commands import their workflows in their bodies, which keeps `--help` quick."""
 
+import io
 import signal
 import sys
 from typing import Annotated
@@ -7,7 +8,7 @@ from typing import Annotated
 import typer
 
 from ebrig.cli import build, host, image, report
-from ebrig.errors import EbrigError, HostError
+from ebrig.errors import EbrigError, as_host_error
 from ebrig.resources import VERSION
 
 app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
@@ -36,12 +37,14 @@ def root(
 
 def main() -> None:
     """The one place where errors become exit codes."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="replace")  # reports are UTF-8 in any locale
     try:
         app(prog_name="ebrig")
     except (EbrigError, OSError) as error:
         from ebrig.console.results import show_error
 
-        failure = error if isinstance(error, EbrigError) else HostError(f"{error}.")
+        failure = error if isinstance(error, EbrigError) else as_host_error(error)
         show_error(failure)
         sys.exit(failure.exit_code)
     except KeyboardInterrupt:

@@ -33,12 +33,21 @@ def read_text(what: str, path: Path) -> str:
 
 
 def read_toml(path: Path) -> dict[str, Any]:
+    text = read_text("settings file", path)
     try:
-        return tomllib.loads(read_text("settings file", path))
+        return tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
-        raise UsageError(
-            f"{path} is not valid TOML: {error}.", 'Write each setting as name = "value".'
-        ) from None
+        remedy = paste_damage(text) or 'Write each setting as name = "value".'
+        raise UsageError(f"{path} is not valid TOML: {error}.", remedy) from None
+
+
+def paste_damage(text: str) -> str | None:
+    """What copying from a web page leaves behind, and a parser's message does not name."""
+    for mark, name in (("\N{NO-BREAK SPACE}", "a no-break space"), ("```", "a Markdown fence")):
+        if mark in text:
+            line = text.count("\n", 0, text.index(mark)) + 1
+            return f"Line {line} has {name}: take it out."
+    return None
 
 
 def settings_files() -> list[Path]:

@@ -154,3 +154,11 @@ def for_build(arguments: Iterable[Argument], requested: bool, needed_by_others: 
 
 def only_fetch(words: Iterable[str]) -> bool:
     return any(word.removeprefix("--") in FETCHING for word in words)
+
+
+def secrets_among(words: Sequence[str]) -> list[str]:
+    """Each is a list of HTTP headers; the secret is the last word of one."""
+    values = [each.value or "" for each in parse(words) if each.name in SECRET_OPTIONS]
+    return [
+        line.split()[-1].rpartition(":")[2] for value in values for line in value.splitlines() if line.strip()
+    ]

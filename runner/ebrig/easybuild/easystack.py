@@ -6,7 +6,7 @@ from typing import Any
 
 import yaml
 
-from ebrig.config.files import read_text
+from ebrig.config.files import paste_damage, read_text
 from ebrig.errors import UsageError, unknown
 
 SUFFIXES = (".yml", ".yaml")
@@ -22,11 +22,14 @@ class Entry:
 
 
 def read(path: Path) -> list[Entry]:
+    text = read_text("easystack file", path)
     try:
         # This loader keeps every value as text, so version 8.10 stays 8.10.
-        document = yaml.load(read_text("easystack file", path), Loader=yaml.BaseLoader)
+        document = yaml.load(text, Loader=yaml.BaseLoader)
     except yaml.YAMLError as error:
-        raise UsageError(f"{path} is not valid YAML: {' '.join(str(error).split())}.", _LAYOUT) from None
+        raise UsageError(
+            f"{path} is not valid YAML: {' '.join(str(error).split())}.", paste_damage(text) or _LAYOUT
+        ) from None
     if isinstance(document, dict) and "easyconfigs" not in document:
         for key in document.keys() - set(_KEYS):
             raise unknown("key", key, _KEYS[:1], str(path))

@@ -37,6 +37,8 @@ def matching(pattern: str, expected: str) -> AfterValidator:
 
 def _absolute(path: str | Path, info: ValidationInfo) -> Path:
     """Relative paths in a settings file start at that file's folder."""
+    if not str(path).strip():
+        raise ValueError("It is empty. Give a value, or leave it out.")
     folder = (info.context or {}).get("folder", "")
     return Path(os.path.abspath(os.path.join(folder, os.path.expanduser(path))))
 

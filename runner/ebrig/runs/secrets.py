@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel
 
+from ebrig.model.options import Options
 from ebrig.store.trees import regular_files
 
 _SECRET_NAME = re.compile(
@@ -31,6 +32,14 @@ def secret_parts(name: str, value: str) -> list[str]:
     if _SECRET_NAME.search(name) and not _NAMES_A_PLACE.search(name):
         return [value]
     return _URL_PASSWORD.findall(value) + _KNOWN_TOKEN.findall(value)
+
+
+def without_secrets(options: Options) -> Options:
+    """A secret given as NAME=VALUE is recorded as NAME, which takes it from the environment."""
+    pairs = [entry.partition("=") for entry in options.env]
+    env = tuple(name if is_secret(name, value) else name + equals + value for name, equals, value in pairs)
+    proxy = None if is_secret("proxy", options.proxy or "") else options.proxy
+    return options.model_copy(update={"env": env, "proxy": proxy})
 
 
 class Secrets:

@@ -1,7 +1,5 @@
 """`ebrig build`: whatever happens once it has started, it ends with a report."""
 
-import errno
-import traceback
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
@@ -18,13 +16,9 @@ from ebrig.builds.targets import Target, TargetFinder
 from ebrig.config import cache_directory
 from ebrig.easybuild import arguments, optarch, releases
 from ebrig.easybuild.tasks import Setup
-from ebrig.errors import EbrigError, HostError, UsageError
-from ebrig.host import emulation, gpus, machine
-from ebrig.images.recipe import Recipe
-from ebrig.images.source import ImageSource
-from ebrig.model.choices import LAST_EASYBUILD_4
+from ebrig.errors import EbrigError, HostError, UsageError, as_host_error
+from ebrig.host import emulation, gpus
 from ebrig.model.container import GpuRequest
-from ebrig.model.options import Options
 from ebrig.model.plan import Node
 from ebrig.model.progress import Progress
 from ebrig.model.report import EngineInfo, Finding, Report
@@ -33,7 +27,7 @@ from ebrig.process import Watch, Watchdog
 from ebrig.reports import stored
 from ebrig.runs.directory import RunDirectory
 from ebrig.runs.log import Log
-from ebrig.runs.secrets import Secrets, is_secret
+from ebrig.runs.secrets import Secrets, is_secret, without_secrets
 from ebrig.store.publishing import scratch_folder, write_atomically
 from ebrig.workflows import images
 from ebrig.workflows import options as checked
@@ -51,7 +45,7 @@ def build(request: BuildRequest, progress: Progress) -> Report:
         except EbrigError as error:
             run.summary.cut_short_by = error
         except Exception as error:
-            run.summary.cut_short_by = _as_host_error(error)
+            run.summary.cut_short_by = as_host_error(error)
         return run.finish()
 
 
@@ -62,9 +56,9 @@ class _Run:
         releases.check_choice(options.easybuild)
         self.variables = checked.variables(options)
         self.source = checked.image_source(options)
-        _check_combination(options, self.source)
+        checked.check_combination(options, self.source)
         self.cpu = hardware.choose_cpu(options)
-        self.secrets = Secrets(self.variables, _secret_arguments(request.eb_args))
+        self.secrets = Secrets(self.variables, arguments.secrets_among(request.eb_args))
         self.progress = progress
         self.watchdog = Watchdog(options.timeout)
         self.cache = cache_directory(options)
@@ -72,9 +66,8 @@ class _Run:
             Path(request.easyconfigs[0]).name.removesuffix(".eb") if request.easyconfigs else "easystack"
         )
         self.directory = RunDirectory.claim(options.out, f"{subject}-{self.source.name}")
-        self.summary = Summary(
-            self._without_secrets(request), self.directory, source=self.source, cpu=self.cpu
-        )
+        recorded = request.model_copy(update={"options": without_secrets(options)})
+        self.summary = Summary(recorded, self.directory, source=self.source, cpu=self.cpu)
 
     def execute(self) -> None:
         summary = self.summary
@@ -186,52 +179,7 @@ class _Run:
             )
         return self.summary.release
 
-    def _without_secrets(self, request: BuildRequest) -> BuildRequest:
-        """A secret given as NAME=VALUE is recorded as NAME, which takes it from the environment."""
-        pairs = [entry.partition("=") for entry in self.options.env]
-        env = tuple(
-            name if is_secret(name, value) else name + equals + value for name, equals, value in pairs
-        )
-        proxy = None if is_secret("proxy", self.options.proxy or "") else self.options.proxy
-        return request.model_copy(
-            update={"options": self.options.model_copy(update={"env": env, "proxy": proxy})}
-        )
-
     def _write(self, name: str, record: BaseModel) -> None:
         write_atomically(
             self.directory.path / name, self.secrets.mask_model(record).model_dump_json(indent=2) + "\n"
         )
-
-
-def _check_combination(options: Options, source: ImageSource) -> None:
-    needs_5 = not options.easybuild.startswith(("/", "4."))
-    older = f"Use --easybuild {LAST_EASYBUILD_4}."
-    if needs_5 and isinstance(source, Recipe) and source.arch in source.system.easybuild_4_only_on:
-        raise UsageError(f"The modules tool of {source.system.title} is too old for EasyBuild 5.", older)
-    if needs_5 and (options.python or "").startswith("2"):
-        raise UsageError(f"EasyBuild {options.easybuild} does not run on Python 2.", older)
-    if options.gpus and options.arch != machine.architecture():
-        raise UsageError(
-            "An emulated architecture cannot use GPUs.", f"Leave out --gpus, or use a {options.arch} host."
-        )
-
-
-def _secret_arguments(words: Sequence[str]) -> list[str]:
-    """Each is a list of HTTP headers; the secret is the last word of one."""
-    values = [each.value or "" for each in arguments.parse(words) if each.name in arguments.SECRET_OPTIONS]
-    return [
-        line.split()[-1].rpartition(":")[2] for value in values for line in value.splitlines() if line.strip()
-    ]
-
-
-def _as_host_error(error: Exception) -> HostError:
-    if isinstance(error, OSError):
-        full = error.errno in (errno.ENOSPC, errno.EDQUOT)
-        remedy = "Check that --out and --cache-dir are writable and have room."
-        return HostError(
-            f"ebrig could not use a file: {error}.", remedy, kind="disk-full" if full else "host"
-        )
-    lines = "".join(traceback.format_exception(error)).splitlines()
-    return HostError(
-        f"ebrig itself failed: {error!r}.", "Please report this as a bug.", lines[-12:], kind="bug"
-    )

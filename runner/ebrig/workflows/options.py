@@ -12,6 +12,7 @@ from ebrig.host import machine
 from ebrig.images.base import given_base
 from ebrig.images.recipe import Recipe
 from ebrig.images.source import ImageSource, ReadyImage
+from ebrig.model.choices import LAST_EASYBUILD_4
 from ebrig.model.options import Options
 
 
@@ -91,3 +92,16 @@ def variables(options: Options) -> dict[str, str]:
             )
         values[name] = value if equals else os.environ[name]
     return values
+
+
+def check_combination(options: Options, source: ImageSource) -> None:
+    needs_5 = not options.easybuild.startswith(("/", "4."))
+    older = f"Use --easybuild {LAST_EASYBUILD_4}."
+    if needs_5 and isinstance(source, Recipe) and source.arch in source.system.easybuild_4_only_on:
+        raise UsageError(f"The modules tool of {source.system.title} is too old for EasyBuild 5.", older)
+    if needs_5 and (options.python or "").startswith("2"):
+        raise UsageError(f"EasyBuild {options.easybuild} does not run on Python 2.", older)
+    if options.gpus and options.arch != machine.architecture():
+        raise UsageError(
+            "An emulated architecture cannot use GPUs.", f"Leave out --gpus, or use a {options.arch} host."
+        )
