@@ -98,7 +98,9 @@ def test_the_gpu_that_a_scheduler_allotted_is_passed_through(any_project, two_gp
 def test_capabilities_come_from_the_user_the_easyconfig_or_the_gpus(project, two_gpus, release):
     show = {"postinstallcmds": ["echo %(cuda_compute_capabilities)s > %(installdir)s/cc"]}
     # EasyBuild 5 insists on this tool.
-    project.software("CUDA", "12.1.1", install='mkdir "$PREFIX/bin"; cp /bin/true "$PREFIX/bin/cuobjdump"')
+    project.software(
+        "CUDA", "12.1.1", install='mkdir "$PREFIX/bin"; install build.sh "$PREFIX/bin/cuobjdump"'
+    )
     plain = project.software("plain", dependencies=[("CUDA", "12.1.1")], **show)
     own = project.software(
         "own", dependencies=[("CUDA", "12.1.1")], cuda_compute_capabilities=["7.0"], **show
