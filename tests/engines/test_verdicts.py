@@ -7,6 +7,7 @@ from xml.etree import ElementTree
 import jsonschema
 import pytest
 
+from ebrig.reports.parsing import parse
 from tests.support import testbed
 from tests.support.projects import sha256
 
@@ -65,6 +66,9 @@ def test_a_failure_names_step_command_lines_and_log(project, each_release):
     assert "**FAILED**\nBuild succeeded for 0 out of 1" in result.read("comment.md")
     assert junit(result) == {"app-1.0.eb": ["failure"]}
     assert list(result.directory.glob("work/app-1.0/build/**/broken.c"))
+    [theirs] = parse(result.read("work/app-1.0/tmp/report.md"))
+    assert (theirs.status, theirs.easybuild.version, theirs.system.glibc) == ("failed", each_release, "2.36")
+    assert [(each.easyconfig, each.status) for each in theirs.builds] == [(app, "failed")]
 
 
 @pytest.mark.parametrize("option", ["--dry-run", "-x", "--filter-ecs=*app*"])

@@ -9,7 +9,9 @@ import typer
 from ebrig.cli import options
 from ebrig.model.choices import REPORT_FORMATS
 
-app = typer.Typer(help="Show reports.", no_args_is_help=True, rich_markup_mode=None)
+app = typer.Typer(
+    help="Show ebrig's reports, and read EasyBuild's.", no_args_is_help=True, rich_markup_mode=None
+)
 
 
 @app.command()
@@ -22,6 +24,21 @@ def show(
     from ebrig.reports import VIEWS, stored
 
     print(VIEWS["json" if as_json else view](stored.load(run)), end="")
+
+
+@app.command()
+def parse(
+    file: Annotated[
+        Path, typer.Argument(metavar="FILE", help="A comment, a full report or a whole thread, or -.")
+    ],
+    as_json: options.Json = False,
+) -> None:
+    """Print the EasyBuild test reports in a text, as a JSON list of ebrig's."""
+    from ebrig.config.files import read_text
+    from ebrig.reports import parsing
+
+    reports = parsing.parse(read_text("file", file), "Standard input" if str(file) == "-" else str(file))
+    print(json.dumps([report.model_dump(mode="json") for report in reports], indent=2, ensure_ascii=False))
 
 
 @app.command()

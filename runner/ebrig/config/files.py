@@ -1,6 +1,7 @@
 """Finding and reading the files that users write."""
 
 import os
+import sys
 import tomllib
 from pathlib import Path
 from typing import Any
@@ -21,10 +22,11 @@ def missing(what: str, path: Path) -> UsageError:
 
 
 def read_text(what: str, path: Path) -> str:
+    """A path of `-` is standard input."""
     try:
-        return path.read_text(encoding="utf-8-sig")
+        return (sys.stdin.buffer.read() if str(path) == "-" else path.read_bytes()).decode("utf-8-sig")
     except FileNotFoundError:
-        raise missing(what, path) from None
+        raise missing(what, path.absolute()) from None
     except OSError as error:
         raise UsageError(f"Cannot read the {what} {path}: {error.strerror}.") from None
     except UnicodeDecodeError as error:

@@ -18,7 +18,7 @@ from ebrig.store.hashing import file_digest, text_digest
 
 
 def read(path: Path, arch: str) -> ImageSource:
-    text = read_text("recipe", path)
+    text = read_text("recipe", path).replace("\r\n", "\n")
     is_definition = re.search(r"^\s*bootstrap\s*:", text, re.IGNORECASE | re.MULTILINE)
     return (_Definition if is_definition else _SiteDockerfile)(path, text, arch)
 

@@ -39,7 +39,7 @@ class System(_Record):
     python: str | None = None
     """The version of the Python that ran EasyBuild."""
     emulated: bool | None = None
-    gpus: list[Gpu] = []
+    gpus: list[Gpu] | None = []
     hostname: str | None = None
     kernel: str | None = None
     cores: int | None = None
@@ -113,6 +113,8 @@ class Build(_Record):
     log: str | None = None
     """Relative to the run directory."""
     failed_tests: list[str] = []
+    log_url: str | None = None
+    """Where a parsed report says that the end of the log is."""
     module: str | None = None
     sha256: str | None = None
     """Of the easyconfig."""
@@ -151,6 +153,17 @@ class RunInfo(_Record):
     """The signal that interrupted it."""
 
 
+class Posted(_Record):
+    """What one of EasyBuild's own reports says of itself."""
+
+    author: str | None = None
+    requested: int | None = None
+    """How many easyconfigs were asked for."""
+    pull_requests: list[int] = []
+    easyblocks_commit: str | None = None
+    full_report_url: str | None = None
+
+
 class Report(_Record):
     """The result of building easyconfigs on one system."""
 
@@ -170,6 +183,8 @@ class Report(_Record):
     """The options that told EasyBuild to do less than a full build."""
     image: ImageInfo | None = None
     run: RunInfo | None = None
+    posted: Posted | None = None
+    """Only in a parsed report, which has null for all that its text did not say."""
 
     @property
     def exit_code(self) -> int:

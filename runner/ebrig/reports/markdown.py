@@ -44,7 +44,8 @@ def _result_line(report: Report) -> str:
     line = f"Build succeeded {ignoring}for {report.succeeded} out of {report.total}"
     if report.run and _has_5_2_layout(report):
         line += f" (total: {_spelt_out((report.run.finished - report.run.started).total_seconds())})"
-    return f"{line} ({sum(bool(build.requested) for build in report.builds)} easyconfigs in total)"
+    requested = report.posted.requested if report.posted else sum(bool(b.requested) for b in report.builds)
+    return line if requested is None else f"{line} ({requested} easyconfigs in total)"
 
 
 def _spelt_out(seconds: float) -> str:

@@ -1,7 +1,6 @@
 """A report's files in a run directory."""
 
 import json
-import sys
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +26,7 @@ def save(report: Report, folder: Path) -> None:
 def load(run: Path) -> Report:
     """From a run directory, a report.json, or `-` for standard input."""
     if str(run) == "-":
-        return _decode(sys.stdin.buffer.read().decode("utf-8-sig", errors="replace"), "Standard input")
+        return _decode(read_text("report", run), "Standard input")
     if not run.exists():
         raise missing("run", run.absolute())
     if run.is_dir() and not (run / REPORT).exists():
@@ -40,7 +39,9 @@ def load(run: Path) -> Report:
 def json_schema() -> dict[str, Any]:
     schema = Report.model_json_schema()
     # All of these are in every report, though a reader in Python may leave them out.
-    schema["required"] = [name for name in schema["properties"] if name not in ("reductions", "image", "run")]
+    schema["required"] = [
+        name for name in schema["properties"] if name not in ("reductions", "image", "run", "posted")
+    ]
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema}
 
 

@@ -1,0 +1,100 @@
+"""The long report: a gist, --dump-test-report, or the file beside a build's log."""
+
+import re
+import shlex
+from contextlib import suppress
+
+from ebrig.model.report import Posted, Report, System
+from ebrig.reports.parsing import common
+from ebrig.runs.secrets import is_secret
+
+# Copied from a rendered page, a heading has lost its hashes and a bullet its marks.
+_HEADING = re.compile(
+    r"^[# \t]*(Test result|Overview of tested easyconfigs|Error|Findings|Time info|EasyBuild info|System info"
+    r"|List of loaded modules|Environment|Container info)(?: \(in order\))?[ \t]*$",
+    re.MULTILINE,
+)
+_BULLET = re.compile(r"^[ \t*•]*_?([a-z][a-z -]{1,40}):_? (.*)$", re.MULTILINE)
+_ONE_BUILD = re.compile(
+    r"\s*(?:(?P<passed>Successfully (?:built|installed) )|(?:Build|Installation) of \S+ failed)"
+)
+
+
+def read(text: str) -> Report | None:
+    title, *parts = _HEADING.split(text)
+    sections: dict[str, str] = {}
+    for heading, body in zip(parts[::2], parts[1::2], strict=True):
+        sections.setdefault(heading, body)
+    result = sections.get("Test result", "")
+    if one_build := _ONE_BUILD.match(result):
+        report = Report(
+            status="success" if one_build["passed"] else "failed", succeeded=None, total=None, posted=Posted()
+        )
+    elif summary := common.SUMMARY.search(result):
+        report = common.from_summary(summary, None, result)
+    else:
+        return None
+    if report.findings and "Error" in sections:
+        report.findings[0].evidence = _unfenced(sections["Error"])[:15]
+    report.builds = common.overview(sections.get("Overview of tested easyconfigs", ""))
+    report.system = _system(_bullets(sections.get("System info", "")))
+    _add_easybuild(report, sections.get("EasyBuild info", ""), title)
+    # Before 5.1, EasyBuild wrote its whole environment.
+    pairs = re.findall(r"^(\w+) = (.*?)[ \t]*$", sections.get("Environment", ""), re.MULTILINE)
+    report.easybuild.environment = {name: value for name, value in pairs if not is_secret(name, value)}
+    return report
+
+
+def _bullets(section: str) -> dict[str, str]:
+    return {name: common.unescaped(value.strip()) for name, value in _BULLET.findall(section)}
+
+
+def _unfenced(section: str) -> list[str]:
+    return [line.rstrip() for line in section.splitlines() if line.strip("` \t")]
+
+
+def _system(facts: dict[str, str]) -> System:
+    def number(name: str) -> int | None:
+        return int(facts[name]) if re.fullmatch(r"[0-9]{1,12}", facts.get(name, "")) else None
+
+    # Before 4.2.1 the architecture shows only in the platform's name.
+    platform = facts.get("platform name", "").partition("-")[0]
+    gcc = re.search(r"(?:^|gcc version )(\d[\d.]*)", facts.get("gcc version", ""))
+    return System(
+        os_name=facts.get("os name"),
+        os_version=facts.get("os version"),
+        arch=common.ARCHITECTURES.get(facts.get("cpu arch", ""))
+        or (None if platform in ("", "UNKNOWN") else platform),
+        cpu_model=facts.get("cpu model"),
+        microarch=None if facts.get("cpu arch name") == "UNKNOWN" else facts.get("cpu arch name"),
+        glibc=facts.get("glibc version"),
+        python=facts.get("python version", "").partition(" ")[0] or None,
+        gpus=None,  # only the comment names them
+        hostname=facts.get("hostname"),
+        cores=number("core count"),
+        memory_mib=number("total memory"),
+        gcc=gcc[1] if gcc else None,
+    )
+
+
+def _add_easybuild(report: Report, section: str, title: str) -> None:
+    info, versions = report.easybuild, _bullets(section)
+    info.version = versions.get("easybuild-framework version")
+    info.easyblocks_version = versions.get("easybuild-easyblocks version")
+    invocation, _, configuration = section.partition("full configuration")
+    command = next((line for line in _unfenced(invocation) if line.startswith("eb ")), "")
+    info.command_line = command.split()
+    with suppress(ValueError):  # EasyBuild joins the words without quoting them
+        info.command_line = shlex.split(command)
+    info.configuration = [line for line in _unfenced(configuration) if line.startswith("--")]
+
+    def numbers(option: str) -> list[int]:
+        values = re.findall(rf"--{option}[= ]'?([\d,]+)", " ".join([command, *info.configuration]))
+        return [int(number) for value in values for number in re.findall(r"\d{1,9}", value)]
+
+    in_title = common.pull_requests(title, "easyblocks")
+    info.easyblock_prs = list(dict.fromkeys([*in_title, *numbers("include-easyblocks-from-pr")]))
+    assert report.posted
+    report.posted.pull_requests = list(
+        dict.fromkeys([*common.pull_requests(title, "easyconfigs"), *numbers("from-pr")])
+    )
