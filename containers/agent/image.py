@@ -85,10 +85,14 @@ def _utf8_locale():
 
 def _modules_tool():
     # type: () -> Optional[Dict[str, Optional[str]]]
+    search_path = os.environ.get("PATH", "").split(":")
+    # A tool outside the system's packages tends to share a prefix with its interpreter.
+    interpreters = [os.path.join(folder, name) for folder in search_path for name in ("lua", "tclsh")]
     prefixes = ["/usr", "/usr/local", sys.prefix, "/opt", "/opt/*"]
+    prefixes += [os.path.dirname(os.path.dirname(os.path.realpath(path))) for path in interpreters]
     for name, variable, program, folders in _MODULES_TOOLS:
         patterns = [os.path.join(prefix, folder, program) for prefix in prefixes for folder in folders]
-        patterns += [os.path.join(folder, program) for folder in os.environ.get("PATH", "").split(":")]
+        patterns += [os.path.join(folder, program) for folder in search_path]
         for path in _candidates(variable, patterns):
             version = _version_in(_output([path, "bash", "--version"]))
             if version and os.path.basename(path) == program:
