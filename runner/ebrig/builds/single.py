@@ -15,7 +15,7 @@ from ebrig.cache.sources import KeptSources
 from ebrig.easybuild import layout
 from ebrig.easybuild.events import Configuration, Record
 from ebrig.easybuild.tasks import Setup
-from ebrig.errors import EbrigError
+from ebrig.errors import EbrigError, as_host_error
 from ebrig.model.container import ContainerExit
 from ebrig.model.plan import Node
 from ebrig.model.report import Build, Finding, Step
@@ -64,6 +64,8 @@ def build_one(bench: Bench, setup: Setup, node: Node, dependencies: Sequence[Tre
             ending = bench.perform(node.name, task, work, record)
         except EbrigError as error:
             ending = error
+        except OSError as error:
+            ending = as_host_error(error)
         if setup.gpus and record.gpus is not None and len(record.gpus) < max(1, len(setup.gpus.ids)):
             # Its GPU tests may have been skipped, so it has no verdict.
             record.ended, ending = (

@@ -9,6 +9,7 @@ from typing import Any
 import docker
 from docker.errors import APIError, DockerException, NotFound
 from docker.types import DeviceRequest, LogConfig, Mount, Ulimit
+from requests import RequestException
 from urllib3.exceptions import HTTPError
 
 from ebrig.engines import mounts, oci
@@ -18,8 +19,8 @@ from ebrig.host import gpus
 from ebrig.model.container import ContainerExit, ContainerSpec, GpuRequest, Image, ImageSpec
 from ebrig.process import Watch, pump
 
-# The SDK lets the errors of its transport through; those of requests are OSErrors.
-_SDK_ERRORS = (DockerException, HTTPError, OSError)
+# The SDK lets the errors of its transport through. Not any OSError: a full disk is not Docker's fault.
+_SDK_ERRORS = (DockerException, RequestException, HTTPError, ConnectionError, TimeoutError)
 
 
 class Docker(Engine):
