@@ -16,6 +16,7 @@ from easybuild.tools.config import build_option
 from agent import configuration
 from agent.commands import Commands
 from agent.events import describe_error, shortened, text
+from agent.scene import Scene
 from agent.wrapping import wrap
 
 MYPY = False
@@ -42,7 +43,8 @@ class _Observer(object):
         self._events = events
         self._reducing_options = task["reducing_options"]
         self._environment = configuration.recordable_environment(task)
-        self._commands = Commands(events, task["failed_output"])
+        self._scene = Scene(task)
+        self._commands = Commands(events, task["failed_output"], self._scene)
         self._depth = 0
 
     def set_up_configuration(self, original, *args, **kwargs):
@@ -82,6 +84,7 @@ class _Observer(object):
             original(block, step, methods)
         except easyblock.StopException:
             outcome = {"stopped": True}
+            self._scene.save()
             raise
         except BaseException:
             error = describe_error()

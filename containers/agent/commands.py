@@ -14,15 +14,17 @@ if MYPY:
     from typing import Any, Deque, Dict, Optional
 
     from agent.events import Events
+    from agent.scene import Scene
 
-Command = collections.namedtuple("Command", "text exit_code directory output")
+Command = collections.namedtuple("Command", "text exit_code directory output environment")
 
 
 class Commands(object):
     """A non-zero exit is often only a probe, so commands are remembered and blamed afterwards."""
 
-    def __init__(self, events, output_file):
-        # type: (Events, str) -> None
+    def __init__(self, events, output_file, scene):
+        # type: (Events, str, Scene) -> None
+        self._scene = scene
         self._events = events
         self._output_file = output_file
         self._failed = collections.deque(maxlen=20)  # type: Deque[Command]
@@ -39,7 +41,10 @@ class Commands(object):
         """The command behind the exception being handled, if any. Its output is saved for the host."""
         command = self._culprit(message)
         if command is None:
+            self._scene.save()
             return None
+        self._scene.save(command.directory, command.environment)
+        self._scene.remember(command.text)
         with open(self._output_file, "wb") as file:
             file.write(command.output.encode("utf-8"))
         return {
@@ -52,7 +57,9 @@ class Commands(object):
         # type: (str) -> Optional[Command]
         error = sys.exc_info()[1]  # type: Any
         if type(error).__name__ == "RunShellCmdError":
-            return _command(error.cmd, error.exit_code, error.work_dir, error.output, error.stderr)
+            command = _command(error.cmd, error.exit_code, error.work_dir, error.output, error.stderr)
+            # The environment may have been restored since.
+            return command._replace(environment=self._failed[-1].environment) if self._failed else command
         named = [command for command in self._failed if command.text and command.text in message]
         if named:
             return named[0]
@@ -73,6 +80,8 @@ class Commands(object):
         if not details.get("hidden"):
             running = None if call.get("post_step_hook") else {"text": shortened(_joined(line))}
             self._events.emit("command", running=running)
+            if running:
+                self._scene.save(details.get("work_dir"))
         return original(label, hooks, **call)
 
 
@@ -84,4 +93,4 @@ def _joined(line):
 def _command(line, exit_code, directory, output, errors):
     # type: (Any, int, str, Any, Any) -> Command
     kept = text(output or "") + text(errors or "") if exit_code else ""
-    return Command(_joined(line), int(exit_code), text(directory), kept)
+    return Command(_joined(line), int(exit_code), text(directory), kept, dict(os.environ))

@@ -3,17 +3,23 @@
 import os
 import shutil
 
-from easybuild.framework.easyconfig.easyconfig import ActiveMNS, process_easyconfig, robot_find_easyconfig
+from easybuild.framework.easyconfig.easyconfig import (
+    ActiveMNS,
+    EasyConfig,
+    process_easyconfig,
+    robot_find_easyconfig,
+)
+from easybuild.framework.easyconfig.parser import EasyConfigParser
 from easybuild.framework.easyconfig.tools import det_easyconfig_paths, parse_easyconfigs
 from easybuild.framework.easyconfig.tweak import tweak
 from easybuild.tools.config import build_option, install_path
-from easybuild.tools.filetools import compute_checksum
 from easybuild.tools.hooks import START, load_hooks, run_hook
 from easybuild.tools.module_naming_scheme.utilities import det_full_ec_version
 from easybuild.tools.modules import modules_tool
 from easybuild.tools.options import set_up_configuration
+from easybuild.tools.systemtools import check_os_dependency
 
-from agent import configuration, files
+from agent import configuration, needs, stack
 from agent.events import describe_error, text
 
 MYPY = False
@@ -39,7 +45,9 @@ def run(task, events):
         events.emit("unfit", error=describe_error())  # the image's fault, not an easyconfig's
         raise
 
-    graph = Graph(task["known_modules"])
+    # The host adds what is lacking to the image, so it must not stop the parsing.
+    EasyConfig.validate_os_deps = lambda _: True
+    graph = Graph(task["known_modules"], task["stack_module_paths"])
     requested = []  # type: List[Any]
     for path in det_easyconfig_paths(task["easyconfigs"]):
         # One at a time: EasyBuild would let one bad file cancel all the others.
@@ -53,12 +61,40 @@ def run(task, events):
 
     for node in graph.nodes:
         parsed = node.pop("parsed", None)
-        node["sha256"] = compute_checksum(node["path"], "sha256")
         if parsed:
-            node.update(files.describe(parsed))
-        if not node["path"].startswith(tuple(task["lasting_folders"])):
+            node.update(needs.describe(parsed), os_packages=_lacking_os_packages(parsed["ec"]))
+        if not node.get("stack_module") and not node["path"].startswith(tuple(task["lasting_folders"])):
             node["path"] = _keep_generated(node, task["generated"], task["generated_later"])
         events.emit("node", node=node)
+
+
+_installed = {}  # type: Dict[str, bool]
+
+
+def _lacking_os_packages(easyconfig):
+    # type: (Any) -> List[List[str]]
+    declared = easyconfig["osdependencies"] if build_option("check_osdeps") else []
+    groups = [list(each) if isinstance(each, (list, tuple)) else [each] for each in declared]
+    for name in {name for group in groups for name in group} - set(_installed):
+        _installed[name] = bool(check_os_dependency(name))
+    return [[text(name) for name in group] for group in groups if not any(_installed[name] for name in group)]
+
+
+def _file_name(dependency):
+    # type: (Dict[str, Any]) -> str
+    return "%s-%s.eb" % (dependency["name"], det_full_ec_version(dependency))
+
+
+def _absent_toolchain(path):
+    # type: (str) -> Optional[str]
+    """Without its toolchain an easyconfig fails to parse, often with an error about something else."""
+    try:
+        toolchain = EasyConfigParser(filename=path).get_config_dict()["toolchain"]
+        name, version = toolchain["name"], toolchain["version"]
+        is_there = name in ("system", "dummy") or robot_find_easyconfig(name, version)
+    except Exception:
+        return None
+    return None if is_there else "%s-%s.eb" % (name, version)
 
 
 def _keep_generated(node, folder, folder_later):
@@ -72,8 +108,10 @@ def _keep_generated(node, folder, folder_later):
 class Graph(object):
     """Walks the dependencies itself, as resolve_dependencies() drops the edges and stops at the first gap."""
 
-    def __init__(self, known_modules):
-        # type: (List[str]) -> None
+    def __init__(self, known_modules, stack_module_paths):
+        # type: (List[str], List[str]) -> None
+        self._stack = stack_module_paths
+        self._unlinked = []  # type: List[Node]
         self.nodes = []  # type: List[Node]
         self._ids = set()  # type: Set[str]
         self._known = set(known_modules)
@@ -83,11 +121,17 @@ class Graph(object):
         # All first, since one may be what another needs, under whatever file name.
         for node in [self._add(parsed) for parsed in easyconfigs]:
             node["requested"] = True
-            self._link(node)
+        while self._unlinked:
+            self._link(self._unlinked.pop(0))
 
     def add_unusable(self, path, message, node_id=None):
         # type: (str, str, Optional[str]) -> Node
-        return self._register({"id": node_id or path, "path": path, "problem": {"message": message}})
+        problem = {"message": message}  # type: Dict[str, Any]
+        toolchain = _absent_toolchain(path)
+        if toolchain:
+            said = "Missing dependencies: its toolchain (no easyconfig %s gives it)" % toolchain
+            problem = {"kind": "missing-dependency", "message": text(said), "missing": [toolchain]}
+        return self._register({"id": node_id or path, "path": path, "problem": problem})
 
     def _register(self, node):
         # type: (Node) -> Node
@@ -95,6 +139,8 @@ class Graph(object):
             node["id"] += "'"
         self._ids.add(node["id"])
         self.nodes.append(node)
+        if "parsed" in node:
+            self._unlinked.append(node)
         return node
 
     def _add(self, parsed):
@@ -107,10 +153,13 @@ class Graph(object):
         kind = "data" if easyconfig.get("data_sources") else "software"
         install_dir = os.path.join(install_path(kind), ActiveMNS().det_install_subdir(easyconfig))
         module_file = os.path.join(install_path("modules"), build_option("suffix_modules_path"), module)
+        is_in_hierarchy = module != parsed["short_mod_name"]
+        folder = module_file[: -len(parsed["short_mod_name"])]
         return self._register(
             {
                 "id": module,
                 "path": parsed["spec"],
+                "module_folder": os.path.relpath(folder, prefix) if is_in_hierarchy else "",
                 "software": text(easyconfig["name"]),
                 "version": text(easyconfig["version"]),
                 "cuda_capabilities": [text(capability) for capability in capabilities or []],
@@ -124,7 +173,7 @@ class Graph(object):
 
     def _link(self, node):
         # type: (Node) -> None
-        node["dependencies"], missing = [], []
+        node["dependencies"], missing, absent_files = [], [], []
         easyconfig = node["parsed"]["ec"]
         # EasyBuild expects what fetching needs to be installed already; here nothing is.
         for dependency in easyconfig.all_dependencies + (easyconfig.get("source_deps") or []):
@@ -135,15 +184,26 @@ class Graph(object):
             elif module in self._ids or module in self._known or self._find(dependency):
                 node["dependencies"].append(module)
             else:
-                name = "%s-%s.eb" % (dependency["name"], det_full_ec_version(dependency))
-                missing.append("%s (no easyconfig %s gives it)" % (module, name))
+                absent_files.append(_file_name(dependency))
+                missing.append("%s (no easyconfig %s gives it)" % (module, absent_files[-1]))
         if missing:
             message = "Missing dependencies: " + ", ".join(missing)
-            node["problem"] = {"kind": "missing-dependency", "message": text(message)}
+            node["problem"] = {
+                "kind": "missing-dependency",
+                "message": text(message),
+                "missing": absent_files,
+            }
 
     def _find(self, dependency):
         # type: (Dict[str, Any]) -> bool
         module = dependency["full_mod_name"]
+        installed = stack.file_of(module, self._stack)
+        if installed:
+            names = {"software": text(dependency["name"]), "version": text(dependency["version"])}
+            self._register(
+                dict(names, id=module, module=module, path=_file_name(dependency), stack_module=installed)
+            )
+            return True
         path = robot_find_easyconfig(dependency["name"], det_full_ec_version(dependency))
         if not path:
             return False
@@ -155,6 +215,6 @@ class Graph(object):
         for parsed in blocks:
             # An easyconfig may hide itself, and a name may differ from the file's.
             if parsed["full_mod_name"] == module:
-                self._link(self._add(parsed))
+                self._add(parsed)
                 return True
         return False

@@ -3,6 +3,7 @@
 import importlib
 import json
 import os
+import platform
 import sys
 
 from agent import gpus
@@ -25,6 +26,9 @@ def perform(task_file):
         if name.startswith(("APPTAINER_", "SINGULARITY_")):  # these name the host's paths
             del os.environ[name]
 
+    if task.get("declared_arch"):
+        _declare_architecture(task["declared_arch"])
+
     environment = dict(os.environ)
     exit_code, error = 0, None
     try:
@@ -40,6 +44,15 @@ def perform(task_file):
     _has_its_gpus(task, events)  # a container can lose them while it runs
     events.emit("ended", exit_code=exit_code, error=error)
     return exit_code
+
+
+def _declare_architecture(arch):
+    # type: (str) -> None
+    """EasyBuild asks as it is imported. Planning compiles nothing, so its word can be taken."""
+    real = tuple(platform.uname())
+    platform.uname = lambda: real[:4] + (arch,) + real[5:]  # type: ignore[assignment,return-value]
+    platform.machine = lambda: arch
+    platform.system, platform.node, platform.release = lambda: real[0], lambda: real[1], lambda: real[2]
 
 
 def _has_its_gpus(task, events):

@@ -6,15 +6,16 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from ebrig.errors import EbrigError
     from ebrig.model.report import Report
-    from ebrig.workflows.api import build, load_report
+    from ebrig.workflows.api import build, load_report, parse_reports
 
-__all__ = ["EbrigError", "Report", "build", "load_report"]
+__all__ = ["EbrigError", "Report", "build", "load_report", "parse_reports"]
 
 _HOMES = {
     "EbrigError": "ebrig.errors",
     "Report": "ebrig.model.report",
     "build": "ebrig.workflows.api",
     "load_report": "ebrig.workflows.api",
+    "parse_reports": "ebrig.workflows.api",
 }
 
 

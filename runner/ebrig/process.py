@@ -99,6 +99,26 @@ def stream(
     return child.returncode
 
 
+def on_terminal() -> bool:
+    return os.isatty(0) and os.isatty(1)
+
+
+def attend(command: Sequence[str], tick: Callable[[], None], env: Mapping[str, str] | None = None) -> int:
+    """Run a command that a person works with, on this process's own input and output."""
+    with subprocess.Popen(command, env=env) as child:
+        try:
+            while child.poll() is None:
+                tick()
+                time.sleep(TICK_SECONDS)
+        except BaseException:
+            child.terminate()
+            with suppress(subprocess.TimeoutExpired):
+                child.wait(1)
+            child.kill()
+            raise
+    return child.returncode if child.returncode >= 0 else 128 - child.returncode
+
+
 def _relay(child: subprocess.Popen[bytes], watch: Watch) -> None:
     assert child.stdout
     with selectors.DefaultSelector() as selector:

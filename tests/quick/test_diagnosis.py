@@ -3,11 +3,15 @@ import pytest
 from ebrig.diagnosis import diagnose
 
 
+def cause(lines, step=None):
+    return diagnose(["\n".join(lines).encode()], step).findings[0]
+
+
 def test_the_compilers_error_is_found_far_above_the_end():
     lines = ["a.c:3:1: warning: unused", "b.c:7:2: error: no such type", "  7 | foo x;", "    | ^~~"]
     lines += [f"gcc -c file{number}.c" for number in range(5000)] + ["make: *** [all] Error 2"]
 
-    finding = diagnose(lines, "build").finding
+    finding = cause(lines, "build")
 
     assert (finding.kind, finding.evidence) == ("compile-error", lines[1:4])
 
@@ -24,7 +28,7 @@ def test_the_compilers_error_is_found_far_above_the_end():
     ],
 )
 def test_the_root_cause_wins(step, output, kind):
-    finding = diagnose([output], step).finding
+    finding = cause([output], step)
 
     assert (finding.kind, finding.evidence) == (kind, [output])
 
@@ -39,4 +43,4 @@ def test_failed_tests_are_listed_once():
         "ERROR: e (m.T)",
     ]
 
-    assert diagnose(lines, "test").failed_tests == ["b", "t.py::test_c", "d", "e (m.T)"]
+    assert diagnose(["\n".join(lines).encode()], "test").failed_tests == ["b", "t.py::test_c", "d", "e (m.T)"]

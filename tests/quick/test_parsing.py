@@ -116,7 +116,8 @@ def test_a_comment():
         ],
     }
     assert (report.easybuild.easyblock_prs, report.easybuild.version) == ([12, 34], None)
-    assert report.posted.model_dump() == {
+    assert report.posted.model_dump(exclude_none=True) == {
+        "layout_since": "5.2.0",
         "author": "some-one",
         "requested": 2,
         "pull_requests": [],

@@ -4,7 +4,9 @@ import hashlib
 import io
 import itertools
 import tarfile
+import tempfile
 import time
+from pathlib import Path
 
 from tests.support import testbed
 from tests.support.rigs import Result
@@ -29,7 +31,7 @@ def sha256(content):
 class Project:
     def __init__(self, folder, rig):
         self.folder = folder
-        self.rig = rig
+        self.rig = rig.with_cache_in(Path(tempfile.mkdtemp(prefix=".cache-", dir=folder)))
         self._runs = itertools.count(1)
 
     def write(self, name, content):

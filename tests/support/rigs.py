@@ -1,5 +1,6 @@
 """The ways in which ebrig is run for real: an engine, and the user who runs it."""
 
+import copy
 import json
 import os
 import pwd
@@ -17,6 +18,8 @@ _ACCOUNTS = {
     "apptainer-no-subuid": (f"{testbed.USER}-plain", "plain-home"),
 }
 _LONGEST_COMMAND = 1500
+# What is slow to make, and the same for every test.
+_SHARED_IN_THE_CACHE = ("digests", "easybuild", "images", "runtimes")
 
 
 @dataclass
@@ -73,6 +76,17 @@ class Rig:
         testbed.once(f"home-{self.uid}", self._make_home, testbed.THIS_RUN)
         self.environment = self._environment()
 
+    def with_cache_in(self, folder):
+        """The same rig, with no builds, plans or sources from other tests."""
+        own = copy.copy(self)
+        own.cache = folder / "ebrig"
+        own.environment = self.environment | {"XDG_CACHE_HOME": str(folder)}
+        own.cache.mkdir(parents=True)
+        for name in _SHARED_IN_THE_CACHE:
+            (own.cache / name).symlink_to(self.cache / name)
+        self.give(folder)
+        return own
+
     def start(self, *command, cwd=None, env=None, **options):
         return subprocess.Popen(
             list(map(str, command)),
@@ -116,7 +130,9 @@ class Rig:
             f'[storage]\ndriver = "overlay"\ngraphroot = "{self.home}/podman"\n'
             f'runroot = "{self.home}/run/podman"\n'
         )
-        shutil.rmtree(self.cache / "builds", ignore_errors=True)
+        for name in ("", *_SHARED_IN_THE_CACHE):
+            (self.cache / name).mkdir(exist_ok=True)
+            os.chown(self.cache / name, self.uid, self.gid)
 
     def _environment(self):
         own = ("EBRIG_", "EASYBUILD_", "XDG_", "PYTHON", "VIRTUAL_ENV", "TMPDIR")
@@ -140,13 +156,12 @@ def _programs_of_a_cluster_node():
     folder = TESTBED / "cluster-bin"
 
     def link():
-        shutil.rmtree(folder, ignore_errors=True)
-        folder.mkdir()
+        folder.mkdir(exist_ok=True)
         search = f"{TESTBED}/apptainer/bin:{os.environ['PATH']}"
         programs = {path.name: path for bin in ("/usr/sbin", "/usr/bin") for path in Path(bin).iterdir()}
         programs["apptainer"] = shutil.which("apptainer", path=search)
         for name, path in programs.items():
-            if not name.startswith(("docker", "podman", "fakeroot")):
+            if not name.startswith(("docker", "podman", "fakeroot")) and not (folder / name).is_symlink():
                 (folder / name).symlink_to(path)
 
     testbed.once("cluster-bin", link, testbed.THIS_RUN)

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 import uuid
+import zlib
 from pathlib import Path
 
 from filelock import FileLock
@@ -51,7 +52,7 @@ def once(name, make, version="kept"):
 
 def installed_ebrig():
     """The command, installed from a wheel of the checkout as it is now."""
-    environment = TESTBED / "venv"
+    environment = TESTBED / f"venv-{zlib.crc32(bytes(CHECKOUT)):x}"  # checkouts can be tested side by side
 
     def install():
         if not environment.exists():
@@ -62,7 +63,7 @@ def installed_ebrig():
             run(environment / "bin/pip", "uninstall", "--yes", "ebrig")
             run(environment / "bin/pip", "install", wheel)
 
-    once("wheel", install, THIS_RUN)
+    once(environment.name, install, THIS_RUN)
     return environment / "bin/ebrig"
 
 

@@ -1,7 +1,7 @@
 """Running the agent in a container, and following what it reports."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ebrig.easybuild import layout
@@ -10,6 +10,7 @@ from ebrig.easybuild.tasks import Task
 from ebrig.engines import Engine
 from ebrig.errors import HostError
 from ebrig.model.container import ContainerExit, Image
+from ebrig.model.plan import Node
 from ebrig.model.progress import Progress
 from ebrig.process import Watch, Watchdog
 from ebrig.runs.directory import RunDirectory
@@ -33,8 +34,14 @@ class Bench:
     secrets: Secrets
     progress: Progress
     watchdog: Watchdog
+    derived_image: Image | None = None  # with the OS dependencies that the image lacks
 
-    def perform(self, name: str, task: Task, work: Path, record: Record) -> ContainerExit:
+    def for_node(self, node: Node) -> "Bench":
+        return (
+            replace(self, image=self.derived_image) if self.derived_image and node.needs_os_packages else self
+        )
+
+    def perform(self, name: str, task: Task, work: Path, record: Record, position: int = 0) -> ContainerExit:
         """Fills in `record` as it goes, so that it is of use even if this raises."""
         self.watchdog.check()
         with (
@@ -43,7 +50,7 @@ class Bench:
             scratch_folder(self.scratch) as engine_scratch,
         ):
             log.path.touch()
-            follow = self._follower(work / layout.EVENTS, record, events_copy)
+            follow = self._follower(work / layout.EVENTS, record, events_copy, position)
 
             def tick() -> None:
                 follow()
@@ -67,21 +74,21 @@ class Bench:
     def last_lines(self, name: str, count: int = 30) -> list[str]:
         return Log(self.run.log(name), self.secrets).tail(count)
 
-    def _follower(self, path: Path, record: Record, copy: Log) -> Callable[[], None]:
-        position = 0
+    def _follower(self, path: Path, record: Record, copy: Log, position: int) -> Callable[[], None]:
+        offset = 0
 
         def follow() -> None:
-            nonlocal position
+            nonlocal offset
             if not (file := open_regular(path)):
                 return
             with file:
-                file.seek(position)
+                file.seek(offset)
                 while (line := file.readline(_LONGEST_EVENT)).endswith(b"\n") or len(line) == _LONGEST_EVENT:
-                    position += len(line)
+                    offset += len(line)
                     copy.write(line)
                     step = record.current_step
                     record.add(line)
                     if record.current_step not in (None, step):
-                        self.progress.step_started(str(record.current_step))
+                        self.progress.step_started(position, str(record.current_step))
 
         return follow

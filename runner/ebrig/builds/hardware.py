@@ -1,12 +1,13 @@
 """The CPU target and the GPUs of a run, and what the user should know of them before the long wait."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from ebrig.builds.bench import Bench
 from ebrig.diagnosis import cuda
-from ebrig.easybuild import optarch
+from ebrig.easybuild import arguments, optarch
 from ebrig.easybuild.events import Record
 from ebrig.easybuild.tasks import Setup
 from ebrig.errors import HostError
@@ -20,6 +21,9 @@ from ebrig.model.report import Finding, Gpu
 from ebrig.model.text import version_numbers
 
 _CAPABILITIES = "--cuda-compute-capabilities"
+_FOR_GPUS = re.compile(
+    r"cuda|nvhpc|nvidia|rocm|\bhip\b|\b(gompic|iimpic|goolfc|nvompi|nvofbf)\b", re.IGNORECASE
+)
 _CUDA_NAMES = ("CUDA", "CUDAcore")
 _QEMU_NAMES = {"power9": "power9le", "power10": "power10le", "cortex-a72": "cortex_a72"}
 
@@ -36,6 +40,8 @@ class CpuChoice:
 
 def choose_cpu(options: Options) -> CpuChoice:
     arch = str(options.arch)
+    if options.compile_for:
+        optarch.flags_for(options.compile_for, arch)  # refused now, if at all
     flags = optarch.flags_for(options.optarch, arch) if options.optarch else None
     if arch == machine.architecture():
         return CpuChoice(flags, None)
@@ -91,15 +97,55 @@ def gpus_missing(request: GpuRequest, engine: str, evidence: Sequence[str], seen
     return HostError(message, host_gpus.remedy(request.vendor, engine), evidence, kind="gpu")
 
 
+def fit_to_compilers(plan: BuildPlan, setup: Setup) -> None:
+    """Name the CPU target as each build's GCC knows it, and apply --compile-for."""
+    arch, wish = setup.declared_arch or setup.facts.arch, setup.options.compile_for
+    needed = {name for node in plan.nodes for name in node.dependencies}
+    compilers: dict[str, str | None] = {}
+    for node in plan.nodes:
+        inherited = next(filter(None, map(compilers.get, node.dependencies)), None)
+        gcc = re.match(r"\d+\.\d+", node.version) if node.software in ("GCC", "GCCcore") else None
+        compilers[node.id] = gcc[0] if gcc else inherited
+        flags = setup.optarch
+        if is_compile_only := bool(wish and node.requested and node.id not in needed):
+            flags, node.is_reusable = optarch.flags_for(str(wish), arch), False
+            node.arguments = [*arguments.without(node.arguments, ["stop"]), "--stop=build"]
+        known = optarch.known_to(flags, arch, inherited or setup.facts.gcc) if flags else None
+        if known and (is_compile_only or known != flags):
+            node.arguments = [f"--optarch={optarch.for_release(known, setup.easybuild)}", *node.arguments]
+
+
+def cuda_without_gpu(plan: BuildPlan) -> Iterator[Finding]:
+    on_cuda = plan.spreading(lambda node: node.software in _CUDA_NAMES)
+    if names := [
+        node.easyconfig for node in plan.nodes if node.id in on_cuda and not (node.cached or node.stack)
+    ]:
+        yield Finding(
+            kind="gpu-driver",
+            message="CUDA software is built with no GPU: tests that need one will be skipped, or fail.",
+            evidence=names[-5:],
+            advice="On a host with one, add --gpus all.",
+        )
+
+
 def fit_to_gpus(plan: BuildPlan, gpus: Sequence[Gpu]) -> Iterator[Finding]:
-    """Give the GPUs' capabilities to each build that has none of its own, and yield what does not fit."""
+    """Give the GPUs' capabilities to the builds that can use them, and yield what does not fit."""
     own = sorted({gpu.compute_capability for gpu in gpus if gpu.compute_capability}, key=version_numbers)
+    using = plan.spreading(lambda node: node.mentions_gpus or _FOR_GPUS.search(node.module or ""))
     warned = set()
     for node in plan.nodes:
-        if own and not node.cuda_capabilities:
+        node.uses_gpus = node.id in using
+        if not node.uses_gpus:
+            node.is_reusable &= not node.requested or not (gpus or node.cuda_capabilities)
+            # GCC, for one, would build differently if it were told of them.
+            node.arguments = (
+                node.arguments if node.requested else arguments.without(node.arguments, arguments.FOR_GPUS)
+            )
+        if own and not node.cuda_capabilities and (node.uses_gpus or node.requested):
             node.cuda_capabilities = own
             node.arguments = [f"{_CAPABILITIES}={','.join(own)}", *node.arguments]
-        toolkits = [each for each in [*plan.dependencies_of([node]), node] if each.software in _CUDA_NAMES]
+        closure = [*plan.dependencies_of([node]), node] if gpus and node.uses_gpus else []
+        toolkits = [each for each in closure if each.software in _CUDA_NAMES]
         for toolkit in toolkits[-1:]:
             for finding in cuda.misfits(toolkit.version, gpus, node.cuda_capabilities):
                 if finding.message not in warned:

@@ -49,10 +49,11 @@ class Prefix:
         self._target = target
         self._links: set[Path] = set()
         self._files: dict[Path, tuple[int, int]] = {}  # how each looked once it was copied in
-        self._mount_points: list[Path] = []
+        self._mount_points: set[Path] = set()
 
-    def assemble(self, dependencies: Iterable[Tree]) -> list[Mount]:
-        self._root.mkdir(parents=True)
+    def assemble(self, dependencies: Iterable[Tree], stack: Path | None = None) -> list[Mount]:
+        """`stack` is an installation whose own path this prefix takes."""
+        self._root.mkdir(parents=True, exist_ok=True)
         installations: dict[str | None, Path] = {}
         for dependency in dependencies:
             installation = dependency.installation()
@@ -61,11 +62,13 @@ class Prefix:
             if installation:
                 # A hidden module and its visible twin share one directory.
                 installations.setdefault(dependency.node.install_dir, installation)
+        if stack:
+            self._add_stack(stack, installations)
         installations.pop(self._tree.node.install_dir, None)
         usable = {
             Path(str(place)): path for place, path in installations.items() if self._is_free(str(place))
         }
-        self._mount_points = list(usable)
+        self._mount_points = set(usable)
         mounts = [Mount(path, f"{self._target}/{place}") for place, path in usable.items()]
         return [Mount(self._root, self._target, writable=True), *mounts]
 
@@ -75,6 +78,26 @@ class Prefix:
             with suppress(OSError):
                 if reached_without_links(self._root, relative.parent):
                     self._take_out(relative)
+
+    def _add_stack(self, stack: Path, installations: dict[str | None, Path]) -> None:
+        """Its modules are copied. All else is mounted, in parts as large as leave room for our own."""
+        node = self._tree.node
+        ours = {Path(str(place)) for place in [*installations, node.install_dir]}
+        above_ours = {parent for place in ours for parent in place.parents}
+        own_module = Path(str(node.module_file))
+        replaced = {own_module, own_module.with_name(f"{own_module.name}.lua")}
+        pending = [Path()]
+        while pending:
+            for path in (stack / pending.pop()).iterdir():
+                relative = path.relative_to(stack)
+                if relative in ours or relative in replaced or not os.access(path, os.R_OK):
+                    continue
+                if path.is_dir() and (relative in above_ours or relative.parts[0] == own_module.parts[0]):
+                    pending += [relative] if relative in above_ours or not path.is_symlink() else []
+                elif is_real_folder(path):
+                    installations[str(relative)] = path
+                elif path.is_symlink() or (path.is_file() and path.stat().st_size < _LARGEST_MODULE):
+                    self._copy_in(path, relative)
 
     def _is_free(self, relative: str) -> bool:
         return reached_without_links(self._root, relative) and not (self._root / relative).is_file()

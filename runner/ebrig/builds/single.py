@@ -3,7 +3,9 @@
 import shutil
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from pathlib import Path
 
 from ebrig.builds.bench import Bench
@@ -11,6 +13,7 @@ from ebrig.builds.hardware import gpus_missing
 from ebrig.builds.prefix import Prefix, Tree
 from ebrig.builds.verdict import Evidence, Verdict, judge
 from ebrig.cache import builds as cached_builds
+from ebrig.cache.builds import BuildCache
 from ebrig.cache.sources import KeptSources
 from ebrig.easybuild import layout
 from ebrig.easybuild.events import Configuration, Record
@@ -45,32 +48,59 @@ class Outcome:
             module=node.module,
             sha256=node.sha256,
             log=log,
+            stack=node.stack,
         )
         return cls(build, list(verdict.findings))
 
+    @property
+    def unusable_because(self) -> str | None:
+        """Why nothing can be built on it."""
+        if self.tree or self.build.stack:
+            return None
+        ending = {"failed": "failed", "stopped": "was stopped before it was installed"}.get(self.build.status)
+        return f"needs {self.build.easyconfig}, which {ending}" if ending else self.build.reason
 
-def build_one(bench: Bench, setup: Setup, node: Node, dependencies: Sequence[Tree]) -> Outcome:
+
+def cached_outcome(cache: BuildCache, node: Node) -> Outcome | None:
+    entry = cache.entry(node.key)
+    tree = Tree(node, entry.tree)
+    if not entry.record or entry.is_marked_damaged or not tree.has_module():
+        return None
+    if entry.record.has_installation and not tree.installation():
+        return None
+    entry.note_use()
+    outcome = Outcome.of(node, Verdict("cached", entry.record.findings))
+    outcome.tree, outcome.reductions, outcome.build.cache_key = tree, entry.record.reductions, entry.key
+    outcome.build.sources, outcome.build.patches = entry.record.build.sources, entry.record.build.patches
+    return outcome
+
+
+def build_one(
+    bench: Bench, setup: Setup, node: Node, dependencies: Sequence[Tree], position: int, cores: int | None
+) -> Outcome:
     started = time.monotonic()
     work, record = bench.run.work(node.name), Record()
-    sources = KeptSources(bench.cache)
+    sources, gpus = KeptSources(bench.cache), setup.gpus_for(node)
     with scratch_folder(bench.scratch) as scratch:
         # Each is built on the filesystem where it will stay.
-        tree = Tree(node, bench.run.tree(node.name) if node.requested else scratch / "tree")
+        stays_in_run = node.requested or setup.options.no_cache
+        tree = Tree(node, bench.run.tree(node.name) if stays_in_run else scratch / "tree")
         prefix = Prefix(tree, setup.options.prefix)
         sources.lend(node, scratch / "sources")
-        task = setup.build(node, prefix.assemble(dependencies), scratch / "sources")
+        mounts = prefix.assemble(dependencies, setup.stack_at_prefix)
+        task = setup.build(node, [each.node for each in dependencies], mounts, scratch / "sources", cores)
         ending: ContainerExit | EbrigError
         try:
-            ending = bench.perform(node.name, task, work, record)
+            ending = bench.perform(node.name, task, work, record, position)
         except EbrigError as error:
             ending = error
         except OSError as error:
             ending = as_host_error(error)
-        if setup.gpus and record.gpus is not None and len(record.gpus) < max(1, len(setup.gpus.ids)):
+        if gpus and record.gpus is not None and len(record.gpus) < max(1, len(gpus.ids)):
             # Its GPU tests may have been skipped, so it has no verdict.
             record.ended, ending = (
                 None,
-                gpus_missing(setup.gpus, bench.engine.name, [f"while building {node.easyconfig}"]),
+                gpus_missing(gpus, bench.engine.name, [f"while building {node.easyconfig}"]),
             )
         prefix.take_apart()
         bench.secrets.scrub(work)
@@ -81,6 +111,7 @@ def build_one(bench: Bench, setup: Setup, node: Node, dependencies: Sequence[Tre
             ending=ending,
             has_module=tree.has_module(),
             failed_output=work / layout.FAILED_OUTPUT,
+            log=bench.run.log(node.name),
             last_lines=bench.last_lines(node.name),
             dependencies=[dependency.node for dependency in dependencies],
             disk_is_full=not (record.installed and record.installed.success)
@@ -89,7 +120,7 @@ def build_one(bench: Bench, setup: Setup, node: Node, dependencies: Sequence[Tre
         log = bench.run.log(node.name)
         outcome = Outcome.of(node, judge(evidence), bench.run.relative(log) if log.exists() else None)
         _add_record(outcome, record, time.monotonic() - started)
-        outcome.build.command_line = setup.command_line(node)
+        outcome.build.command_line = setup.command_line(node, cores)
         outcome.cut_short_by = ending if isinstance(ending, EbrigError) else None
 
         # Under --fetch, EasyBuild 4 stops before it verifies anything.
@@ -98,7 +129,7 @@ def build_one(bench: Bench, setup: Setup, node: Node, dependencies: Sequence[Tre
             outcome.build.status in ("built", "stopped") and "--ignore-checksums" not in outcome.reductions
         )
         sources.keep(node, work / layout.DOWNLOADS, build_passed=passed and verified)
-        _put_away(bench, outcome, tree, work)
+        _put_away(bench, setup, outcome, tree, work)
     return outcome
 
 
@@ -115,10 +146,10 @@ def _add_record(outcome: Outcome, record: Record, seconds: float) -> None:
     outcome.reductions = record.installed.reductions if record.installed else []
 
 
-def _put_away(bench: Bench, outcome: Outcome, tree: Tree, work: Path) -> None:
+def _put_away(bench: Bench, setup: Setup, outcome: Outcome, tree: Tree, work: Path) -> None:
     build, node = outcome.build, tree.node
     # With a failure or a stop, the build directory is what one wants to look at.
-    if build.status == "built" and not outcome.findings:
+    if build.status == "built" and all(finding.kind == "tolerated-tests" for finding in outcome.findings):
         remove_tree(work)
     own_records = tree.root / str(node.install_dir) / "easybuild"
     if altered := [path for path in bench.secrets.scrub(tree.root) if not path.is_relative_to(own_records)]:
@@ -126,15 +157,47 @@ def _put_away(bench: Bench, outcome: Outcome, tree: Tree, work: Path) -> None:
             _secret_installed(node, [str(path.relative_to(tree.root)) for path in altered])
         )
 
-    if build.status == "built" and not node.requested:
-        build.cache_key, root = cached_builds.publish(bench.cache, node, build, tree.root)
+    may_keep = build.status == "built" and not setup.options.no_cache
+    if may_keep and not node.requested:
+        root = _publish(bench, setup, outcome, tree)
+        build.cache_key = node.key
     else:
         root = bench.run.tree(node.name)
         if root != tree.root:
             shutil.move(tree.root, root)
         build.tree = bench.run.relative(root)
+        if may_keep and node.is_reusable:
+            _publish_copy(bench, setup, outcome, tree)
     if build.status == "built":
         outcome.tree = Tree(node, root)
+
+
+def _publish(bench: Bench, setup: Setup, outcome: Outcome, tree: Tree) -> Path:
+    facts = setup.facts
+    record = cached_builds.Record(
+        inputs=tree.node.inputs,
+        build=outcome.build,
+        findings=outcome.findings,
+        reductions=outcome.reductions,
+        has_installation=bool(tree.installation()),
+        system=f"{facts.os_name} {facts.os_version}, {facts.arch}",
+        created=datetime.now(UTC),
+    )
+    return BuildCache(bench.cache).publish(tree.node, bench.secrets.mask_model(record), tree.root).tree
+
+
+def _publish_copy(bench: Bench, setup: Setup, outcome: Outcome, tree: Tree) -> None:
+    """What is requested today is a dependency tomorrow. A fault here costs only that."""
+    cache = BuildCache(bench.cache)
+    if not (claim := cache.claim(tree.node)):
+        return
+    try:
+        with suppress(OSError), scratch_folder(bench.scratch) as scratch:
+            if not cached_outcome(cache, tree.node):
+                shutil.copytree(tree.root, scratch / "tree", symlinks=True)
+                _publish(bench, setup, outcome, Tree(tree.node, scratch / "tree"))
+    finally:
+        claim.release()
 
 
 def _secret_installed(node: Node, files: list[str]) -> Finding:

@@ -12,34 +12,49 @@ import shutil
 from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePosixPath
 
+from ebrig.builds.places import Places, is_readable
 from ebrig.builds.targets import Target, is_mounted
 from ebrig.easybuild import layout
 from ebrig.easybuild.arguments import Argument
 from ebrig.model.options import Options
 from ebrig.model.plan import NamedFile, Node
 from ebrig.model.text import plain_name
+from ebrig.store.hashing import file_digest, text_digest
 from ebrig.store.trees import copy_files, link_or_copy
 
 # Where in a folder EasyBuild looks for a dependency's easyconfig.
 _SEARCHED = ("", "*/", "?/*/")
 _CHECKSUMS_FILE = "checksums.json"
+_MOST_SAVED_SOURCES = 32 << 20
 
 
 class Stage:
-    def __init__(self, root: Path, options: Options, targets: Sequence[Target]) -> None:
+    def __init__(self, root: Path, options: Options, targets: Sequence[Target], shipped: Path | None) -> None:
+        self._shipped = shipped
+        self._places = Places()
+        self._copies: dict[tuple[str, NamedFile], list[Path]] = {}
+        self._sources: dict[str, Path] = {}  # by where a run directory would keep each
         self.root = root
         self._options = options
         self._origins: dict[str, Path] = {}
         self._digests: dict[str, str] = {}
         self._used: set[str] = set()
         own_folders = [folder for target in targets for folder in target.folders]
-        searched = dict.fromkeys([*own_folders, *options.robot_path])
+        trees = [target.tree for target in targets if target.tree]
+        searched = dict.fromkeys([*own_folders, *options.robot_path, *trees])
         self._folders = {folder: f"folder{number}" for number, folder in enumerate(searched)}
         for folder, name in self._folders.items():
             (root / name).mkdir(parents=True)
             for relative in _easyconfigs_in(folder):
                 self._copy_text(folder / relative, f"{name}/{relative}")
         (root / "linked").mkdir(parents=True)
+        # EasyBuild needs the easyconfigs of a stack's toolchains, and in a hierarchy those of all of it.
+        built_from = [
+            path for stack in options.stack[::-1] for path in stack.glob("software/*/*/easybuild/*.eb")
+        ]
+        for path in filter(is_readable, built_from):
+            self._copy_text(path, f"stack/{path.name}")
+        self.stack_folders = [_in_container("stack")] if (root / "stack").exists() else []
 
     @property
     def folders(self) -> list[str]:
@@ -66,7 +81,9 @@ class Stage:
         """Take the easyconfigs that planning wrote. Returns whether there were any."""
         staged = self.root / f"generated{number}"
         copy_files(folder, staged)
-        self._used.update(f"{staged.name}/{path.name}" for path in staged.iterdir())
+        for path in filter(Path.is_file, staged.iterdir()):
+            self._used.add(f"{staged.name}/{path.name}")
+            self._digests[f"{staged.name}/{path.name}"] = file_digest(path)
         return any(staged.iterdir())
 
     def add_files_of(self, node: Node) -> None:
@@ -75,16 +92,41 @@ class Stage:
         beside = []
         if relative in self._origins:
             self._used.add(relative)
+            self._used |= {str(PurePosixPath(relative).with_name(_CHECKSUMS_FILE))} & self._origins.keys()
             beside = [(self._origins[relative].parent, str(PurePosixPath(relative).parent))]
-        for file in filter(_is_plain, node.files):
-            for folder, name in [*beside, *self._folders.items()]:
-                for found in _places_of(file, folder):
-                    self._add_file(folder / found, f"{name}/{found}", file)
-            # These folders are mounted, where a link would lead nowhere.
+        for file in node.files:
+            copies = self._copies[node.id, file] = []
+            for folder, name in dict.fromkeys([*beside, *self._folders.items()]):
+                for found in self._places.of(file, folder):
+                    copies.append(self._add_file(folder / found, f"{name}/{found}", file))
+            if self._shipped:
+                copies += [self._shipped / found for found in self._places.of(file, self._shipped)]
+            if own := node.path.startswith(layout.SHIPPED) and self.on_host(node.path):
+                copies += [own.parent / found for found in self._places.of(file, own.parent)]
             for folder in self._options.sources:
-                for found in _places_of(file, folder):
+                for found in self._places.of(file, folder):
+                    copies.append(folder / found)
+                    self._sources.setdefault(f"sources/{found}", folder / found)
+                    # These folders are mounted, where a link would lead nowhere.
                     if (folder / found).resolve() != folder.resolve() / found:
                         self._add_file(folder / found, f"linked/{found}", file)
+
+    def copies_of(self, node: Node, file: NamedFile) -> list[Path]:
+        """Every file of that name that its build can find."""
+        return self._copies[node.id, file]
+
+    def on_host(self, path: str) -> Path | None:
+        """What the container sees at this path, if it is a staged, shipped or mounted file."""
+        mounted = [(mount.target, mount.source) for mount in self._options.mount]
+        for inside, outside in [(layout.INPUTS, self.root), (layout.SHIPPED, self._shipped), *mounted]:
+            if outside and PurePosixPath(path).is_relative_to(inside) and ".." not in path.split("/"):
+                found = outside / PurePosixPath(path).relative_to(inside)
+                return found if os.path.isfile(found) else None
+        return None
+
+    def digest_of_all(self) -> str:
+        """Of every easyconfig and option file that planning can see."""
+        return text_digest(*(part for pair in sorted(self._digests.items()) for part in pair))
 
     def origin(self, path: str) -> Path | None:
         """The user's file behind a path in the container."""
@@ -92,13 +134,22 @@ class Stage:
 
     def digest(self, path: str) -> str | None:
         """The SHA-256 of that file as the user has it."""
-        return self._digests.get(path.removeprefix(f"{layout.INPUTS}/"))
+        known = self._digests.get(path.removeprefix(f"{layout.INPUTS}/"))
+        return known or (file_digest(found) if (found := self.on_host(path)) else None)
 
     def save_used(self, destination: Path) -> None:
-        """Keep the easyconfigs, patches and hooks that the run used. Sources can be too large."""
-        for relative in self._used:
+        """Keep the easyconfigs, patches and hooks that the run used, and the smallest of its sources."""
+        saved = {relative: self.root / relative for relative in self._used}
+        room = _MOST_SAVED_SOURCES
+        for relative, path in sorted(self._sources.items(), key=lambda pair: pair[1].stat().st_size):
+            if (room := room - path.stat().st_size) >= 0:
+                saved[relative] = path
+        for relative, path in saved.items():
             (destination / relative).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(self.root / relative, destination / relative)
+            shutil.copyfile(path, destination / relative)
+            (destination / relative).chmod(
+                (destination / relative).stat().st_mode | path.stat().st_mode & 0o100
+            )
 
     def _option_file(self, name: str) -> str:
         if is_mounted(name, self._options):
@@ -122,16 +173,18 @@ class Stage:
         self._origins[relative] = path
         return _in_container(relative)
 
-    def _add_file(self, path: Path, relative: str, file: NamedFile) -> None:
+    def _add_file(self, path: Path, relative: str, file: NamedFile) -> Path:
         copy = self.root / relative
         if copy.exists():
-            return
+            return copy
         if file.is_patch:
             copy.parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(path, copy)
             self._used.add(relative)
         else:
             link_or_copy(path, copy)
+            self._sources[relative] = copy
+        return copy
 
 
 def _in_container(relative: str) -> str:
@@ -142,23 +195,5 @@ def _easyconfigs_in(folder: Path) -> Iterator[str]:
     for place in _SEARCHED:
         for name in ("*.eb", _CHECKSUMS_FILE):
             yield from (
-                found for found in glob.glob(place + name, root_dir=folder) if _readable(folder / found)
+                found for found in glob.glob(place + name, root_dir=folder) if is_readable(folder / found)
             )
-
-
-def _is_plain(file: NamedFile) -> bool:
-    """An easyconfig must not get at ../ or .ssh/ by naming them as sources."""
-    parts = [*PurePosixPath(file.name).parts, *PurePosixPath(file.software).parts]
-    return bool(file.name and file.software) and not any(part.startswith((".", "/")) for part in parts)
-
-
-def _places_of(file: NamedFile, folder: Path) -> Iterator[PurePosixPath]:
-    letter = file.software[0].lower()
-    for parent in (f"{letter if letter.isalpha() else '0'}/{file.software}", file.software, ""):
-        for subfolder in ("extensions", "packages", ""):
-            if _readable(folder / (found := PurePosixPath(parent, subfolder, file.name))):
-                yield found
-
-
-def _readable(path: Path) -> bool:
-    return os.path.isfile(path) and os.access(path, os.R_OK)

@@ -18,6 +18,7 @@ from ebrig.images.source import ImageSource, ReadyImage
 from ebrig.model.container import Image
 from ebrig.model.plan import Node
 from ebrig.model.report import (
+    Change,
     EasyBuildInfo,
     EngineInfo,
     Finding,
@@ -45,25 +46,24 @@ class Summary:
     image: Image | None = None
     cpu: CpuChoice | None = None
     optarch: str | None = None
+    changes: list[Change] = field(default_factory=list)
     gpus: list[Gpu] = field(default_factory=list)
     warnings: list[Finding] = field(default_factory=list)
     facts: ImageFacts | None = None
     planned_with: Configuration | None = None
     expected: list[Node] = field(default_factory=list)
-    outcomes: list[Outcome] = field(default_factory=list)
+    outcomes: dict[str, Outcome] = field(default_factory=dict)  # by the node's id
+    derived: tuple[Image, ImageFacts] | None = None
     cut_short_by: EbrigError | None = None
 
     def report(self) -> Report:
         unreached = Verdict("skipped", reason="the run ended first")
-        outcomes = [
-            *self.outcomes,
-            *(Outcome.of(node, unreached) for node in self.expected[len(self.outcomes) :]),
-        ]
+        outcomes = [self.outcomes.get(node.id) or Outcome.of(node, unreached) for node in self.expected]
         builds = [outcome.build for outcome in outcomes]
         reductions = list(dict.fromkeys(option for outcome in outcomes for option in outcome.reductions))
         status = self._status(outcomes, reductions)
         # The build that a reader most wants to know the settings of.
-        telling = min(reversed(self.outcomes), key=_interest, default=None)
+        telling = min(reversed(outcomes), key=_interest, default=None)
         configured = (telling and telling.configured) or self.planned_with
         return Report(
             status=status,
@@ -75,6 +75,7 @@ class Summary:
             builds=builds,
             findings=self._findings(outcomes, status, reductions),
             reductions=reductions,
+            changes=self.changes,
             image=self._image(),
             run=self._run(),
         )
@@ -118,7 +119,12 @@ class Summary:
                     advice="Only a run without that shows that the easyconfig works.",
                 )
             )
-        return findings + self.warnings + self._caveats()
+        # Tests that a passing build tolerated are no cause of anything.
+        return (
+            sorted(findings, key=lambda finding: finding.kind == "tolerated-tests")
+            + self.warnings
+            + self._caveats()
+        )
 
     def _caveats(self) -> list[Finding]:
         """Where what ran is not quite what was named."""
@@ -158,8 +164,11 @@ class Summary:
 
     def _easybuild(self, configured: Configuration | None, command_line: list[str]) -> EasyBuildInfo:
         info = EasyBuildInfo(command_line=command_line, optarch=self.optarch)
+        easyblocks = [change for change in self.changes if change.repository == "easyblocks"]
+        info.easyblock_prs = [change.pull_request for change in easyblocks if change.pull_request]
         if self.release:
             info.version, info.sha256 = self.release.version, self.release.sha256
+            info.commits = list(self.release.commits)
         if configured:
             info.version, info.easyblocks_version = (
                 configured.framework_version,
@@ -183,7 +192,8 @@ class Summary:
             base=source.origin if is_ready else image.labels[inventory.BASE],
             recipe_sha256=None if is_ready else image.labels[inventory.RECIPE],
             note=self._stand_in_note(),
-            packages=self.facts.packages if self.facts else {},
+            packages=self.derived[1].packages if self.derived else self.facts.packages if self.facts else {},
+            derived=self.derived[0].reference if self.derived else None,
         )
 
     def _run(self) -> RunInfo:

@@ -8,8 +8,9 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
+from ebrig.builds.checkout import Checkouts
 from ebrig.config.files import missing, read_text
-from ebrig.easybuild import arguments, easystack
+from ebrig.easybuild import arguments, easystack, history
 from ebrig.easybuild.arguments import Argument
 from ebrig.easybuild.releases import Release
 from ebrig.errors import UsageError, suggestion
@@ -19,45 +20,73 @@ from ebrig.model.request import BuildRequest
 
 @dataclass(frozen=True)
 class Target:
-    """An easyconfig to build: one of the user's files, or else one that EasyBuild ships."""
+    """An easyconfig to build: a file, one that EasyBuild ships, or else one that only other releases ship."""
 
     name: str
     arguments: tuple[Argument, ...]
     path: Path | None = None
     folders: tuple[Path, ...] = ()  # searched for its dependencies, patches and sources
     shipped: str | None = None
+    tree: Path | None = None  # the easyconfigs of its pull request or commit
 
 
 class TargetFinder:
     def __init__(
-        self, options: Options, release: Callable[[], Release], stdin_copy: Callable[[], Path]
+        self,
+        options: Options,
+        release: Callable[[], Release],
+        stdin_copy: Callable[[], Path],
+        checkouts: Checkouts,
     ) -> None:
         """`release` may have to fetch EasyBuild, so it is called only for a name that is no file."""
         self._options = options
         self._release = release
         self._stdin_copy = stdin_copy
+        self._checkouts = checkouts
 
     def find(self, request: BuildRequest) -> tuple[list[Target], BuildRequest]:
         """Also returns the request with its paths made absolute, so that it can be made again anywhere."""
         given = self._with_files_found(arguments.parse(request.eb_args), [Path.cwd()])
         shared = tuple(argument for argument in given if argument.name != "easystack")
         stacks = [str(argument.value) for argument in given if argument.name == "easystack"]
-        if not request.easyconfigs and not stacks:
-            raise UsageError("No easyconfig was named.", "Name one, as in: ebrig build uthash-2.3.0.eb")
+        checkout = self._checkouts.of(shared)
+        wanted = request.easyconfigs or ([] if stacks else [path.name for path in checkout.easyconfigs])
+        if not wanted and not stacks:
+            what = (
+                "The pull request or commit changes no easyconfig"
+                if checkout.tree
+                else "No easyconfig was named"
+            )
+            raise UsageError(f"{what}.", "Name one, as in: ebrig build uthash-2.3.0.eb")
         targets: list[Target] = []
-        names = []
-        for name in request.easyconfigs:
+        names: list[str] = []
+        for name in wanted:
             if name.endswith(easystack.SUFFIXES):
                 stacks.append(name)
                 continue
             found = self._standard_input(shared) if name == "-" else self._named(name, shared, [Path.cwd()])
             targets += found
-            names += [str(target.path or target.name) for target in found]
+            names += map(_lasting_name, found)
         stack_paths = [_absolute(stack) for stack in stacks]
         targets += [target for path in stack_paths for target in self._stacked(path, shared)]
-        words = [*map(str, shared), *(f"--easystack={path}" for path in stack_paths)]
+        kept = [
+            *(argument for argument in shared if argument.name not in arguments.CHANGES),
+            *checkout.pinned,
+        ]
+        words = [*map(str, kept), *(f"--easystack={path}" for path in stack_paths)]
         repeatable = request.model_copy(update={"easyconfigs": tuple(names), "eb_args": tuple(words)})
-        return list(dict.fromkeys(targets)), repeatable
+        return list(dict.fromkeys(map(self._with_changes, targets))), repeatable
+
+    def _with_changes(self, target: Target) -> Target:
+        checkout = self._checkouts.of(target.arguments)
+        given = [argument for argument in target.arguments if argument.name not in arguments.CHANGES]
+        if checkout.easyblocks:
+            # EasyBuild reads only the last such option, and refuses two files of one name.
+            own = [Path(f) for each in given if each.name == "include-easyblocks" for f in each.files]
+            files = tuple(map(str, {path.name: path for path in [*own, *checkout.easyblocks]}.values()))
+            given = [argument for argument in given if argument.name != "include-easyblocks"]
+            given.append(Argument("--include-easyblocks", ",".join(files), files))
+        return replace(target, arguments=tuple(given), tree=checkout.tree)
 
     def _stacked(self, path: Path, shared: tuple[Argument, ...]) -> Iterator[Target]:
         places = [path.parent, Path.cwd()]
@@ -71,17 +100,24 @@ class TargetFinder:
 
     def _named(self, name: str, given: tuple[Argument, ...], places: Sequence[Path]) -> list[Target]:
         candidates = [_absolute(name, place) for place in places]
-        path = next(filter(os.path.exists, candidates), None) or self._in_robot_path.get(name)
+        checkout = self._checkouts.of(given)
+        changed = (path for path in checkout.easyconfigs if path.name == name)
+        path = next(changed, None) or next(filter(os.path.exists, candidates), None)
+        path = path or self._in_robot_path.get(name)
+        if not path and checkout.tree and os.sep not in name:
+            path = next(checkout.tree.glob(f"?/*/{glob.escape(name)}"), None)
         if path and path.is_dir():
             if files := list(easyconfigs_below(path)):
                 return [_file_target(file, given, path) for file in files]
             raise UsageError(f"The folder {path} holds no easyconfig.", "Their names end in .eb.")
         if path:
-            return [_file_target(path, given)]
+            return [replace(_file_target(path, given), tree=checkout.tree)]
         if os.sep in name:
             raise missing("easyconfig", candidates[0])
         if name in self._shipped:
             return [Target(name, given, shipped=self._shipped[name])]
+        if name.endswith(".eb") and history.shipping(name):
+            return [Target(name, given)]
         nearby = [path.name for place in places for path in place.glob("*.eb")]
         known = [*nearby, *self._in_robot_path, *self._shipped]
         same_software = [each for each in known if each.lower().split("-")[0] == name.lower().split("-")[0]]
@@ -123,6 +159,11 @@ class TargetFinder:
     @cached_property
     def _shipped(self) -> dict[str, str]:
         return self._release().shipped_easyconfigs()
+
+
+def _lasting_name(target: Target) -> str:
+    is_fetched = target.path and target.tree and target.path.is_relative_to(target.tree)
+    return target.name if is_fetched else str(target.path or target.name)
 
 
 def is_mounted(path: str, options: Options) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ebrig.diagnosis import diagnose, lines_of
+from ebrig.diagnosis import blocks_of, diagnose
 from ebrig.easybuild.events import Failure, Record
 from ebrig.errors import EbrigError, HostError, TimedOut
 from ebrig.model.container import ContainerExit
@@ -31,6 +31,7 @@ class Evidence:
     ending: ContainerExit | EbrigError  # an error, if the run itself was cut short
     has_module: bool
     failed_output: Path
+    log: Path
     last_lines: list[str]
     dependencies: Sequence[Node]
     disk_is_full: bool
@@ -64,28 +65,16 @@ def judge(evidence: Evidence) -> Verdict:
     return tolerated
 
 
-def judge_unplanned(node: Node) -> Verdict:
-    """For an easyconfig that could not be parsed or resolved."""
-    assert node.problem
-    crashed = (
-        node.problem.message.startswith("Traceback") and "UnicodeDecodeError" not in node.problem.message
-    )
-    kind = node.problem.kind or ("easyblock-crash" if crashed else None)
-    finding = diagnose(node.problem.message.splitlines(), kind=kind).finding
-    message = f"{node.easyconfig} cannot be built: {finding.message}."
-    return Verdict("failed", [finding.model_copy(update={"message": message, "easyconfig": node.easyconfig})])
-
-
 def _diagnosed(evidence: Evidence, failure: Failure) -> Verdict:
     # EasyBuild 4 repeats the command's output in its message.
     message = failure.error.partition(" and output:\n")[0] if failure.command else failure.error
-    output = lines_of(evidence.failed_output) if failure.command else []
+    output = blocks_of(evidence.failed_output) if failure.command else []
     crashed = message.startswith("Traceback") and "[Errno " not in message.splitlines()[-1]
-    lines = itertools.chain(output, message.splitlines())
+    lines = itertools.chain(output, [f"\n{message}".encode()])
     # Test suites write to /dev/full on purpose.
     ruled_out = [] if evidence.disk_is_full else ["disk-full"]
     diagnosis = diagnose(lines, failure.step or "", "easyblock-crash" if crashed else None, ruled_out)
-    cause = diagnosis.finding
+    cause = diagnosis.findings[0]
     summary = cause.message
     if cause.kind == "permission":
         seen = "\n".join([*cause.evidence, failure.command.text if failure.command else ""])
@@ -103,7 +92,18 @@ def _dependency_named_in(text: str, dependencies: Sequence[Node]) -> Node | None
 
 def _tolerated_tests(evidence: Evidence) -> Verdict:
     if not (failure := evidence.record.ignored_tests):
-        return Verdict("built")
+        # Some easyblocks, as PyTorch's, allow a number of failures by themselves.
+        ran_tests = any(step.name in ("test", "extensions") for step in evidence.record.steps)
+        tests = diagnose(blocks_of(evidence.log)).failed_tests if ran_tests else []
+        message = f"{evidence.node.easyconfig} passed, but its log shows {len(tests)} failed tests."
+        finding = Finding(
+            kind="tolerated-tests",
+            message=message,
+            evidence=tests[:15],
+            advice="Its easyconfig or easyblock tolerates them.",
+            easyconfig=evidence.node.easyconfig,
+        )
+        return Verdict("built", [finding] if tests else [], failed_tests=tests)
     [finding] = (verdict := _diagnosed(evidence, failure)).findings
     update = {
         "kind": "test-failures",
@@ -124,7 +124,7 @@ def _cut_short(evidence: Evidence, error: EbrigError) -> Verdict:
 def _killed(evidence: Evidence) -> Verdict:
     assert isinstance(evidence.ending, ContainerExit)
     if evidence.ending.out_of_memory:
-        cause = diagnose([], kind="out-of-memory").finding
+        cause = diagnose([], kind="out-of-memory").findings[0]
         return _failed(evidence, cause.kind, cause.message, cause.advice)
     if evidence.ending.code == 128 + signal.SIGKILL:
         advice = "The usual cause is lack of memory; the kernel's log would say so."

@@ -15,9 +15,12 @@ class KeptSources:
     def lend(self, node: Node, destination: Path) -> None:
         """Lay out, as EasyBuild expects them, the files that this easyconfig can use."""
         destination.mkdir()
-        for shelf in [*map(self._by_checksum, node.checksums), self._by_easyconfig(node)]:
+        for shelf in self._shelves(node):
             for path in regular_files(shelf):
                 link_or_copy(path, destination / path.relative_to(shelf))
+
+    def names(self, node: Node) -> set[str]:
+        return {path.name for shelf in self._shelves(node) for path in regular_files(shelf)}
 
     def keep(self, node: Node, downloads: Path, build_passed: bool) -> None:
         """A file with no SHA-256 to match is kept only if the build passed, and for that easyconfig alone."""
@@ -27,6 +30,9 @@ class KeptSources:
                 self._publish(path, self._by_checksum(checksum) / path.relative_to(downloads))
             elif build_passed:
                 self._publish(path, self._by_easyconfig(node) / path.relative_to(downloads))
+
+    def _shelves(self, node: Node) -> list[Path]:
+        return [*map(self._by_checksum, node.checksums), self._by_easyconfig(node)]
 
     def _publish(self, path: Path, destination: Path) -> None:
         with scratch_folder(self._folder) as scratch:

@@ -40,6 +40,7 @@ class OperatingSystem(BaseModel):
     package_manager: Literal["apt", "yum", "dnf"]
     family_packages: tuple[PackageName, ...]
     release_packages: tuple[PackageName, ...] = ()
+    python: Version | None = None  # of its python3
     python2: PackageName | None = None
     modules_tool: Literal["Lmod", "EnvironmentModules"]
     easybuild_4_only_on: tuple[Architecture, ...] = ()  # where its modules tool is too old for 5

@@ -7,16 +7,22 @@ from typing import Annotated
 
 import typer
 
-from ebrig.cli import build, host, image, report
+from ebrig.cli import build, cache, host, image, passing, report, reproduce
 from ebrig.errors import EbrigError, as_host_error
 from ebrig.resources import VERSION
 
 app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
-app.command(cls=build.CommandWithEasyBuildArguments)(build.build)
+app.command(cls=passing.PassingCommand)(build.build)
+app.command(cls=passing.PassingCommand)(build.plan)
+app.command(cls=passing.PassingCommand)(reproduce.reproduce)
+app.command()(reproduce.diagnose)
+app.command()(reproduce.compare)
+app.command()(build.shell)
 app.command()(image.render)
 app.command("os")(host.list_systems)
 app.command()(host.doctor)
 app.add_typer(image.app, name="image")
+app.add_typer(cache.app, name="cache")
 app.add_typer(report.app, name="report")
 
 

@@ -36,9 +36,9 @@ def _only_4(architectures: tuple[str, ...]) -> str:
     return f"only EasyBuild 4 on {', '.join(architectures)}" if architectures else ""
 
 
-def doctor(cache_dir: options.CacheDir = None, as_json: options.Json = False) -> None:
+@options.taking("cache_dir")
+def doctor(flags: options.Flags, as_json: options.Json = False) -> None:
     """Say what this host can do, and how to mend what it cannot. Exits 3 if no engine works."""
-    flags = options.settings_among(locals())
     from ebrig.console.results import show_checks
     from ebrig.workflows import doctor
     from ebrig.workflows.options import without_system

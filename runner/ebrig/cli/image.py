@@ -12,20 +12,11 @@ from ebrig.model.choices import RECIPE_FORMATS
 app = typer.Typer(help="Build, list, move and remove images.", no_args_is_help=True, rich_markup_mode=None)
 
 
+@options.taking(*options.OF_A_RECIPE, "cache_dir")
 def render(
-    os: options.Os = None,
-    arch: options.Arch = None,
-    recipe_format: Annotated[str, options.format_option(RECIPE_FORMATS)] = "docker",
-    base_image: options.BaseImage = None,
-    bootstrap: options.Bootstrap = None,
-    recipe: options.Recipe = None,
-    mirror: options.Mirror = None,
-    ca_certificate: options.CaCertificate = None,
-    packages: options.Packages = None,
-    cache_dir: options.CacheDir = None,
+    flags: options.Flags, recipe_format: Annotated[str, options.format_option(RECIPE_FORMATS)] = "docker"
 ) -> None:
     """Print the Dockerfile or Apptainer definition of an OS."""
-    flags = options.settings_among(locals())
     from ebrig.workflows import images
     from ebrig.workflows.options import resolve
 
@@ -33,21 +24,9 @@ def render(
 
 
 @app.command("build")
+@options.taking(*options.OF_AN_IMAGE, "apptainer_format", "timeout")
 def build_image(
-    os: options.Os = None,
-    arch: options.Arch = None,
-    engine: options.Engine = None,
-    base_image: options.BaseImage = None,
-    bootstrap: options.Bootstrap = None,
-    recipe: options.Recipe = None,
-    mirror: options.Mirror = None,
-    ca_certificate: options.CaCertificate = None,
-    packages: options.Packages = None,
-    apptainer_format: options.ApptainerFormat = None,
-    proxy: options.Proxy = None,
-    network: options.Network = None,
-    timeout: options.Timeout = None,
-    cache_dir: options.CacheDir = None,
+    flags: options.Flags,
     rebuild: Annotated[
         bool, typer.Option("--rebuild", help="Get the base again, and build even so.")
     ] = False,
@@ -55,7 +34,6 @@ def build_image(
     verbose: options.Verbose = False,
 ) -> None:
     """Build the image of an OS, unless it is up to date, and print its name."""
-    flags = options.settings_among(locals())
     from ebrig.console.progress import showing_progress
     from ebrig.workflows import images
     from ebrig.workflows.options import resolve
@@ -66,26 +44,15 @@ def build_image(
 
 
 @app.command()
+@options.taking(*options.OF_AN_IMAGE)
 def save(
+    flags: options.Flags,
     output: Annotated[
         Path, typer.Option("--output", "-o", metavar="FILE", help="A tar, or under Apptainer a SIF.")
     ],
-    os: options.Os = None,
-    arch: options.Arch = None,
-    engine: options.Engine = None,
-    base_image: options.BaseImage = None,
-    bootstrap: options.Bootstrap = None,
-    recipe: options.Recipe = None,
-    mirror: options.Mirror = None,
-    ca_certificate: options.CaCertificate = None,
-    packages: options.Packages = None,
-    proxy: options.Proxy = None,
-    network: options.Network = None,
-    cache_dir: options.CacheDir = None,
     verbose: options.Verbose = False,
 ) -> None:
     """Write the image of an OS to a file for another machine, building it first if needed."""
-    flags = options.settings_among(locals())
     from ebrig.console.progress import showing_progress
     from ebrig.workflows import images
     from ebrig.workflows.options import resolve
@@ -96,18 +63,16 @@ def save(
 
 
 @app.command()
+@options.taking("engine", "apptainer_format", "cache_dir")
 def load(
+    flags: options.Flags,
     file: Annotated[
         Path, typer.Argument(metavar="FILE", help="What ebrig image save wrote, under any engine.")
     ],
-    engine: options.Engine = None,
-    apptainer_format: options.ApptainerFormat = None,
-    cache_dir: options.CacheDir = None,
     as_json: options.Json = False,
     verbose: options.Verbose = False,
 ) -> None:
     """Take in a saved image. Builds for its OS then use it."""
-    flags = options.settings_among(locals())
     from ebrig.console.progress import showing_progress
     from ebrig.workflows import images
     from ebrig.workflows.options import without_system
@@ -118,11 +83,9 @@ def load(
 
 
 @app.command("list")
-def list_images(
-    engine: options.Engine = None, cache_dir: options.CacheDir = None, as_json: options.Json = False
-) -> None:
+@options.taking("engine", "cache_dir")
+def list_images(flags: options.Flags, as_json: options.Json = False) -> None:
     """List the images that ebrig has built, the newest first."""
-    flags = options.settings_among(locals())
     from ebrig.console.results import show_table
     from ebrig.workflows import images
     from ebrig.workflows.options import without_system
@@ -140,24 +103,23 @@ def list_images(
 
 
 @app.command()
+@options.taking("engine", "cache_dir")
 def prune(
+    flags: options.Flags,
     everything: Annotated[bool, typer.Option("--all", help="Remove the newest ones too.")] = False,
     only_os: Annotated[
         str | None, typer.Option("--os", metavar="ID", help="Only the images of this OS.")
     ] = None,
-    engine: options.Engine = None,
-    cache_dir: options.CacheDir = None,
     yes: options.Yes = False,
     as_json: options.Json = False,
 ) -> None:
     """Remove the images that a newer one of the same OS, architecture and base has replaced."""
-    flags = options.settings_among(locals())
-    from ebrig.console.results import confirm
+    from ebrig.console.questions import Terminal
     from ebrig.workflows import images
     from ebrig.workflows.options import without_system
 
     def ask(references: list[str]) -> bool:
-        return confirm(f"Remove {', '.join(references)}?", yes)
+        return Terminal(yes).confirm(f"Remove {', '.join(references)}?")
 
     result = images.prune(without_system(flags), everything, only_os, ask)
     lines = [*(f"Removed {reference}" for reference in result["removed"]), *result["kept"]]

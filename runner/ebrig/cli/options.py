@@ -1,8 +1,7 @@
-"""Each option, declared once so that it means the same in every command.
+"""Each option, declared once so that it means the same in every command."""
 
-All default to None, which leaves the choice to the settings.
-"""
-
+import functools
+import inspect
 from collections.abc import Callable, Iterable
 from typing import Annotated, Any
 
@@ -11,12 +10,31 @@ import typer
 from ebrig.errors import unknown
 from ebrig.model import choices
 
+Flags = dict[str, Any]  # the settings that were given on the command line
+Command = Callable[..., None]
 
-def settings_among(parameters: dict[str, Any]) -> dict[str, Any]:
-    """Those of a command's parameters that are settings."""
-    from ebrig.model.options import Options
 
-    return {name: value for name, value in parameters.items() if name in Options.model_fields}
+def taking(*names: str) -> Callable[[Command], Command]:
+    """Gives a command a flag for each of these settings. Those that are used reach it as `flags`."""
+    added = [
+        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=_FLAGS[name])
+        for name in _FLAGS
+        if name in names
+    ]
+
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def with_flags(**given: Any) -> None:
+            flags = {name: value for name in names if (value := given.pop(name)) not in (None, [], ())}
+            command(flags=flags, **given)
+
+        own = inspect.signature(command).parameters.values()
+        parameters = [*(parameter for parameter in own if parameter.name != "flags"), *added]
+        with_flags.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        with_flags.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+        return with_flags
+
+    return decorate
 
 
 def _completing(names: Callable[[], Iterable[str]]) -> Callable[[str], list[str]]:
@@ -32,12 +50,21 @@ def _systems() -> Iterable[str]:
     return catalogue().systems
 
 
-def _value(metavar: str, text: str) -> Any:
-    return typer.Option(metavar=metavar, help=text, show_default=False)
+def _value(metavar: str, text: str, names: Callable[[], Iterable[str]] | None = None) -> Any:
+    option = typer.Option(metavar=metavar, help=text, autocompletion=names and _completing(names))
+    return Annotated[str | None, option]
+
+
+def _values(metavar: str, text: str) -> Any:
+    return Annotated[list[str] | None, typer.Option(metavar=metavar, help=f"{text} Repeatable.")]
 
 
 def _choice(names: tuple[str, ...], text: str) -> Any:
-    return typer.Option(metavar="|".join(names), help=text, autocompletion=_completing(lambda: names))
+    return _value("|".join(names), text, lambda: names)
+
+
+def _switch(text: str, *spellings: str) -> Any:
+    return Annotated[bool | None, typer.Option(*spellings, help=text)]
 
 
 def format_option(names: tuple[str, ...]) -> Any:
@@ -51,55 +78,69 @@ def format_option(names: tuple[str, ...]) -> Any:
     )
 
 
-Os = Annotated[
-    str | None,
-    typer.Option(
-        "--os",
-        metavar="ID",
-        help="Such as debian-12. Default: the host's.",
-        autocompletion=_completing(_systems),
+_OS = typer.Option(
+    "--os", metavar="ID", help="Such as debian-12. Default: the host's.", autocompletion=_completing(_systems)
+)
+# All default to None, which leaves the choice to the variables and the files.
+_SETTINGS: dict[str, Any] = {
+    "os": Annotated[str | None, _OS],
+    "arch": _choice(choices.ARCHITECTURES, "Default: the host's."),
+    "engine": _choice(choices.ENGINES, "Default: the first that works."),
+    "easybuild": _value(
+        "RELEASE|DIR|COMMITS",
+        "A release, a folder of checkouts, develop[@DATE], or FRAMEWORK,EASYBLOCKS[,EASYCONFIGS]. "
+        f"Default: {choices.DEFAULT_EASYBUILD}.",
     ),
-]
-Arch = Annotated[str | None, _choice(choices.ARCHITECTURES, "Default: the host's.")]
-Engine = Annotated[str | None, _choice(choices.ENGINES, "Default: the first that works.")]
-EasyBuild = Annotated[
-    str | None,
-    _value("RELEASE|DIR", f"A release, or a folder of checkouts. Default: {choices.DEFAULT_EASYBUILD}."),
-]
-BaseImage = Annotated[str | None, _value("REF|FILE", "Start from this image or root-filesystem tarball.")]
-Bootstrap = Annotated[
-    bool | None, typer.Option(help="Make the base from the host's package mirror, with no registry.")
-]
-Image = Annotated[str | None, _value("REF|FILE", "Run this image, tarball or SIF as it is.")]
-Recipe = Annotated[str | None, _value("FILE", "Build this Dockerfile or Apptainer definition instead.")]
-Mirror = Annotated[list[str] | None, _value("[ARCHIVE=]URL", "A package mirror for the image. Repeatable.")]
-Proxy = Annotated[str | None, _value("URL", "An HTTP proxy, for making the image and for downloads.")]
-CaCertificate = Annotated[str | None, _value("FILE", "Certificates for the image to trust, in PEM form.")]
-Python = Annotated[
-    str | None, _value("VERSION", "Which of the image's Pythons runs EasyBuild: 2.7, 3.6, ...")
-]
-Optarch = Annotated[
-    str | None, _value("TARGET", "A CPU name such as zen2, GENERIC, or flags. Default: native.")
-]
-Gpus = Annotated[str | None, _value("all|IDS", "Pass these GPUs through, and fail if they are not seen.")]
-Packages = Annotated[list[str] | None, _value("NAME", "One more OS package for the image. Repeatable.")]
-ApptainerFormat = Annotated[
-    str | None,
-    _choice(choices.APPTAINER_FORMATS, "How Apptainer images are kept. Default: SIF if it can mount one."),
-]
-Network = Annotated[str | None, _choice(choices.NETWORKS, "For containers and image builds.")]
-Offline = Annotated[bool | None, typer.Option(help="Give EasyBuild no network at all.")]
-Sources = Annotated[list[str] | None, _value("DIR", "A folder of source archives. Repeatable.")]
-RobotPath = Annotated[list[str] | None, _value("DIR", "A folder of more easyconfigs. Repeatable.")]
-Env = Annotated[list[str] | None, _value("NAME[=VALUE]", "A variable for the builds. Repeatable.")]
-Mount = Annotated[list[str] | None, _value("SRC[:DST][:rw]", "A path that builds may see. Repeatable.")]
-Prefix = Annotated[
-    str | None, _value("PATH", f"Where to install, in the container. Default: {choices.DEFAULT_PREFIX}.")
-]
-Timeout = Annotated[str | None, _value("TIME", "A limit for the whole run: 90 (seconds), 45m, 1h30m.")]
-Out = Annotated[str | None, _value("DIR", "The run directory. Default: a new one in ./ebrig-runs.")]
-CacheDir = Annotated[str | None, _value("DIR", "Where EasyBuild, sources and dependencies are kept.")]
-GithubUser = Annotated[str | None, _value("NAME", "Whom comment.md names as its author.")]
+    "base_image": _value("REF|FILE", "Start from this image or root-filesystem tarball."),
+    "bootstrap": _switch("Make the base from the host's package mirror, with no registry."),
+    "image": _value("REF|FILE", "Run this image, tarball or SIF as it is."),
+    "recipe": _value("FILE", "Build this Dockerfile or Apptainer definition instead."),
+    "mirror": _values("[ARCHIVE=]URL", "A package mirror for the image."),
+    "ca_certificate": _value("FILE", "Certificates for the image to trust, in PEM form."),
+    "proxy": _value("URL", "An HTTP proxy, for making the image and for downloads."),
+    "packages": _values("NAME", "One more OS package for the image."),
+    "apptainer_format": _choice(
+        choices.APPTAINER_FORMATS, "How Apptainer images are kept. Default: SIF if it can mount one."
+    ),
+    "network": _choice(choices.NETWORKS, "For containers and image builds."),
+    "offline": _switch("Give EasyBuild no network at all."),
+    "sources": _values("DIR", "A folder of source archives."),
+    "robot_path": _values("DIR", "A folder of more easyconfigs."),
+    "stack": _values("DIR", "An existing installation to build on."),
+    "stack_module_path": _values("DIR", "Where in a stack its modules are. Default: modules/all."),
+    "stack_naming_scheme": _value("NAME", "The stack's module naming scheme, such as HierarchicalMNS."),
+    "stack_module_syntax": _choice(choices.MODULE_SYNTAXES, "The syntax of the stack's modules."),
+    "stack_hidden": _values("NAME", "Software that the stack installs as hidden modules."),
+    "env": _values("NAME[=VALUE]", "A variable for the builds."),
+    "mount": _values("SRC[:DST][:rw]", "A path that builds may see."),
+    "prefix": _value("PATH", f"Where to install, in the container. Default: {choices.DEFAULT_PREFIX}."),
+    "python": _value("VERSION", "Which of the image's Pythons runs EasyBuild: 2.7, 3.6, ..."),
+    "optarch": _value("TARGET", "A CPU name such as zen2, GENERIC, or flags. Default: native."),
+    "compile_for": _value("TARGET", "A CPU target for the requested builds, which stop after compiling."),
+    "gpus": _value("all|IDS", "Pass these GPUs through, and fail if they are not seen."),
+    "jobs": _value("N", "How many builds at once. Default: by the host's cores and memory."),
+    "timeout": _value("TIME", "A limit for the whole run: 90 (seconds), 45m, 1h30m."),
+    "out": _value("DIR", "The run directory. Default: a new one in ./ebrig-runs."),
+    "cache_dir": _value("DIR", "Where EasyBuild, sources and dependencies are kept."),
+    "no_cache": _switch("Plan and build everything afresh, and keep none of it.", "--no-cache/--cache"),
+    "baseline": _switch("Also build a failed easyconfig as it was before the change."),
+    "github_user": _value("NAME", "Whom comment.md names as its author."),
+    "github_url": _value("URL", f"Where pull requests are. Default: {choices.GITHUB}."),
+    "github_account": _value("NAME", f"Whose repositories they are in. Default: {choices.GITHUB_ACCOUNT}."),
+    "git_mirror": _value("URL|DIR", "A mirror that holds EasyBuild's three git repositories."),
+}
+OF_EASYBUILD = {
+    "easystack": _values("FILE", "Build what this file lists."),
+    "from_pr": _values("N[@COMMIT|@DATE]", "Take easyconfigs from this pull request."),
+    "from_commit": _values("COMMIT", "Take easyconfigs from this commit."),
+    "include_easyblocks_from_pr": _values("N[@COMMIT|@DATE]", "Take easyblocks from this pull request."),
+    "include_easyblocks_from_commit": _values("COMMIT", "Take easyblocks from this commit."),
+}
+_FLAGS = _SETTINGS | OF_EASYBUILD
+ALL = tuple(_FLAGS)
+OF_A_RECIPE = ("os", "arch", "base_image", "bootstrap", "recipe", "mirror", "ca_certificate", "packages")
+OF_AN_IMAGE = (*OF_A_RECIPE, "engine", "proxy", "network", "cache_dir")
+OF_GITHUB = ("github_url", "proxy", "offline")
 
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON, alone on standard output.")]
 Verbose = Annotated[bool, typer.Option("--verbose", "-v", help="Show the logs as they are written.")]

@@ -15,8 +15,8 @@ from ebrig.errors import UsageError, closest, unknown
 from ebrig.model.options import Options, first_complaint
 
 _VARIABLE_PREFIX = "EBRIG_"
-_PATH_LISTS = ("sources", "robot_path")
-_WORD_LISTS = ("env", "mount", "packages", "mirror")
+_PATH_LISTS = ("sources", "robot_path", "stack", "stack_module_path")
+_WORD_LISTS = ("env", "mount", "packages", "mirror", "stack_hidden")
 # These exclude each other, so the strongest layer that names one decides.
 _BASE_CHOICES = ("base_image", "bootstrap", "image", "recipe")
 
@@ -59,6 +59,15 @@ def load_settings(flags: Mapping[str, Any]) -> Settings:
 
 def cache_directory(options: Options) -> Path:
     return options.cache_dir or platformdirs.user_cache_path("ebrig")
+
+
+def proxies(options: Options) -> dict[str, str]:
+    """The variables that make programs use the `proxy` setting."""
+    if not options.proxy:
+        return {}
+    exceptions = {name: value for name, value in os.environ.items() if name.lower() == "no_proxy" and value}
+    names = ("http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY")
+    return dict.fromkeys(names, options.proxy) | exceptions
 
 
 def _variables_layer() -> _Layer:

@@ -1,4 +1,4 @@
-"""The live line: easyconfig, step, time, n of m."""
+"""A live line for each running build: easyconfig, step, time, n of m."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -39,18 +39,25 @@ class _LiveProgress(Progress):
     def __init__(self, display: bars.Progress) -> None:
         self._display = display
         self._line = display.add_task("Starting", total=None, step="")
+        self._builds: dict[int, bars.TaskID] = {}
 
     def phase(self, description: str) -> None:
         with suppress(OSError):
-            self._display.reset(self._line, description=printable(description), step="")
+            self._display.reset(self._line, description=printable(description), step="", visible=True)
 
     def build_started(self, easyconfig: str, position: int, total: int) -> None:
-        self.phase(f"[{position}/{total}] {easyconfig}")
+        with suppress(OSError):
+            self._display.update(self._line, visible=False)
+            title = printable(f"[{position}/{total}] {easyconfig}")
+            self._builds[position] = self._display.add_task(title, total=None, step="")
 
-    def step_started(self, step: str) -> None:
-        self._display.update(self._line, step=printable(step))
+    def step_started(self, position: int, step: str) -> None:
+        if position in self._builds:
+            self._display.update(self._builds[position], step=printable(step))
 
     def build_finished(self, build: Build, position: int, total: int) -> None:
+        if position in self._builds:
+            self._display.remove_task(self._builds.pop(position))
         outcome = (printable(outcome_text(build)), _STYLES.get(build.status, "yellow"))
         line = Text.assemble(printable(f"[{position}/{total}] {build.easyconfig}: "), outcome)
         with suppress(OSError):

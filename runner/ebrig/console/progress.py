@@ -33,18 +33,18 @@ def outcome_text(build: Build) -> str:
 class PlainProgress(Progress):
     def __init__(self, verbose: bool) -> None:
         self._verbose = verbose
-        self._build = ""
-        self._since = 0.0
+        self._builds: dict[int, tuple[str, float]] = {}  # each one's title, and when it started
 
     def phase(self, description: str) -> None:
         self._say(description)
 
     def build_started(self, easyconfig: str, position: int, total: int) -> None:
-        self._build, self._since = f"[{position}/{total}] {easyconfig}", time.monotonic()
-        self._say(f"{self._build}: started")
+        self._builds[position] = f"[{position}/{total}] {easyconfig}", time.monotonic()
+        self._say(f"{self._builds[position][0]}: started")
 
-    def step_started(self, step: str) -> None:
-        self._say(f"{self._build}: {step} (at {duration(time.monotonic() - self._since)})")
+    def step_started(self, position: int, step: str) -> None:
+        title, since = self._builds[position]
+        self._say(f"{title}: {step} (at {duration(time.monotonic() - since)})")
 
     def build_finished(self, build: Build, position: int, total: int) -> None:
         self._say(f"[{position}/{total}] {build.easyconfig}: {outcome_text(build)}")
@@ -58,4 +58,5 @@ class PlainProgress(Progress):
 
     def _say(self, text: str) -> None:
         with suppress(OSError):  # a closed terminal or pipe must not cost the build
-            print(printable(text), file=sys.stderr, flush=True)
+            # In one piece, since builds side by side share the stream.
+            print(printable(text) + "\n", end="", file=sys.stderr, flush=True)

@@ -1,12 +1,12 @@
 """The closing words of a command."""
 
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TextIO
 
-from ebrig.errors import EbrigError, UsageError
-from ebrig.model.report import Report
+from ebrig.errors import EbrigError
+from ebrig.model.report import Finding, Report
 from ebrig.model.text import duration, printable
 
 if TYPE_CHECKING:
@@ -20,33 +20,41 @@ def show_error(error: EbrigError) -> None:
     print(printable("\n".join(filter(None, lines))), file=sys.stderr)
 
 
+def say(lines: Iterable[str], file: TextIO | None = None) -> None:
+    print(printable("\n".join(lines)), file=file)
+
+
+def finding_lines(finding: Finding, *details: str) -> list[str]:
+    below = [*details, *(f"| {line}" for line in finding.evidence), finding.advice]
+    return ["", finding.message, *(f"  {line}" for line in below if line)]
+
+
 def show_report(report: Report, file: TextIO) -> None:
     assert report.run
     directory = Path(report.run.directory)
     lines = []
     for finding in report.findings[:_MOST_FINDINGS]:
-        lines += ["", finding.message]
-        failed = [b for b in report.builds if b.easyconfig == finding.easyconfig and b.status != "skipped"][
-            :1
-        ]
-        lines += [f"  Command: {build.failed_command.text}" for build in failed if build.failed_command]
-        lines += [f"  | {line}" for line in finding.evidence]
-        lines += [f"  {finding.advice}"] if finding.advice else []
-        lines += [f"  Log: {directory / build.log}" for build in failed if build.log]
+        about = [b for b in report.builds if b.easyconfig == finding.easyconfig and b.status != "skipped"][:1]
+        lines += finding_lines(
+            finding, *(f"Command: {b.failed_command.text}" for b in about if b.failed_command)
+        )
+        lines += [f"  Log: {directory / build.log}" for build in about if build.log]
     if len(report.findings) > _MOST_FINDINGS:
         lines += ["", f"The report has {len(report.findings) - _MOST_FINDINGS} more findings."]
     took = duration((report.run.finished - report.run.started).total_seconds())
     lines += ["", f"Status: {report.status} ({report.succeeded} of {report.total} succeeded, {took})"]
     lines += [f"Report: {directory / 'report.md'}"]
-    print(printable("\n".join(lines)), file=file)
+    say(lines, file)
 
 
-def show_table(rows: Sequence[Mapping[str, Any]]) -> None:
+def show_table(rows: Sequence[Mapping[str, Any]], file: TextIO | None = None) -> None:
     """Plain columns, never cut short: their values get pasted into commands."""
     cells = [[name.upper() for name in rows[0]], *([printable(str(v)) for v in row.values()] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     for line in cells:
-        print("  ".join(cell.ljust(width) for cell, width in zip(line, widths, strict=True)).rstrip())
+        print(
+            "  ".join(cell.ljust(width) for cell, width in zip(line, widths, strict=True)).rstrip(), file=file
+        )
 
 
 def show_checks(checks: Sequence["Check"]) -> None:
@@ -55,12 +63,3 @@ def show_checks(checks: Sequence["Check"]) -> None:
         print(printable(f"{check.name:{width}}  {check.status:7}  {check.detail}"))
         for line in check.remedy.splitlines():
             print(printable(f"{'':{width + 11}}{line}"))
-
-
-def confirm(question: str, assume_yes: bool) -> bool:
-    if assume_yes:
-        return True
-    if not sys.stdin.isatty():
-        raise UsageError(f"{question} There is no terminal to ask on.", "Give --yes.")
-    print(f"{printable(question)} [y/N] ", end="", file=sys.stderr, flush=True)
-    return sys.stdin.readline().strip().lower() in ("y", "yes")

@@ -1,7 +1,7 @@
 """The arguments after `--`: which are refused, and which containers get each of the others."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
 from ebrig.errors import UsageError
@@ -17,6 +17,7 @@ REDUCING = (
     "ignore-test-failure",
     "ignore-checksums",
 )
+FOR_GPUS = ("cuda-compute-capabilities", "amdgcn-capabilities")
 FETCHING = ("fetch", "fetch-all")
 # These name files on the host, in a list with commas and wildcards.
 FILE_OPTIONS = (
@@ -29,6 +30,13 @@ FILE_OPTIONS = (
     "modules-footer",
     "configfiles",
 )
+# ebrig fetches these itself. For each, the repository that it is about.
+CHANGES = {
+    "from-pr": "easyconfigs",
+    "from-commit": "easyconfigs",
+    "include-easyblocks-from-pr": "easyblocks",
+    "include-easyblocks-from-commit": "easyblocks",
+}
 SECRET_OPTIONS = ("http-header-fields-urlpat",)
 _REQUESTED_ONLY = (*REDUCING, "set-default-module")
 # These do less only with this value; the agent knows them too.
@@ -48,16 +56,14 @@ _REFUSED = {
     "Use ebrig's --sources.": ("sourcepath", "sourcepath-data"),
     "Use ebrig's --robot-path; dependencies are always resolved.": ("robot-paths",),
     "Submit the ebrig command itself as the job.": ("job",),
-    "Every run writes report.md and comment.md: choose where with --out.": (
+    "Every run writes report.md and comment.md; ebrig report post uploads them.": (
         *("upload-test-report", "dump-test-report"),
     ),
+    "Use ebrig's --github-account.": ("pr-target-account",),
     "Use ebrig render for a recipe.": ("containerize",),
     "Name the easyconfig, and use the option's --try- form.": (
         *("amend", "software", "software-name", "software-version"),
         *("toolchain", "toolchain-name", "toolchain-version"),
-    ),
-    "Check it out, then name its easyconfigs or give --include-easyblocks its files.": (
-        *("from-pr", "from-commit", "include-easyblocks-from-pr", "include-easyblocks-from-commit"),
     ),
 }
 _REMEDIES = {name: remedy for remedy, names in _REFUSED.items() for name in names}
@@ -67,7 +73,7 @@ _TRYING = (
 )
 _KNOWN = (
     *(*_REQUESTED_ONLY, *FETCHING, *FILE_OPTIONS, *SECRET_OPTIONS, *_PLANNING_ONLY, *_REMEDIES, *_TRYING),
-    *("robot", "easystack"),
+    *(*CHANGES, "robot", "easystack"),
 )
 _SHORT = {
     "b": "only-blocks",
@@ -132,11 +138,22 @@ def _check(argument: Argument) -> None:
         raise UsageError(f"EasyBuild's {argument.flag} cannot be used here.", _REMEDIES[name])
     if name in (*FILE_OPTIONS, "easystack") and argument.value is None:
         raise UsageError(f"EasyBuild's {argument.flag} needs a file.")
+    if name in CHANGES:
+        _check_change(argument)
     # eb accepts abbreviations, which would slip past the classes above.
     if argument.flag.startswith("--") and name not in _KNOWN:
         longer = [known for known in _KNOWN if known.startswith(name)]
         if longer:
             raise UsageError(f"Write EasyBuild's {argument.flag} in full.", f"Did you mean '--{longer[0]}'?")
+
+
+def _check_change(argument: Argument) -> None:
+    if argument.name.endswith("-pr"):
+        pattern, expected = r"\d{1,9}(@[\w:.+-]+)?", "a number, N@COMMIT or N@DATE"
+    else:
+        pattern, expected = r"[0-9a-f]{7,40}", "a commit's hash"
+    if not re.fullmatch(rf"{pattern}(,{pattern})*", argument.value or ""):
+        raise UsageError(f"{argument.flag} needs {expected}, not '{argument.value or ''}'.")
 
 
 def for_planning(arguments: Iterable[Argument]) -> list[str]:
@@ -150,6 +167,10 @@ def for_build(arguments: Iterable[Argument], requested: bool, needed_by_others: 
     withheld.update(HALTING if needed_by_others else ())
     words = [str(argument) for argument in arguments if argument.name not in withheld]
     return [word for word in words if requested or word not in _REDUCING_SPELLINGS]
+
+
+def without(words: Iterable[str], names: Collection[str]) -> list[str]:
+    return [word for word in words if word.lstrip("-").partition("=")[0] not in names]
 
 
 def only_fetch(words: Iterable[str]) -> bool:

@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import BaseModel, TypeAdapter
 
-from ebrig.model.plan import Node
+from ebrig.model.plan import Node, Resolved
 from ebrig.model.report import FailedCommand, FileHash, Step
 
 
@@ -81,6 +81,7 @@ class Record:
     gpus: list[SeenGpu] | None = None  # the latest look
     compiler_flags: str | None = None
     nodes: list[Node] = field(default_factory=list)
+    reachable: list[str] = field(default_factory=list)
     steps: list[Step] = field(default_factory=list)
     current_step: str | None = None
     current_step_since: float = 0
@@ -119,7 +120,9 @@ class Record:
             case "compiler_flags":
                 self.compiler_flags = _TEXT.validate_python(event["flags"])
             case "node":
-                self.nodes.append(Node.model_validate(event["node"]))
+                self.nodes.append(Node(**dict(Resolved.model_validate(event["node"]))))
+            case "reachable":
+                self.reachable.append(_TEXT.validate_python(event["url"]))
             case "step_started":
                 self.current_step = _TEXT.validate_python(event["step"])
                 self.current_step_since = time.monotonic()

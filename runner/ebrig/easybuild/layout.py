@@ -18,4 +18,5 @@ DOWNLOADS = "downloads"
 GENERATED = "generated"
 EVENTS = "events.jsonl"
 TASK = "task.json"
+SCENE = "scene.sh"  # runs its arguments in the directory and environment of the failed command
 FAILED_OUTPUT = "failed-command.log"

@@ -30,6 +30,20 @@ def flags_for(choice: str, arch: str) -> str:
     return choice
 
 
+def known_to(flags: str, arch: str, gcc: str | None) -> str:
+    """An older GCC lacks the names of newer CPUs, and on one of them takes the last that it knows."""
+    only_names_cpu = re.fullmatch(r"-?m(arch|cpu)=\S+( -mtune=\S+)?", flags)
+    target = cpu.target_of(flags, arch) if only_names_cpu and gcc else None
+    if not target or cpu.gcc_flags(target, str(gcc)) == cpu.gcc_flags(target):
+        return flags
+    return cpu.flags_known_to(target, str(gcc)) or flags
+
+
+def made_explicit(value: str, native: str) -> str:
+    """A value of EasyBuild's that says "native", with the flags that it meant on that machine."""
+    return re.sub(r"-?\bm(?:arch|cpu)=native", native, value) if native else value
+
+
 def for_release(value: str, version: str) -> str:
     """EasyBuild 4 puts the first dash in front itself, and EasyBuild 5 wants it written."""
     dash = "" if version.startswith("4.") else "-"

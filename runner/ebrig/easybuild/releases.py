@@ -1,18 +1,22 @@
-"""Getting EasyBuild: a release through the user's own pip settings, or a folder of checkouts."""
+"""Getting EasyBuild: a release through the user's own pip settings, commits, or a folder of checkouts."""
 
 import os
 import re
 import shutil
 import sys
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from datetime import datetime
 from pathlib import Path
 
+from ebrig import config
 from ebrig.config.files import missing
 from ebrig.errors import HostError, UsageError, suggestion
+from ebrig.github.git import BRANCH, COMMIT, Repository
 from ebrig.model.choices import DEFAULT_EASYBUILD
+from ebrig.model.options import Options
 from ebrig.model.progress import Progress
-from ebrig.model.text import version_numbers
+from ebrig.model.text import moment, timestamp, version_numbers
 from ebrig.process import Watch, stream
 from ebrig.store.hashing import files_digest, text_digest
 from ebrig.store.publishing import locked, publishing, scratch_folder
@@ -25,6 +29,7 @@ _PARTS = {
 }
 _DIGEST_FILE = "sha256"
 _OLDEST = (4, 2)
+_REVISION = rf"(?:{COMMIT}|{BRANCH}(?:@[^,]+)?)"
 
 
 @dataclass(frozen=True)
@@ -34,6 +39,7 @@ class Release:
     framework: Path
     easyblocks: Path
     easyconfigs: Path | None
+    commits: tuple[str, ...] = ()
 
     def copy_code(self, library: Path) -> None:
         for root in (self.framework, self.easyblocks):
@@ -50,30 +56,65 @@ class Release:
         return {path.name: "/".join(path.parts[-3:]) for path in paths}
 
 
+def is_release(choice: str) -> bool:
+    return bool(re.fullmatch(r"\d+\.\d+(\.\w+)*", choice))
+
+
 def check_choice(choice: str) -> None:
     """Refuse a value of --easybuild that cannot be right, without fetching anything."""
     if choice.startswith("/"):
         _parts_in(Path(choice))
-    elif not re.fullmatch(r"\d+\.\d+(\.\w+)*", choice):
+    elif re.fullmatch(rf"{BRANCH}(?:@[^,]+)?|{_REVISION}(?:,{_REVISION}){{1,2}}", choice):
+        for date in re.findall(r"@([^,]+)", choice):
+            moment(date)
+    elif not is_release(choice):
         raise UsageError(
             f"--easybuild: '{choice}' is neither a release nor a folder.",
-            f"Give a release such as {DEFAULT_EASYBUILD}, or a folder of checkouts.",
+            f"Give a release such as {DEFAULT_EASYBUILD}, a folder of checkouts, {BRANCH}[@DATE], "
+            "or commits as FRAMEWORK,EASYBLOCKS[,EASYCONFIGS].",
         )
     elif version_numbers(choice) < _OLDEST:
         raise UsageError(f"EasyBuild {choice} is too old.", "Use 4.2.0 or later.")
 
 
-def obtain(choice: str, cache: Path, proxies: Mapping[str, str], progress: Progress, watch: Watch) -> Release:
+def obtain(options: Options, progress: Progress, watch: Watch) -> Release:
+    choice = options.easybuild
     if choice.startswith("/"):
         parts = _parts_in(Path(choice))
         return _release(parts, _code_digest(parts))
-    folder = cache / "easybuild" / choice
+    if not is_release(choice):
+        return _from_git(options, progress, watch)
+    folder = config.cache_directory(options) / "easybuild" / choice
     if not folder.is_dir():
         with locked(folder, watch.tick):
             if not folder.is_dir():
                 progress.phase(f"Fetching EasyBuild {choice}")
-                _fetch(choice, folder, proxies, watch)
+                _fetch(choice, folder, config.proxies(options), watch)
     return _release(_parts_in(folder), (folder / _DIGEST_FILE).read_text())
+
+
+def _from_git(options: Options, progress: Progress, watch: Watch) -> Release:
+    revisions = options.easybuild.split(",") if "," in options.easybuild else [options.easybuild] * 3
+    parts, commits = {}, []
+    dates: list[datetime] = []
+    for number, part in enumerate(_PARTS):
+        repository = Repository(part, options, watch)
+        # Checkouts are usually pulled together.
+        revision = revisions[number] if revisions[number:] else f"{BRANCH}@{timestamp(max(dates))}"
+        parts[part] = folder = config.cache_directory(options) / "easybuild" / f"{part}-{revision}"
+        if not folder.is_dir() or len(revisions) < len(_PARTS):
+            progress.phase(f"Fetching {repository.name} at {revision}")
+            revision = repository.commit(revision)
+            dates.append(repository.date_of(revision))
+            parts[part] = folder = folder.with_name(f"{part}-{revision}")
+            with locked(folder, watch.tick):
+                if not folder.is_dir():
+                    with publishing(folder) as draft:
+                        repository.export(revision, [], draft)
+        if not (folder / _PARTS[part]).exists():
+            raise UsageError(f"{repository.name} has no {_PARTS[part]} at {revision}.", "Check the commit.")
+        commits.append(revision)
+    return replace(_release(parts, text_digest(*commits[:2])), commits=tuple(commits))
 
 
 def _fetch(version: str, folder: Path, proxies: Mapping[str, str], watch: Watch) -> None:

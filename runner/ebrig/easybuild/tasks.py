@@ -1,4 +1,4 @@
-"""The three tasks that the agent performs, each as what its container needs."""
+"""The tasks that the agent performs, each as what its container needs."""
 
 import json
 import os
@@ -14,6 +14,8 @@ from ebrig.host import machine
 from ebrig.model.container import ContainerSpec, GpuRequest, Image, Mount
 from ebrig.model.options import Options
 from ebrig.model.plan import Node
+
+_MOST_CORES_IN_5 = 16  # its own default
 
 
 @dataclass(frozen=True)
@@ -33,10 +35,17 @@ class Task:
         (work / layout.TASK).write_text(json.dumps({**self.instructions, **paths}))
         # -O as the eb script has it; -u since the output is followed live.
         python = [*self.python, "-O", "-u", "-s", f"{layout.LIBRARY}/agent/__main__.py"]
+        return self._spec(image, work, scratch, [*python, layout.BYTECODE, _in_work(layout.TASK)])
+
+    def revisit(self, image: Image, work: Path, scratch: Path, command: Sequence[str]) -> ContainerSpec:
+        """The same container, running a command where the task left off."""
+        return self._spec(image, work, scratch, ["/bin/sh", _in_work(layout.SCENE), *command])
+
+    def _spec(self, image: Image, work: Path, scratch: Path, command: Sequence[str]) -> ContainerSpec:
         user = machine.user_name()
         return ContainerSpec(
             image=image,
-            command=[*python, layout.BYTECODE, _in_work(layout.TASK)],
+            command=command,
             mounts=[Mount(work, layout.WORK, True), Mount(work / layout.TMP, "/tmp", True), *self.mounts],
             workdir=_in_work(layout.HOME),
             network=self.network,
@@ -71,10 +80,22 @@ class Setup:
     optarch: str | None  # as this release of EasyBuild wants it
     qemu_model: str | None
     gpus: GpuRequest | None
+    easybuild: str  # its version
+    stack_folders: Sequence[str] = ()  # the easyconfigs that the stacks were built from
+    declared_arch: str | None = None  # to plan for, on another one
 
     @property
     def robot_paths(self) -> list[str]:
-        return [*self.input_folders, *([layout.SHIPPED] if self.shipped else [])]
+        return [*self.input_folders, *([layout.SHIPPED] if self.shipped else []), *self.stack_folders]
+
+    @property
+    def stack_at_prefix(self) -> Path | None:
+        return next((stack for stack in self.options.stack if str(stack) == self.options.prefix), None)
+
+    @property
+    def stack_module_paths(self) -> list[Path]:
+        paths = (stack / folder for stack in self.options.stack for folder in self.options.stack_module_path)
+        return [path for path in paths if path.is_dir()]
 
     def plan(
         self,
@@ -85,52 +106,90 @@ class Setup:
         prefix: Path,
     ) -> Task:
         """Easyconfigs that planning writes will be found at `generated`; modules in `known` are planned."""
+        elsewhere = [f"--installpath={_in_work('prefix')}"] if self.stack_at_prefix else []
         instructions = {
             "task": "plan",
-            "arguments": [*self._own_arguments(self.robot_paths), *words],
+            "arguments": [*self._own_arguments(self.robot_paths), *elsewhere, *words],
             "easyconfigs": easyconfigs,
             "known_modules": known,
+            "stack_module_paths": list(map(str, self.stack_module_paths)),
+            "declared_arch": self.declared_arch,
             "lasting_folders": [layout.INPUTS, layout.SHIPPED],
             "generated": _in_work(layout.GENERATED),
             "generated_later": generated,
         }
-        return self._task(instructions, [Mount(prefix, self.options.prefix, writable=True)])
+        own = Mount(self.stack_at_prefix or prefix, self.options.prefix, writable=not self.stack_at_prefix)
+        return self._task(instructions, [own])
 
-    def command_line(self, node: Node) -> list[str]:
+    def command_line(self, node: Node, cores: int | None = None) -> list[str]:
         own = [*self._own_arguments(node.robot_paths), "--rebuild", *(["--hidden"] if node.hidden else [])]
+        if cores and "EASYBUILD_PARALLEL" not in self.variables:
+            is_4 = self.easybuild.startswith("4.")
+            own.append(f"--parallel={cores}" if is_4 else f"--max-parallel={min(cores, _MOST_CORES_IN_5)}")
         return ["eb", node.path, *own, *node.arguments]
 
-    def build(self, node: Node, prefix_mounts: Sequence[Mount], kept_sources: Path) -> Task:
+    def build(
+        self,
+        node: Node,
+        dependencies: Sequence[Node],
+        prefix_mounts: Sequence[Mount],
+        kept_sources: Path,
+        cores: int | None = None,
+    ) -> Task:
         instructions = {
             "task": "build",
-            "arguments": self.command_line(node)[1:],
+            "arguments": self.command_line(node, cores)[1:],
             "reducing_options": arguments.REDUCING,
             "failed_output": _in_work(layout.FAILED_OUTPUT),
+            "scene": _in_work(layout.SCENE),
         }
         sources = [
             Mount(path, f"{layout.SOURCES}/{number}") for number, path in enumerate(self.options.sources)
         ]
         mounts = [*prefix_mounts, *sources, Mount(kept_sources, layout.KEPT_SOURCES)]
-        return self._task(instructions, mounts, self.gpus)
+        return self._task(instructions, mounts, self.gpus_for(node), dependencies)
+
+    def gpus_for(self, node: Node) -> GpuRequest | None:
+        """Other dependencies see none, so that they are the same with and without --gpus."""
+        return self.gpus if node.requested or node.uses_gpus else None
 
     def probe_gpus(self) -> Task:
         return self._task({"task": "gpus"}, [], self.gpus)
 
+    def probe_urls(self, groups: Sequence[Sequence[str]]) -> Task:
+        return self._task({"task": "urls", "groups": groups}, [])
+
     def _task(
-        self, instructions: Mapping[str, Any], mounts: Sequence[Mount], gpus: GpuRequest | None = None
+        self,
+        instructions: Mapping[str, Any],
+        mounts: Sequence[Mount],
+        gpus: GpuRequest | None = None,
+        dependencies: Sequence[Node] = (),
     ) -> Task:
         options = self.options
         shared = [Mount(self.runtime, layout.RUNTIME), Mount(self.inputs, layout.INPUTS)]
         shared += [Mount(self.shipped, layout.SHIPPED)] if self.shipped else []
         shared += [Mount(mount.source, mount.target, mount.writable) for mount in options.mount]
+        # A stack may have been built under the name that its links lead to.
+        places = dict.fromkeys(place for stack in options.stack for place in (stack, stack.resolve()))
+        shared += [Mount(place, str(place)) for place in places if str(place) != options.prefix]
         return Task(
             {**instructions, "unrecorded_variables": self.unrecorded, "gpus": gpus and gpus.vendor},
             [*shared, *mounts],
             [self.facts.python_path],
             gpus=gpus,
             network="none" if options.offline else options.network,
-            environment={**self._own_variables(), **self.variables},
+            environment={**self._own_variables(), **self.variables, **self._module_path(dependencies)},
         )
+
+    def _module_path(self, dependencies: Sequence[Node]) -> dict[str, str]:
+        if not (roots := self.stack_module_paths):
+            return {}
+        # In a hierarchy, a stack's compiler brings only the stack's own modules into view.
+        own = [f"{self.options.prefix}/{node.module_folder}" for node in dependencies if node.module_folder]
+        paths = [*own, *(str(path) for root in roots for path in (root, root / "Core") if path.is_dir())]
+        paths += filter(None, [self.variables.get("MODULEPATH")])
+        return {"MODULEPATH": os.pathsep.join(dict.fromkeys(paths))}
 
     def _own_variables(self) -> dict[str, str]:
         variables = {

@@ -6,7 +6,7 @@ import re
 import shutil
 import signal
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from ebrig.engines import mounts
@@ -16,7 +16,7 @@ from ebrig.errors import HostError
 from ebrig.host import machine
 from ebrig.model.choices import EMULATED_CPUS, OCI_ARCHITECTURES
 from ebrig.model.container import ContainerExit, ContainerSpec, GpuRequest, Image, ImageSpec, Mount
-from ebrig.process import Watch, capture, stream
+from ebrig.process import Watch, attend, capture, stream
 from ebrig.store.publishing import scratch_folder
 from ebrig.store.trees import remove_tree
 
@@ -150,6 +150,17 @@ class Apptainer(Engine):
         self._store.remove(image.reference)
 
     def run(self, spec: ContainerSpec, watch: Watch) -> ContainerExit:
+        command, environment = self._exec(spec)
+        return ContainerExit(stream(command, watch, env=environment, stop_signal=signal.SIGKILL))
+
+    def attach(self, spec: ContainerSpec, tick: Callable[[], None]) -> int:
+        command, environment = self._exec(spec)
+        return attend(command, tick, environment)
+
+    def file_of(self, image: Image) -> Path:
+        return self._content(image)
+
+    def _exec(self, spec: ContainerSpec) -> tuple[list[str], dict[str, str]]:
         image = self._content(spec.image)
         command = [self._program, "--silent", "exec", *_ISOLATED, *_as_root(), "--no-privs", "--no-eval"]
         command += ["--no-umask", f"--workdir={spec.scratch}", f"--pwd={spec.workdir}"]
@@ -163,7 +174,7 @@ class Apptainer(Engine):
         environment = self._environment() | {
             f"APPTAINERENV_{name}": value for name, value in variables.items()
         }
-        return ContainerExit(stream(command, watch, env=environment, stop_signal=signal.SIGKILL))
+        return command, environment
 
     def _content(self, image: Image) -> Path:
         return (

@@ -1,7 +1,8 @@
 """Docker, through its SDK."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
+import shutil
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -17,7 +18,7 @@ from ebrig.engines.interface import Engine
 from ebrig.errors import HostError
 from ebrig.host import gpus
 from ebrig.model.container import ContainerExit, ContainerSpec, GpuRequest, Image, ImageSpec
-from ebrig.process import Watch, pump
+from ebrig.process import Watch, attend, on_terminal, pump
 
 # The SDK lets the errors of its transport through. Not any OSError: a full disk is not Docker's fault.
 _SDK_ERRORS = (DockerException, RequestException, HTTPError, ConnectionError, TimeoutError)
@@ -86,20 +87,32 @@ class Docker(Engine):
             self._api.remove_image(image.reference)
 
     def run(self, spec: ContainerSpec, watch: Watch) -> ContainerExit:
+        with self._running(spec) as container:
+            output = self._api.attach(container, stream=True)
+            self._api.start(container)
+            pump(output, watch)
+            code = self._api.wait(container)["StatusCode"]
+            killed = code != 0 and self._api.inspect_container(container)["State"]["OOMKilled"]
+            return ContainerExit(code, out_of_memory=killed)
+
+    def attach(self, spec: ContainerSpec, tick: Callable[[], None]) -> int:
+        # The SDK has nothing that handles a terminal.
+        if not shutil.which("docker"):
+            raise HostError("A shell needs the docker command.", "Install Docker's client.", kind="engine")
+        with self._running(spec, stdin_open=True, tty=on_terminal()) as container:
+            return attend(["docker", "start", "--attach", "--interactive", container], tick)
+
+    @contextmanager
+    def _running(self, spec: ContainerSpec, stdin_open: bool = False, tty: bool = False) -> Iterator[str]:
         with self._doing("run the container"):
-            container = self._create(spec)
+            container = self._create(spec, stdin_open, tty)
             try:
-                output = self._api.attach(container, stream=True)
-                self._api.start(container)
-                pump(output, watch)
-                code = self._api.wait(container)["StatusCode"]
-                killed = code != 0 and self._api.inspect_container(container)["State"]["OOMKilled"]
-                return ContainerExit(code, out_of_memory=killed)
+                yield container
             finally:
                 with suppress(*_SDK_ERRORS):  # the daemon may be what died
                     self._api.remove_container(container, force=True, v=True)
 
-    def _create(self, spec: ContainerSpec) -> str:
+    def _create(self, spec: ContainerSpec, stdin_open: bool, tty: bool) -> str:
         # A rootless daemon maps the container's root to the caller.
         uid, gid = (0, 0) if self._rootless else (os.getuid(), os.getgid())
         bound = mounts.prepare([*spec.mounts, *mounts.accounts(spec, uid, gid)])
@@ -129,6 +142,8 @@ class Docker(Engine):
             labels={oci.CONTAINER_LABEL: ""},
             host_config=host_config,
             use_config_proxy=False,
+            stdin_open=stdin_open,
+            tty=tty,
         )
         return str(created["Id"])
 

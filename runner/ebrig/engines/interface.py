@@ -1,7 +1,7 @@
 """What every engine offers."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from ebrig.errors import HostError, UsageError
@@ -53,6 +53,14 @@ class Engine(ABC):
     @abstractmethod
     def run(self, spec: ContainerSpec, watch: Watch) -> ContainerExit:
         """Run as the caller, without privileges. However it ends, the container is gone afterwards."""
+
+    @abstractmethod
+    def attach(self, spec: ContainerSpec, tick: Callable[[], None]) -> int:
+        """Run it in the same way, on this process's own input and output. Returns its exit code."""
+
+    def file_of(self, image: Image) -> Path | None:
+        """Where the image lies, under an engine whose recipes name a base by its path."""
+        return None
 
     def failure(self, action: str, detail: str = "") -> HostError:
         message = f"{self.name.capitalize()} could not {action}"

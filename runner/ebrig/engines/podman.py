@@ -4,7 +4,8 @@ import json
 import os
 import shutil
 import signal
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from uuid import uuid4
 
@@ -13,7 +14,7 @@ from ebrig.engines.interface import Engine
 from ebrig.errors import HostError
 from ebrig.host import gpus
 from ebrig.model.container import ContainerExit, ContainerSpec, GpuRequest, Image, ImageSpec
-from ebrig.process import Watch, capture, stream
+from ebrig.process import Watch, attend, capture, on_terminal, stream
 
 
 class Podman(Engine):
@@ -65,11 +66,19 @@ class Podman(Engine):
         self._ask(f"remove {image.reference}", "rmi", image.reference)
 
     def run(self, spec: ContainerSpec, watch: Watch) -> ContainerExit:
-        name = f"ebrig-{uuid4().hex[:12]}"
-        command = [*self._podman, "run", "--rm", "--name", name, *self._run_options(spec)]
-        command += [spec.image.digest, *oci.INIT[1:], *spec.command]
-        try:
+        with self._running(spec) as command:
             return ContainerExit(stream(command, watch, stop_signal=signal.SIGKILL))
+
+    def attach(self, spec: ContainerSpec, tick: Callable[[], None]) -> int:
+        with self._running(spec, "--interactive", *(["--tty"] if on_terminal() else [])) as command:
+            return attend(command, tick)
+
+    @contextmanager
+    def _running(self, spec: ContainerSpec, *options: str) -> Iterator[list[str]]:
+        name = f"ebrig-{uuid4().hex[:12]}"
+        command = [*self._podman, "run", "--rm", "--name", name, *options, *self._run_options(spec)]
+        try:
+            yield [*command, spec.image.digest, *oci.INIT[1:], *spec.command]
         except BaseException:
             capture([*self._podman, "rm", "--force", "--ignore", "--volumes", "--time=0", name])
             raise

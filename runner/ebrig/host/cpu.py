@@ -8,6 +8,8 @@ import archspec.cpu
 
 # New enough to know every target; the flags that name a CPU do not change between releases.
 _GCC = "14.2"
+# Compilers use these only when the source asks for them, and virtual machines often hide them.
+_NEVER_EMITTED = {"mpx", "pku", "clzero", "clwb", "clflushopt", "xsavec", "xsaveopt", "fsgsbase", "flush_l1d"}
 
 
 def microarchitecture() -> str:
@@ -18,9 +20,28 @@ def targets(arch: str | None = None) -> list[str]:
     return [name for name, target in archspec.cpu.TARGETS.items() if arch in (None, target.family.name)]
 
 
-def gcc_flags(name: str) -> str:
+def model() -> str | None:
+    line = re.search(r"^model name\s*:(.*)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
+    return line[1].strip() if line else None
+
+
+def architecture_of(name: str) -> str:
+    return str(archspec.cpu.TARGETS[name].family.name)
+
+
+def is_generic(name: str) -> bool:
+    return bool(archspec.cpu.TARGETS[name].vendor == "generic")
+
+
+def flags_known_to(name: str, gcc: str) -> str:
+    """For this target, or for the nearest before it that this version of GCC knows."""
+    target = archspec.cpu.TARGETS[name]
+    return next(filter(None, (gcc_flags(each.name, gcc) for each in [target, *target.ancestors])), "")
+
+
+def gcc_flags(name: str, gcc: str = _GCC) -> str:
     try:
-        return str(archspec.cpu.TARGETS[name].optimization_flags("gcc", _GCC))
+        return str(archspec.cpu.TARGETS[name].optimization_flags("gcc", gcc))
     except archspec.cpu.UnsupportedMicroarchitecture:
         return ""
 
@@ -47,7 +68,7 @@ def lacks_for(name: str, emulated: str | None = None) -> list[str]:
     if not target.features:  # POWER has generations instead
         return [] if target.generation <= cpu.generation else [f"POWER{target.generation} instructions"]
     features = set(cpu.features) | (set() if emulated else _listed_features())
-    return sorted(target.features - features)
+    return sorted(target.features - features - _NEVER_EMITTED)
 
 
 def _listed_features() -> set[Any]:

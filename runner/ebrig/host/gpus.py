@@ -31,6 +31,12 @@ def query(fields: str, timeout: float | None = None) -> list[str]:
     return [] if answer.returncode else answer.stdout.splitlines()
 
 
+def has_any(maker: str) -> bool:
+    if vendor() != maker.lower():
+        return False
+    return can_open_amd() if vendor() == "amd" else bool(query("gpu_name"))
+
+
 def request(choice: str) -> GpuRequest:
     """For `--gpus`, within what a scheduler has allotted."""
     maker = vendor() or "nvidia"  # the engine may know better than this process

@@ -23,6 +23,27 @@ def memory_mib() -> int:
     return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") >> 20
 
 
+def cores() -> int:
+    """Those that this process may use, as a scheduler or a container limits them."""
+    quota = _control_group("cpu.max")
+    allowed = len(os.sched_getaffinity(0))
+    return min(allowed, -(-quota[0] // quota[1])) if len(quota) == 2 else allowed
+
+
+def usable_memory_mib() -> int:
+    return min([memory_mib(), *(limit >> 20 for limit in _control_group("memory.max"))])
+
+
+def _control_group(setting: str) -> list[int]:
+    """The numbers of the nearest limit above this process."""
+    own = Path("/proc/self/cgroup").read_text().rpartition("0::/")[2].strip()
+    for folder in [Path(own), *Path(own).parents]:
+        path = Path("/sys/fs/cgroup", folder, setting)
+        if os.access(path, os.R_OK) and "max" not in (text := path.read_text()):
+            return list(map(int, text.split()))
+    return []
+
+
 def user_name() -> str:
     try:
         return pwd.getpwuid(os.getuid()).pw_name

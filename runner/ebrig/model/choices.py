@@ -5,6 +5,7 @@ ENGINES = ("auto", "docker", "podman", "apptainer")
 NETWORKS = ("default", "host")
 RECIPE_FORMATS = ("docker", "apptainer")
 REPORT_FORMATS = ("markdown", "json", "comment", "junit")
+MODULE_SYNTAXES = ("Lua", "Tcl")
 APPTAINER_FORMATS = ("auto", "sif", "sandbox")
 
 DEFAULT_EASYBUILD = "5.4.1"
@@ -15,6 +16,8 @@ OLDEST_MODULES_TOOLS = {
     5: {"Lmod": "8.0", "EnvironmentModules": "4.3"},
 }
 DEFAULT_PREFIX = "/opt/easybuild"
+GITHUB = "https://github.com"
+GITHUB_ACCOUNT = "easybuilders"
 
 # Container engines use Go's names, and dpkg its own.
 OCI_ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64", "ppc64le": "ppc64le"}

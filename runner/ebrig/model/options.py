@@ -3,10 +3,18 @@
 import math
 import os
 import re
-from pathlib import Path, PurePosixPath
+from pathlib import Path, PurePath, PurePosixPath
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, ValidationError, ValidationInfo
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    ValidationInfo,
+)
 
 from ebrig.errors import unknown
 from ebrig.model import choices
@@ -49,16 +57,20 @@ def _name_or_path(text: str, info: ValidationInfo) -> str:
     return str(path) if is_path else text
 
 
+def is_free_in_container(path: PurePath) -> bool:
+    return str(path) not in _RESERVED_FOLDERS and not any(map(path.is_relative_to, _RESERVED_TREES))
+
+
 def _container_path(text: str) -> str:
     path = PurePosixPath("/", os.path.normpath(text).lstrip("/"))
     if not text.startswith("/"):
         raise ValueError(f"'{text}' must be an absolute path.")
-    if str(path) in _RESERVED_FOLDERS or any(path.is_relative_to(tree) for tree in _RESERVED_TREES):
+    if not is_free_in_container(path):
         raise ValueError(f"The container needs {path} for itself. Choose another path.")
     return str(path)
 
 
-def _seconds(value: Any) -> float:
+def seconds_in(value: Any) -> float:
     text = re.sub(r"\s", "", str(value).lower())
     number = r"\d+(?:\.\d+)?"
     seconds = 0.0
@@ -69,7 +81,7 @@ def _seconds(value: Any) -> float:
     elif clock := re.fullmatch(r"(\d+):(\d\d):(\d\d)", text):
         seconds = int(clock[1]) * 3600 + int(clock[2]) * 60 + int(clock[3])
     if not 0 < seconds < math.inf:
-        raise ValueError(f"'{value}' is not a duration. Write it as 90, 45m, 1h30m or 01:30:00.")
+        raise ValueError(f"'{value}' is not a duration. Write it as 90, 45m, 1h30m, 30d or 01:30:00.")
     return seconds
 
 
@@ -133,6 +145,9 @@ Gpus = Annotated[
     BeforeValidator(_as_text),
     matching(r"all|(\d+|(GPU|MIG)-[\w-]+)(,(\d+|(GPU|MIG)-[\w-]+))*", "all, or ids such as 0,1"),
 ]
+CpuTarget = Annotated[str, matching(r"[\w .,:;=+/-]+", "a CPU name or compiler flags")]
+ModulePath = Annotated[str, matching(r"(?!/|(.*/)?\.\.(/|$))[^:\0]+", "a folder within the stack")]
+GitHubName = Annotated[str, matching(r"[\w-]+", "a name on GitHub")]
 Repeatable = BeforeValidator(_as_list)
 
 
@@ -158,15 +173,29 @@ class Options(BaseModel):
     offline: bool = False
     sources: Annotated[tuple[HostPath, ...], Repeatable] = ()
     robot_path: Annotated[tuple[HostPath, ...], Repeatable] = ()
+    stack: Annotated[tuple[HostPath, ...], Repeatable] = ()
+    stack_module_path: Annotated[tuple[ModulePath, ...], Repeatable] = ("modules/all",)
+    stack_naming_scheme: Annotated[str, matching(r"\w+", "the name of a naming scheme")] | None = None
+    stack_module_syntax: Annotated[str, _one_of("syntax", choices.MODULE_SYNTAXES)] | None = None
+    stack_hidden: Annotated[tuple[Annotated[str, matching(r"[\w+.,-]+", "a name")], ...], Repeatable] = ()
     env: Annotated[tuple[Variable, ...], Repeatable] = ()
     mount: Annotated[tuple[Annotated[UserMount, BeforeValidator(_mount)], ...], Repeatable] = ()
     prefix: Annotated[
         str, AfterValidator(_container_path), matching(r"[\w./+@-]+", "a path of letters, digits and ./+@-_")
     ] = choices.DEFAULT_PREFIX
     python: Annotated[str, matching(r"[23](\.\d+)?", "a version such as 2.7 or 3.6")] | None = None
-    optarch: Annotated[str, matching(r"[\w .,:;=+/-]+", "a CPU name or compiler flags")] | None = None
+    optarch: CpuTarget | None = None
+    compile_for: CpuTarget | None = None
     gpus: Gpus | None = None
-    timeout: Annotated[float, BeforeValidator(_seconds)] | None = None
+    jobs: Annotated[int, Field(ge=1, le=1024)] | None = None
+    timeout: Annotated[float, BeforeValidator(seconds_in)] | None = None
     out: HostPath | None = None
     cache_dir: HostPath | None = None
-    github_user: Annotated[str, matching(r"[\w-]+", "a GitHub user name")] | None = None
+    no_cache: bool = False
+    baseline: bool = False
+    github_user: GitHubName | None = None
+    github_url: Annotated[
+        str, AfterValidator(lambda url: url.rstrip("/")), matching(r"https?://[\w.:/~-]+", "a web address")
+    ] = choices.GITHUB
+    github_account: GitHubName = choices.GITHUB_ACCOUNT
+    git_mirror: NameOrPath | None = None

@@ -1,10 +1,12 @@
 """The graph of builds, as EasyBuild resolved it."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import PurePosixPath
 from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BaseModel, Field
+
+from ebrig.model.report import Finding
 
 
 def _stays_inside(path: str) -> str:
@@ -25,6 +27,9 @@ class NamedFile(BaseModel, frozen=True):
     name: str
     software: str
     is_patch: bool
+    is_certain: bool = True  # False if the build may do without it
+    urls: tuple[str, ...] = ()
+    instructions: str | None = None  # for a download by hand
 
 
 class Problem(BaseModel, frozen=True):
@@ -32,37 +37,70 @@ class Problem(BaseModel, frozen=True):
 
     kind: str | None = None
     message: str
+    missing: list[str] = []  # the file names of easyconfigs that were not found
 
 
-class Node(BaseModel):
-    """One easyconfig. One that could not be parsed has a problem and no module."""
+class Resolved(BaseModel):
+    """One easyconfig, as planning saw it. One that could not be parsed has a problem and no module."""
 
     id: str
     path: str
-    sha256: Sha256 | None = None
     requested: bool = False
     software: str = ""
     version: str = ""
     cuda_capabilities: list[str] = []
+    mentions_gpus: bool = False
     module: str | None = None
     module_file: RelativePath | None = None
+    module_folder: str = ""  # within a hierarchy
     install_dir: RelativePath | None = None
     hidden: bool = False
+    stack_module: str | None = None  # the file that gives its module, if a stack has it
     dependencies: list[str] = []
     files: list[NamedFile] = []
     checksums: list[Sha256] = []
+    easyblocks: list[str] = []  # names of classes that it may use
+    os_packages: list[list[str]] = []  # the image lacks these; one of each list will do
+    eulas: list[str] = []  # not accepted
     problem: Problem | None = None
 
-    # Filled in by the host.
+
+class Node(Resolved):
+    """With what the host adds."""
+
     easyconfig: str = ""
     name: str = ""  # unique in the run and safe as a file name
+    sha256: Sha256 | None = None
+    asked_with: list[str] = []  # the arguments that a replay would give
     arguments: list[str] = []
     robot_paths: list[str] = []
+    stack: str | None = None
+    uses_gpus: bool = False
+    needs_os_packages: bool = False  # itself, or through a dependency
+    is_reusable: bool = False  # built as it would be as a dependency
+    inputs: dict[str, str] = {}  # all that shapes it
+    key: str = ""
+    cached: bool = False
+    blockers: list[Finding] = []
 
 
 class BuildPlan(BaseModel):
     schema_version: Literal[1] = 1
     nodes: list[Node] = []  # each after its dependencies
+
+    def spreading(self, holds: Callable[[Node], object]) -> set[str]:
+        """The ids of the nodes that this holds for, and of all that need one of them."""
+        ids: set[str] = set()
+        for node in self.nodes:
+            if holds(node) or not ids.isdisjoint(node.dependencies):
+                ids.add(node.id)
+        return ids
+
+    def worth_building(self) -> set[str]:
+        """Hours are not spent on the dependencies of something that is known to be blocked."""
+        blocked = self.spreading(lambda node: node.blockers)
+        possible = [node for node in self.nodes if node.requested and node.id not in blocked]
+        return {node.id for node in [*possible, *self.dependencies_of(possible)]}
 
     def dependencies_of(self, nodes: Iterable[Node]) -> list[Node]:
         """All that these need, directly or not, in build order."""

@@ -1,4 +1,7 @@
-"""How the layers below the console say what is happening."""
+"""How the layers below the console say what is happening, and ask."""
+
+from collections.abc import Sequence
+from typing import Protocol
 
 from ebrig.model.report import Build, Finding
 
@@ -12,8 +15,8 @@ class Progress:
     def build_started(self, easyconfig: str, position: int, total: int) -> None:
         """The build at `position`, counted from 1, has started."""
 
-    def step_started(self, step: str) -> None:
-        """The current build has reached one of EasyBuild's steps."""
+    def step_started(self, position: int, step: str) -> None:
+        """That build has reached one of EasyBuild's steps."""
 
     def build_finished(self, build: Build, position: int, total: int) -> None:
         """A build has its verdict, whether or not it was started."""
@@ -23,3 +26,14 @@ class Progress:
 
     def log(self, lines: bytes) -> None:
         """Whole lines from the log that is being written."""
+
+
+class Questions(Protocol):
+    def confirm(self, question: str) -> bool:
+        """Raises UsageError if there is nobody to ask."""
+
+    def pick(self, question: str, choices: Sequence[str], default: int) -> int:
+        """Counted from 1. The default, if there is nobody to ask."""
+
+    def ask(self, question: str) -> str | None:
+        """None if there is nobody to ask."""

@@ -64,13 +64,17 @@ class ImageInfo(_Record):
     note: str | None = None
     """How the image differs from the OS that was asked for, as when a rebuild stands in for RHEL."""
     packages: dict[str, str] = {}
-    """Every OS package in the image, with its version."""
+    """Every OS package in the image and in the derived one, with its version."""
+    derived: str | None = None
+    """The image that adds the OS dependencies, for the builds that need them."""
 
 
 class EasyBuildInfo(_Record):
     version: str | None = None
     easyblock_prs: list[int] = []
     easyblocks_version: str | None = None
+    commits: list[str] = []
+    """Of the framework, the easyblocks and the easyconfigs, if they were fetched with git."""
     sha256: str | None = None
     """A hash of the framework's and the easyblocks' code."""
     optarch: str | None = None
@@ -130,6 +134,8 @@ class Build(_Record):
     """A requested build's installation, relative to the run directory."""
     cache_key: str | None = None
     """A dependency's folder under builds/ in the cache directory."""
+    stack: str | None = None
+    """The existing installation that it came from; its status is then cached."""
 
 
 class Finding(_Record):
@@ -162,6 +168,41 @@ class Posted(_Record):
     pull_requests: list[int] = []
     easyblocks_commit: str | None = None
     full_report_url: str | None = None
+    url: str | None = None
+    """Of the comment, if it was read from GitHub."""
+    account: str | None = None
+    """Whose repository the pull request is in."""
+    date: datetime | None = None
+    """When the build started, or else when the comment was posted."""
+    layout_since: str | None = None
+    """The oldest release of EasyBuild that writes a comment like this one."""
+    layout_before: str | None = None
+    """The first release that no longer does."""
+
+
+class Change(_Record):
+    """A pull request or commit that the run took files from."""
+
+    repository: str
+    """easyconfigs or easyblocks."""
+    pull_request: int | None = None
+    commit: str
+    base: str | None
+    """The commit that it started from."""
+    has_later_commits: bool = False
+    files: list[str] = []
+    """Added or changed; the run directory has them under changes/."""
+    removed: list[str] = []
+
+
+class Baseline(_Record):
+    """A failed easyconfig, built as it was before the change."""
+
+    easyconfig: str
+    origin: str | None = None
+    outcome: Literal["passes", "same-failure", "different-failure", "failed", "inconclusive", "absent"]
+    directory: str | None = None
+    """Its own run directory, relative to this one."""
 
 
 class Report(_Record):
@@ -181,6 +222,8 @@ class Report(_Record):
     """The likeliest cause first."""
     reductions: list[str] = []
     """The options that told EasyBuild to do less than a full build."""
+    changes: list[Change] = []
+    baselines: list[Baseline] = []
     image: ImageInfo | None = None
     run: RunInfo | None = None
     posted: Posted | None = None

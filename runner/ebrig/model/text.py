@@ -1,6 +1,9 @@
-"""Making text from logs safe to show."""
+"""Small conversions of text, and making text from logs safe to show."""
 
 import re
+from datetime import UTC, datetime
+
+from ebrig.errors import UsageError
 
 _ESCAPE_SEQUENCES = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)?|[()].)")
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
@@ -27,3 +30,17 @@ def plain_name(name: str) -> str:
 def version_numbers(version: str) -> tuple[int, ...]:
     """For comparing: 10.0 comes after 9.0."""
     return tuple(map(int, re.findall(r"\d+", version)))
+
+
+def moment(text: str) -> datetime:
+    """In UTC unless it says otherwise. A day alone stands for its end."""
+    whole = f"{text}T23:59:59" if re.fullmatch(r"\d{4}-\d\d-\d\d", text) else text
+    try:
+        parsed = datetime.fromisoformat(whole)
+    except ValueError:
+        raise UsageError(f"'{text}' is not a date.", "Write it as 2024-03-15 or 2024-03-15T14:30.") from None
+    return parsed if parsed.tzinfo else parsed.replace(tzinfo=UTC)
+
+
+def timestamp(when: datetime) -> str:
+    return f"{when.astimezone(UTC):%Y-%m-%dT%H:%M:%SZ}"

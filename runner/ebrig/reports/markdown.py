@@ -6,24 +6,37 @@ from collections.abc import Iterable
 from datetime import UTC, datetime
 
 from ebrig import templating
+from ebrig.model.choices import GITHUB, GITHUB_ACCOUNT
 from ebrig.model.report import Build, Report
 from ebrig.model.text import printable, version_numbers
 
 _EASYBUILD_ARCHITECTURES = {"aarch64": "AArch64", "ppc64le": "POWER"}
 _UNKNOWN = "UNKNOWN"
+_HOME = f"{GITHUB}/{GITHUB_ACCOUNT}"
 
 
-def full_report(report: Report) -> str:
-    return _render("report/report.md.j2", report)
+def full_report(report: Report, home: str = _HOME) -> str:
+    """`home` is the address of the account that the pull requests are in."""
+    return _render("report/report.md.j2", report, home)
 
 
-def comment(report: Report) -> str:
-    return _render("report/comment.md.j2", report)
+def comment(report: Report, home: str = _HOME, link: str = "report.md") -> str:
+    return _render("report/comment.md.j2", report, home, link=link)
 
 
-def _render(template: str, report: Report) -> str:
+def _render(template: str, report: Report, home: str, **more: str) -> str:
+    def links(repository: str, pull_requests: bool) -> list[str]:
+        return [
+            f"{home}/easybuild-{repository}/"
+            + (f"pull/{change.pull_request}" if pull_requests else f"commit/{_text(change.commit)}")
+            for change in report.changes
+            if change.repository == repository and bool(change.pull_request) == pull_requests
+        ]
+
     return templating.render(
         template,
+        **more,
+        links=links,
         report=report,
         result=_result_line(report),
         overview=[_overview_entry(build, _has_5_2_layout(report)) for build in report.builds],
@@ -68,6 +81,8 @@ def _overview_entry(build: Build, new_layout: bool) -> str:
         head = f"**FAIL** {name} **(build issue)**" if new_layout else f"**FAIL (build issue)** {name}"
     if not build.reason:
         note = f"(log: {_text(build.log)})" if build.status == "failed" and build.log else ""
+    if build.log_url:
+        note = f"(partial log available at {_text(build.log_url)})"
     return f" * {head} \n  {note}" if new_layout else f" * {head} {note}"
 
 

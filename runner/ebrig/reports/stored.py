@@ -39,17 +39,29 @@ def load(run: Path) -> Report:
 def json_schema() -> dict[str, Any]:
     schema = Report.model_json_schema()
     # All of these are in every report, though a reader in Python may leave them out.
-    schema["required"] = [
-        name for name in schema["properties"] if name not in ("reductions", "image", "run", "posted")
-    ]
+    optional = ("reductions", "changes", "baselines", "image", "run", "posted")
+    schema["required"] = [name for name in schema["properties"] if name not in optional]
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema}
 
 
+def decode_all(text: str, origin: str) -> list[Report]:
+    """From one report, or from the list that `report parse` prints."""
+    document = _document(text, origin)
+    return [_report(each, origin) for each in (document if isinstance(document, list) else [document])]
+
+
 def _decode(text: str, origin: str) -> Report:
+    return _report(_document(text, origin), origin)
+
+
+def _document(text: str, origin: str) -> Any:
     try:
-        document = json.loads(text)
+        return json.loads(text)
     except (ValueError, RecursionError) as error:
         raise UsageError(f"{origin} is not JSON: {error}.", _REMEDY) from None
+
+
+def _report(document: Any, origin: str) -> Report:
     version = document.get("schema_version") if isinstance(document, dict) else None
     if not isinstance(version, int):
         raise UsageError(f"{origin} is not a report: it has no schema_version.", _REMEDY)

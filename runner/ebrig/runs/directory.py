@@ -8,10 +8,13 @@ from pathlib import Path
 from typing import Self
 
 from ebrig.errors import UsageError
+from ebrig.model.report import Change
 from ebrig.model.text import plain_name
 from ebrig.store.trees import remove_tree
 
 REPORT = "report.json"
+REQUEST = "request.json"
+PLAN = "plan.json"
 _DEFAULT_PARENT = "ebrig-runs"
 
 
@@ -67,6 +70,11 @@ class RunDirectory:
 
     def inputs(self) -> Path:
         return self._folder("inputs")
+
+    def change(self, change: Change) -> Path:
+        """The files of a pull request or commit."""
+        number = f"pr{change.pull_request}-" if change.pull_request else ""
+        return self._folder("changes") / f"{change.repository}-{number}{change.commit[:12]}"
 
     def tree(self, name: str) -> Path:
         """The prefix of a requested or failed build."""

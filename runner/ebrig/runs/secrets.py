@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel
 
-from ebrig.model.options import Options
+from ebrig.model.request import BuildRequest
 from ebrig.store.trees import regular_files
 
 _SECRET_NAME = re.compile(
@@ -34,12 +34,15 @@ def secret_parts(name: str, value: str) -> list[str]:
     return _URL_PASSWORD.findall(value) + _KNOWN_TOKEN.findall(value)
 
 
-def without_secrets(options: Options) -> Options:
+def without_secrets(request: BuildRequest) -> BuildRequest:
     """A secret given as NAME=VALUE is recorded as NAME, which takes it from the environment."""
+    options = request.options
     pairs = [entry.partition("=") for entry in options.env]
     env = tuple(name if is_secret(name, value) else name + equals + value for name, equals, value in pairs)
     proxy = None if is_secret("proxy", options.proxy or "") else options.proxy
-    return options.model_copy(update={"env": env, "proxy": proxy})
+    git_mirror = None if is_secret("mirror", options.git_mirror or "") else options.git_mirror
+    update = {"env": env, "proxy": proxy, "git_mirror": git_mirror}
+    return request.model_copy(update={"options": options.model_copy(update=update)})
 
 
 class Secrets:

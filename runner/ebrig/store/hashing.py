@@ -38,7 +38,11 @@ def remembered_digest(path: Path, memory: Path) -> str:
 
 def listing_digest(root: Path) -> str:
     """Covers names, sizes and times: quick enough for a whole OS in every run."""
-    paths = sorted(os.path.join(parent, name) for parent, _, files in os.walk(root) for name in files)
-    return text_digest(
-        *(f"{path} {status.st_size} {status.st_mtime_ns}" for path in paths for status in [os.lstat(path)])
-    )
+    digest = hashlib.sha256()
+    listing = os.walk(root) if root.is_dir() else [(str(root.parent), [], [root.name] * root.exists())]
+    for parent, folders, files in listing:
+        folders.sort()
+        for name in [*sorted(files), *(name for name in folders if os.path.islink(f"{parent}/{name}"))]:
+            status = os.lstat(f"{parent}/{name}")
+            digest.update(os.fsencode(f"{parent}/{name} {status.st_size} {status.st_mtime_ns}\0"))
+    return digest.hexdigest()

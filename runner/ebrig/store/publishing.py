@@ -1,6 +1,7 @@
 """Making things appear whole or not at all, and only once."""
 
 import os
+import stat
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -13,11 +14,25 @@ from ebrig.process import TICK_SECONDS
 from ebrig.store.trees import remove_tree
 
 
+def lock_of(path: Path) -> filelock.BaseFileLock:
+    """The kernel frees it when its holder dies, on whichever host."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return filelock.FileLock(path.with_name(f".{path.name}.lock"), mode=0o666, thread_local=False)
+
+
+def try_lock(path: Path) -> filelock.BaseFileLock | None:
+    lock = lock_of(path)
+    try:
+        lock.acquire(blocking=False)
+    except filelock.Timeout:
+        return None
+    return lock
+
+
 @contextmanager
 def locked(path: Path, tick: Callable[[], None]) -> Iterator[None]:
     """Hold the lock beside `path`. `tick` may raise to give up waiting."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    lock = filelock.FileLock(path.with_name(f".{path.name}.lock"))
+    lock = lock_of(path)
     while True:
         try:
             lock.acquire(timeout=TICK_SECONDS)
@@ -49,6 +64,28 @@ def publishing(destination: Path) -> Iterator[Path]:
         draft.mkdir()
         yield draft
         draft.rename(destination)
+
+
+def discard(folder: Path) -> None:
+    """Gone at once for every reader, however long removing it takes."""
+    with scratch_folder(folder.parent) as scratch:
+        folder.rename(scratch / "discarded")
+
+
+@contextmanager
+def sharing(cache: Path) -> Iterator[None]:
+    """In a cache that its group may write to, let the group use and replace what is made."""
+    previous = os.umask(0o077)
+    os.umask(previous & ~0o070 if is_shared(cache) else previous)
+    try:
+        yield
+    finally:
+        os.umask(previous)
+
+
+def is_shared(cache: Path) -> bool:
+    mode = cache.stat().st_mode if cache.is_dir() else 0
+    return bool(mode & stat.S_IWGRP and mode & (stat.S_ISGID | stat.S_IWOTH))
 
 
 def is_short_of_room(folder: Path) -> bool:

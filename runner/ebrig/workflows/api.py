@@ -8,8 +8,8 @@ from typing import Any
 from ebrig.model.progress import Progress
 from ebrig.model.report import Report
 from ebrig.model.request import BuildRequest
-from ebrig.reports import stored
-from ebrig.workflows import build as building
+from ebrig.reports import parsing, stored
+from ebrig.workflows import baseline
 from ebrig.workflows.options import resolve
 
 
@@ -20,7 +20,12 @@ def build(*easyconfigs: str | os.PathLike[str], eb_args: Iterable[str] = (), **o
     """
     names = tuple(os.fspath(name) for name in easyconfigs)
     request = BuildRequest(easyconfigs=names, eb_args=tuple(eb_args), options=resolve(options))
-    return building.build(request, Progress())
+    return baseline.build(request, Progress())
+
+
+def parse_reports(text: str) -> list[Report]:
+    """Read every EasyBuild test report in a text. Links are not followed."""
+    return parsing.parse(text)
 
 
 def load_report(run: str | os.PathLike[str]) -> Report:

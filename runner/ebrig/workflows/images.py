@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ebrig import engines
-from ebrig.config import cache_directory
+from ebrig.config import cache_directory, proxies
 from ebrig.config.files import missing
 from ebrig.engines import Engine
 from ebrig.errors import HostError, UsageError
@@ -21,7 +21,7 @@ from ebrig.model.progress import Progress
 from ebrig.process import Watch, Watchdog
 from ebrig.runs.log import Log
 from ebrig.runs.secrets import Secrets
-from ebrig.workflows.options import catalogue, image_source, proxies
+from ebrig.workflows.options import catalogue, image_source
 
 
 def render(options: Options, recipe_format: str) -> str:

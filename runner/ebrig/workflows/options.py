@@ -5,15 +5,16 @@ from collections.abc import Mapping
 from typing import Any
 
 from ebrig.catalog import Catalogue
-from ebrig.config import cache_directory, load_settings
+from ebrig.config import cache_directory, load_settings, proxies
 from ebrig.config.files import missing
+from ebrig.easybuild import releases
 from ebrig.errors import UsageError
 from ebrig.host import machine
 from ebrig.images.base import given_base
 from ebrig.images.recipe import Recipe
 from ebrig.images.source import ImageSource, ReadyImage
 from ebrig.model.choices import LAST_EASYBUILD_4
-from ebrig.model.options import Options
+from ebrig.model.options import Options, is_free_in_container
 
 
 def catalogue() -> Catalogue:
@@ -52,29 +53,32 @@ def image_source(options: Options) -> ImageSource:
     return Recipe(catalogue().get(str(options.os)), arch, options)
 
 
-def proxies(options: Options) -> dict[str, str]:
-    """The variables that make programs use the `proxy` setting."""
-    if not options.proxy:
-        return {}
-    exceptions = {name: value for name, value in machine.proxies().items() if name.lower() == "no_proxy"}
-    names = ("http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY")
-    return dict.fromkeys(names, options.proxy) | exceptions
-
-
 def check_paths(options: Options) -> None:
-    for what, folders in (("--sources folder", options.sources), ("--robot-path folder", options.robot_path)):
+    for flag, folders in (
+        ("--sources", options.sources),
+        ("--robot-path", options.robot_path),
+        ("--stack", options.stack),
+    ):
+        what = f"{flag} folder"
         for folder in folders:
             if not os.path.exists(folder):
                 raise missing(what, folder)
             if not os.path.isdir(folder) or not os.access(folder, os.R_OK | os.X_OK):
                 raise UsageError(f"The {what} {folder} is not a folder that this user can read.")
-    targets = [options.prefix]
+    for stack in options.stack:
+        if options.prefix.startswith(f"{stack}/") or ":" in str(stack) or not is_free_in_container(stack):
+            remedy = (
+                "Give a stack with no colon in its path, and a --prefix that is its own path or outside it."
+            )
+            raise UsageError(f"The stack {stack} cannot be mounted at its own path.", remedy)
+    targets = [options.prefix, *map(str, options.stack)]
     for mount in options.mount:
         if not os.path.exists(mount.source):
             raise missing("--mount source", mount.source)
         if mount.target in targets or options.prefix.startswith(mount.target + "/"):
             raise UsageError(
-                f"--mount {mount} would cover the prefix or another mount.", "Mount it at another path."
+                f"--mount {mount} would cover the prefix, a stack or another mount.",
+                "Mount it at another path.",
             )
         targets.append(mount.target)
     if os.path.isfile(cache := cache_directory(options)):
@@ -95,7 +99,7 @@ def variables(options: Options) -> dict[str, str]:
 
 
 def check_combination(options: Options, source: ImageSource) -> None:
-    needs_5 = not options.easybuild.startswith(("/", "4."))
+    needs_5 = releases.is_release(options.easybuild) and not options.easybuild.startswith("4.")
     older = f"Use --easybuild {LAST_EASYBUILD_4}."
     if needs_5 and isinstance(source, Recipe) and source.arch in source.system.easybuild_4_only_on:
         raise UsageError(f"The modules tool of {source.system.title} is too old for EasyBuild 5.", older)

@@ -25,12 +25,16 @@ def parse(text: str, origin: str = "The text") -> list[Report]:
             reports.append(report)
         seen.add(content)
     if not reports:
-        raise UsageError(
-            f"{origin} holds no EasyBuild test report.",
-            "Expected a comment that has 'Test report by @' and 'Build succeeded for X out of Y', "
-            "or a full report, with the heading 'Test result'.",
-        )
+        raise nothing_in(origin)
     return reports
+
+
+def nothing_in(origin: str) -> UsageError:
+    return UsageError(
+        f"{origin} holds no EasyBuild test report.",
+        "Expected a comment that has 'Test report by @' and 'Build succeeded for X out of Y', "
+        "or a full report, with the heading 'Test result'.",
+    )
 
 
 def _reports_in(text: str) -> Iterator[tuple[Report, bool]]:

@@ -25,7 +25,7 @@ def read(text: str) -> Report | None:
         return None
     printed = re.search(r"\b(SUCCESS|FAILED)\**\s*$", before[-200:])
     # Only what directly follows can be ebrig's note on a comment of its own.
-    notes = re.search(r"See report\.md for a full test report\.((?:\s*(?:Note:|This run has).*)*)", after)
+    notes = re.search(r"See \S+ for a full test report\.((?:\s*(?:Note:|This run has).*)*)", after)
     report = common.from_summary(summary, printed[1] if printed else None, notes[1] if notes else "")
     report.system = _system(line) if line else System(gpus=None)
     report.builds = common.overview(before.partition("Overview of tested easyconfigs")[2])
@@ -37,7 +37,30 @@ def read(text: str) -> Report | None:
     report.posted.author = common.unescaped(author[1]) if author else None
     report.posted.easyblocks_commit = commit[1] if commit else None
     report.posted.full_report_url = link[1] if link else None
+    report.posted.layout_since, report.posted.layout_before = _releases_of_layout(summary[0], line, report)
     return report
+
+
+def _releases_of_layout(summary: str, line: re.Match[str] | None, report: Report) -> tuple[str | None, ...]:
+    rest, ran = line["rest"] if line else "", report.total is not None
+    brought_in = {
+        "4.2.1": report.system.arch,
+        "4.3.1": re.search(r"in\s+total", summary),
+        "4.4.2": report.reductions,
+        "4.5.0": " x NVIDIA " in rest,
+        "4.5.4": " x AMD " in rest,
+        "4.7.0": not ran,
+        "5.0.0": "(device id: " in rest,
+        "5.2.0": "(total:" in summary,
+    }
+    ended_by = {
+        "4.2.1": line and rest.partition(", ")[0] not in common.ARCHITECTURES,
+        "4.3.1": re.search(r"this\s+PR", summary),
+        "5.0.0": line and line["python"].startswith(("2.", "3.5.")),
+        "5.2.0": ran and "(total:" not in summary,
+    }
+    since = max((release for release, seen in brought_in.items() if seen), default=None)
+    return since, min((release for release, seen in ended_by.items() if seen), default=None)
 
 
 def _system(line: re.Match[str]) -> System:

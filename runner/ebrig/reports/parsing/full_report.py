@@ -2,9 +2,12 @@
 
 import re
 import shlex
+from collections.abc import Iterator
 from contextlib import suppress
+from datetime import UTC
+from email.utils import parsedate_to_datetime
 
-from ebrig.model.report import Posted, Report, System
+from ebrig.model.report import Finding, Posted, Report, System
 from ebrig.reports.parsing import common
 from ebrig.runs.secrets import is_secret
 
@@ -39,10 +42,29 @@ def read(text: str) -> Report | None:
     report.builds = common.overview(sections.get("Overview of tested easyconfigs", ""))
     report.system = _system(_bullets(sections.get("System info", "")))
     _add_easybuild(report, sections.get("EasyBuild info", ""), title)
+    assert report.posted
+    with suppress(ValueError, OverflowError):
+        start = parsedate_to_datetime(_bullets(sections.get("Time info", "")).get("start", ""))
+        report.posted.date = start if start.tzinfo else start.replace(tzinfo=UTC)
+    report.findings += _our_findings(sections.get("Findings", ""), report)
     # Before 5.1, EasyBuild wrote its whole environment.
     pairs = re.findall(r"^(\w+) = (.*?)[ \t]*$", sections.get("Environment", ""), re.MULTILINE)
     report.easybuild.environment = {name: value for name, value in pairs if not is_secret(name, value)}
     return report
+
+
+def _our_findings(section: str, report: Report) -> Iterator[Finding]:
+    """ebrig's own report has the cause of each failure in it."""
+    _, *parts = re.split(r"^Finding \(([\w-]+)\): (.*)$", section, flags=re.MULTILINE)
+    failed = {build.easyconfig: build for build in report.builds if build.status == "failed"}
+    for kind, escaped, body in zip(parts[::3], parts[1::3], parts[2::3], strict=True):
+        message = common.unescaped(escaped.rstrip())
+        about = re.match(r"(\S+) (?:failed(?: in the (\w+) step)?|cannot be built):", message)
+        if about and about[1] in failed:
+            failed[about[1]].failed_step = about[2]
+            evidence = re.sub(r"\A\s*The command:\n(`{3,})\n.*?\n\1", "", body, flags=re.DOTALL)
+            lines = _unfenced(evidence.partition("\nAdvice: ")[0])[:15]
+            yield Finding(kind=kind, message=message, evidence=lines, easyconfig=about[1])
 
 
 def _bullets(section: str) -> dict[str, str]:
@@ -95,6 +117,9 @@ def _add_easybuild(report: Report, section: str, title: str) -> None:
     in_title = common.pull_requests(title, "easyblocks")
     info.easyblock_prs = list(dict.fromkeys([*in_title, *numbers("include-easyblocks-from-pr")]))
     assert report.posted
+    account = re.search(r"([\w-]{1,39})/easybuild-easyconfigs(?:/pull/|#)", title)
+    # The repositories moved from hpcugent, and kept their numbers.
+    report.posted.account = account[1].replace("hpcugent", "easybuilders") if account else None
     report.posted.pull_requests = list(
         dict.fromkeys([*common.pull_requests(title, "easyconfigs"), *numbers("from-pr")])
     )

@@ -1,0 +1,161 @@
+"""What a build will ask for: files, easyblocks, and a licence. The host checks these before any build."""
+
+import inspect
+import os
+import re
+
+from easybuild.framework.easyblock import EasyBlock, get_easyblock_instance
+from easybuild.tools.config import build_option
+from easybuild.tools.filetools import encode_class_name
+
+from agent.events import text
+
+MYPY = False
+if MYPY:
+    from typing import Any, Callable, Dict, List, Optional, Set
+
+_CHECKSUMS_FILE = "checksums.json"
+_GPU_TEMPLATES = re.compile(r"%\((?:cuda_|amdgcn_)|cuda_compute_capabilities|amdgcn_capabilities")
+_EULA_CALL = re.compile(r"\.check_accepted_eula\(([^)]*)")
+_eula_calls = {}  # type: Dict[type, List[str]]
+
+
+def describe(parsed):
+    # type: (Any) -> Dict[str, Any]
+    source = text(parsed["ec"].rawtxt)
+    files = _Files(parsed)
+    names = set(re.findall(r"""['"]([\w.+-]+)['"]""", source))
+    classes = names | {encode_class_name(name) for name in names if not re.match(r"\d|[0-9a-f]{32}", name)}
+    return {
+        "checksums": _declared_checksums(source, parsed["spec"]),
+        "files": files.wanted,
+        "mentions_gpus": bool(_GPU_TEMPLATES.search(source)),
+        "easyblocks": sorted(name for name in classes | {type(files.block).__name__} if name[0].isupper()),
+        "eulas": _unaccepted_eulas(files.block) if files.block else [],
+    }
+
+
+def _declared_checksums(source, path):
+    # type: (str, str) -> List[str]
+    beside = os.path.join(os.path.dirname(path), _CHECKSUMS_FILE)
+    if os.path.isfile(beside):
+        with open(beside, "rb") as file:
+            source += text(file.read())
+    return sorted(set(re.findall(r"\b[0-9a-f]{64}\b", source)))
+
+
+def _unaccepted_eulas(block):
+    # type: (Any) -> List[str]
+    """An easyblock asks in the middle of a step, so its code is read for the question."""
+    unaccepted = set()
+    for kind in type(block).__mro__:
+        if kind not in _eula_calls:
+            _eula_calls[kind] = _EULA_CALL.findall(_source_of(kind))
+        for call in _eula_calls[kind]:
+            given = re.search(r"""(?:^\s*|name=)['"](.+?)['"]""", call)
+            name = given.group(1) if given else block.name
+            # Intel's easyblocks ask only from oneAPI on.
+            if (name == "Intel-oneAPI" and not re.match(r"20(2[1-9]|[3-9])", block.version)) or (
+                not given and "name=" in call
+            ):
+                continue
+            try:
+                block.check_accepted_eula(name=name)
+            except Exception:
+                unaccepted.add(text(name))
+    return sorted(unaccepted)
+
+
+def _source_of(kind):
+    # type: (type) -> str
+    if kind in (EasyBlock, object):
+        return ""
+    methods = [each for each in vars(kind).values() if inspect.isfunction(each)]
+    asking = [each for each in methods if "check_accepted_eula" in each.__code__.co_names]
+    return "".join(inspect.getsource(each) for each in asking)
+
+
+class _Files(object):
+    """Lets the easyblock ask for its files: only it knows a bundle's components or a package's crates."""
+
+    def __init__(self, parsed):
+        # type: (Any) -> None
+        self.wanted = []  # type: List[Dict[str, Any]]
+        self.block = None  # type: Any
+        self._any_file = parsed["spec"]
+        # On the class, since some easyblocks ask while they are being made. Nothing is built here.
+        EasyBlock.obtain_file = lambda *args, **kwargs: self._note(*args, **kwargs)
+        EasyBlock.get_checksums_from_json = lambda *_, **__: {}
+        try:
+            self.block = get_easyblock_instance(parsed)
+        except (Exception, SystemExit):
+            return  # the build will meet the same error, and report it with its log
+        self._list(self.block)
+        self.block.close_log()
+
+    def _list(self, block):
+        # type: (Any) -> None
+        def fetch_patches(*args, **kwargs):
+            # type: (*Any, **Any) -> Any
+            first = len(self.wanted)
+            result = EasyBlock.fetch_patches(block, *args, **kwargs)
+            for file in self.wanted[first:]:
+                file["is_patch"] = True
+            return result
+
+        block.fetch_patches = fetch_patches
+        listings = [
+            lambda: block.fetch_sources(),
+            lambda: block.fetch_patches(),
+            lambda: (
+                block.fetch_patches(block.cfg["postinstallpatches"]) if block.cfg["postinstallpatches"] else 0
+            ),
+            lambda: block.collect_exts_file_info(fetch_files=True, verify_checksums=False),
+            lambda: [self._note(block, script, warning_only=True) for script in block.cfg["tests"]],
+        ]  # type: List[Callable[[], Any]]
+        for listing in listings:
+            try:
+                listing()
+            except Exception:
+                continue  # likewise
+        if "fetch" in block.cfg["skipsteps"]:
+            for file in self.wanted:
+                file["is_certain"] = False
+
+    def _note(self, block, filename, **details):
+        # type: (Any, str, **Any) -> Optional[str]
+        if filename == _CHECKSUMS_FILE:
+            return None
+        instructions = details.get("download_instructions") or block.cfg.get("download_instructions")
+        self.wanted.append(
+            {
+                "name": text(filename.split("/")[-1] if "://" in filename else filename),
+                "software": text(details.get("alt_location") or block.name),
+                "is_patch": False,
+                "is_certain": not details.get("warning_only"),
+                "urls": [text(url) for url in _urls(block, filename, details)],
+                "instructions": text(instructions).strip() if instructions else None,
+            }
+        )
+        return self._any_file  # type: ignore[no-any-return]
+
+
+def _urls(block, filename, details):
+    # type: (Any, str, Dict[str, Any]) -> List[str]
+    if "://" in filename:
+        return [filename]
+    if details.get("git_config"):
+        return [details["git_config"].get("url", "git")]
+    name = details.get("download_filename") or filename
+    # EasyBuild's own mirror, which is last among these, holds only what has an address too.
+    mirrors = [
+        url for url in build_option("extra_source_urls", default=None) or [] if "easybuild.io" not in url
+    ]
+    urls = list(details.get("urls") or []) + list(block.cfg["source_urls"])
+    urls += ["%s/%s/%s" % (mirror, block.name[0].lower(), block.name) for mirror in mirrors]
+    return [
+        "%s/%s/%s" % (url[0], name, url[1])
+        if isinstance(url, tuple)
+        else url + ("" if url.endswith(("=", "/")) else "/") + name
+        for url in urls
+    ]

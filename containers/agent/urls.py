@@ -1,0 +1,34 @@
+"""The task that tells whether files can be downloaded, from where a build would try."""
+
+import importlib
+import sys
+
+MYPY = False
+if MYPY:
+    from typing import Any, Dict
+
+    from agent.events import Events
+
+_PATIENCE_SECONDS = 15
+_ABSENT = (404, 410)
+
+
+def run(task, events):
+    # type: (Dict[str, Any], Events) -> None
+    for urls in task["groups"]:
+        for url in urls:
+            if _may_exist(url):
+                events.emit("reachable", url=url)
+                break
+
+
+def _may_exist(url):
+    # type: (str) -> bool
+    library = importlib.import_module("urllib.request" if sys.version_info[0] > 2 else "urllib2")
+    try:
+        library.urlopen(url, timeout=_PATIENCE_SECONDS).close()
+    except Exception as error:
+        sys.stderr.write("%s: %s\n" % (url, error))
+        # A server that refuses this request may accept EasyBuild's, with its headers.
+        return getattr(error, "code", _ABSENT[0]) not in _ABSENT
+    return True

@@ -1,0 +1,182 @@
+"""What would stop a build, found before any has started."""
+
+import re
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+from ebrig.builds.bench import Bench
+from ebrig.builds.places import is_plain
+from ebrig.builds.schedule import expected_seconds
+from ebrig.builds.staging import Stage
+from ebrig.cache.sources import KeptSources
+from ebrig.diagnosis import diagnose
+from ebrig.easybuild import arguments, history
+from ebrig.easybuild.events import Record
+from ebrig.easybuild.tasks import Setup
+from ebrig.model.plan import BuildPlan, NamedFile, Node, Problem
+from ebrig.model.report import Finding
+from ebrig.model.text import version_numbers
+
+_ONLY_FOR_X86 = (
+    *(
+        "imkl",
+        "imkl-FFTW",
+        "mkl-service",
+        "icc",
+        "ifort",
+        "iccifort",
+        "intel-compilers",
+        "impi",
+        "ipp",
+        "itac",
+    ),
+    *("VTune", "Advisor", "Inspector", "AOCC", "AMD-uProf", "MATLAB", "MCR", "Mathematica"),
+)
+_WITHOUT_FETCHING = ("--module-only", "--sanity-check-only")
+_MOST_LISTED = 15
+_GIB_FOR = {"any run": 1.0, "a build": 0.1, "a long build": 5.0}
+
+
+def find(plan: BuildPlan, bench: Bench, setup: Setup, stage: Stage) -> Iterator[Finding]:
+    """Gives each node its blockers. Yields warnings."""
+    sources = KeptSources(bench.cache)
+    absent: dict[str, list[NamedFile]] = {}
+    for node in plan.nodes:
+        if node.problem:
+            node.blockers.insert(0, _of_problem(node, node.problem, setup.easybuild))
+        if not node.cached and not node.stack:
+            node.blockers += _of_licence_and_architecture(node, setup)
+            absent[node.id] = _absent_files(node, stage, sources)
+    reachable = _reachable(bench, setup, [file for files in absent.values() for file in files])
+
+    for node in plan.nodes:
+        for finding in _of_files(node, absent.get(node.id, []), reachable, setup.options.offline):
+            # Under --fetch, all that can be had is wanted. And a hook may bring the files.
+            if arguments.only_fetch(node.arguments) or _has_fetching_hook(node, stage):
+                yield finding.model_copy(update={"message": finding.message.replace("cannot", "may not", 1)})
+            else:
+                node.blockers.append(finding)
+    yield from _little_room(plan, bench)
+
+
+def lacks_os_packages(node: Node, groups: list[list[str]], reason: str, advice: str = "") -> Finding:
+    names = ", ".join(" or ".join(group) for group in groups)
+    advice = advice or "Give one of this OS's own names in osdependencies, or add -- --ignore-osdeps."
+    return _blocker(
+        node, "missing-os-dependency", f"it needs the OS package {names}, {reason}", [names], advice
+    )
+
+
+def _blocker(node: Node, kind: str, summary: str, evidence: list[str], advice: str) -> Finding:
+    message = f"{node.easyconfig} cannot be built: {summary}."
+    more = [f"and {len(evidence) - _MOST_LISTED} more"] if evidence[_MOST_LISTED:] else []
+    shown = evidence[:_MOST_LISTED] + more
+    return Finding(kind=kind, message=message, evidence=shown, advice=advice, easyconfig=node.easyconfig)
+
+
+def _of_problem(node: Node, problem: Problem, version: str) -> Finding:
+    crashed = problem.message.startswith("Traceback") and "UnicodeDecodeError" not in problem.message
+    kind = problem.kind or ("easyblock-crash" if crashed else None)
+    cause = diagnose([problem.message.encode(errors="replace")], "", kind).findings[0]
+    if not problem.missing:
+        return _blocker(node, cause.kind, cause.message, cause.evidence, cause.advice)
+    lacking = ", ".join(problem.missing[:3]) + (" and others" if problem.missing[3:] else "")
+    summary = f"neither EasyBuild {version} nor a searched folder has {lacking}"
+    return _blocker(
+        node, cause.kind, summary, cause.evidence, _way_out(node, problem.missing, version) or cause.advice
+    )
+
+
+def _way_out(node: Node, missing: list[str], version: str) -> str | None:
+    # A dependency's file may bear the name of a subtoolchain, so its toolchain tells more than its own name.
+    wanted = [*missing, node.easyconfig, history.toolchain_of(node.easyconfig) or ""]
+    spans = [span for name in wanted if (span := history.shipping(name))]
+    having = [release for release in history.releases() if all(release in span for span in spans)]
+    if not having or not any(map(history.shipping, missing)):
+        return None
+    own = version_numbers(version)[:3]
+    best = next((release for release in having if version_numbers(release) > own), having[-1])
+    if version_numbers(having[0]) <= own <= version_numbers(having[-1]):
+        return None
+    last_4 = [release for release in having if release.startswith("4.") and not best.startswith("4.")][-1:]
+    shipping = f"EasyBuild {having[0]} to {having[-1]} ship" if having[1:] else f"EasyBuild {best} ships"
+    choices = " or ".join([best, *last_4])
+    return f"{shipping} what is lacking: use --easybuild {choices}, or give --robot-path its folder."
+
+
+def _of_licence_and_architecture(node: Node, setup: Setup) -> Iterator[Finding]:
+    arch = setup.declared_arch or setup.facts.arch
+    if node.software in _ONLY_FOR_X86 and arch != "x86_64":
+        advice = "Choose an easyconfig that does without it, or leave it out with -- --filter-deps."
+        yield _blocker(
+            node, "architecture", f"{node.software} exists only for x86_64, not for {arch}", [], advice
+        )
+    for name in [] if arguments.only_fetch(node.arguments) else node.eulas:
+        advice = f"Read it, and if you agree add: -- --accept-eula-for={name}"
+        yield _blocker(node, "eula", f"the licence (EULA) of {name} has not been accepted", [], advice)
+
+
+def _absent_files(node: Node, stage: Stage, sources: KeptSources) -> list[NamedFile]:
+    if any(word in _WITHOUT_FETCHING for word in node.arguments):
+        return []
+    files = [
+        f for f in dict.fromkeys(node.files) if f.is_certain and is_plain(f) and not stage.copies_of(node, f)
+    ]
+    kept = sources.names(node) if files else set()
+    return [file for file in files if Path(file.name).name not in kept]
+
+
+def _reachable(bench: Bench, setup: Setup, files: list[NamedFile]) -> set[str]:
+    """A patch is rarely a download, though it is looked for at the sources' addresses. So try those now."""
+    groups = [file.urls for file in files if file.is_patch and file.urls]
+    if not groups or setup.options.offline:
+        return set()
+    bench.progress.phase("Looking for patches that are not at hand")
+    record = Record()
+    bench.perform("urls", setup.probe_urls(groups), bench.scratch / "urls", record)
+    return set(record.reachable) if record.ended_well else {url for urls in groups for url in urls}
+
+
+def _of_files(node: Node, absent: list[NamedFile], reachable: set[str], offline: bool) -> Iterator[Finding]:
+    patches = [file for file in absent if file.is_patch and reachable.isdisjoint(file.urls)]
+    by_hand = [file for file in absent if not file.is_patch and not file.urls]
+    out_of_reach = [file for file in absent if not file.is_patch and file.urls and offline]
+
+    def blocker(files: list[NamedFile], what: str, fault: str, advice: str) -> Finding:
+        others = f" (and {len(files) - 1} more)" if files[1:] else ""
+        evidence = [file.name for file in files] + (files[0].instructions or "").splitlines()
+        return _blocker(node, "download", f"the {what} {files[0].name}{others} {fault}", evidence, advice)
+
+    if patches:
+        yield blocker(patches, "patch", "is missing", "Put it beside the easyconfig.")
+    if by_hand:
+        advice = "Get it by hand, and put it beside the easyconfig or in a --sources folder."
+        yield blocker(
+            by_hand, "source", "needs a manual download: it is not at hand, and has no address", advice
+        )
+    if out_of_reach:
+        advice = "Give --sources its folder, or first run this with a network and -- --fetch."
+        yield blocker(out_of_reach, "source", "is not at hand, and the run is --offline", advice)
+
+
+def _has_fetching_hook(node: Node, stage: Stage) -> bool:
+    hooks = [
+        stage.on_host(str(each.value)) for each in arguments.parse(node.arguments) if each.name == "hooks"
+    ]
+    return any(path and re.search(rb"pre_(fetch|easyblock)_hook", path.read_bytes()) for path in hooks)
+
+
+def _little_room(plan: BuildPlan, bench: Bench) -> Iterator[Finding]:
+    wanted = plan.worth_building()
+    fresh = [node for node in plan.nodes if node.id in wanted and not node.cached and not node.stack]
+    needed = _GIB_FOR["any run"] + sum(
+        _GIB_FOR["a long build" if expected_seconds(node) > 1000 else "a build"] for node in fresh
+    )
+    disks = {path.stat().st_dev: path for path in (bench.run.path, bench.cache)}
+    for path in disks.values():
+        if (free := shutil.disk_usage(path).free / 2**30) < needed:
+            message = f"There is little disk space: {free:.1f} GiB at {path}, and this may need {needed:.0f}."
+            yield Finding(
+                kind="disk-space", message=message, advice="Run ebrig cache prune, or use another disk."
+            )

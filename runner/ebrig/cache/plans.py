@@ -1,0 +1,39 @@
+"""What planning answered, by a digest of all that it could see."""
+
+import os
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from ebrig.easybuild import layout
+from ebrig.runs.secrets import Secrets
+from ebrig.store.publishing import discard, publishing
+from ebrig.store.trees import copy_files, open_regular
+
+LOG = "plan.log"
+
+
+def find(cache: Path, key: str) -> Path | None:
+    folder = cache / "plans" / key
+    with suppress(OSError):
+        os.utime(folder)
+    return folder if (folder / LOG).is_file() and (folder / layout.EVENTS).is_file() else None
+
+
+def keep(cache: Path, key: str, work: Path, log: str, secrets: Secrets) -> None:
+    if not (events := open_regular(work / layout.EVENTS)):
+        return
+    # Another run may have been first.
+    with events, suppress(OSError), publishing(cache / "plans" / key) as draft:
+        copy_files(work / layout.GENERATED, draft / layout.GENERATED)
+        (draft / layout.EVENTS).write_bytes(events.read())
+        (draft / LOG).write_text(log, encoding="utf-8")
+        if secrets.scrub(draft / layout.GENERATED):
+            raise OSError("masked, it would be another easyconfig")
+        secrets.scrub(draft)
+
+
+def prune(cache: Path, unused_seconds: float) -> None:
+    for folder in (cache / "plans").glob("[!.]*"):
+        if time.time() - folder.stat().st_mtime > max(unused_seconds, 600):  # a run may be reading it
+            discard(folder)

@@ -1,0 +1,94 @@
+"""What `reproduce`, `diagnose` and `compare` print."""
+
+import textwrap
+from typing import TYPE_CHECKING, TextIO
+
+from ebrig.console.results import finding_lines, say, show_report, show_table
+from ebrig.diagnosis import Diagnosis
+from ebrig.model.reproduction import Reproduction
+from ebrig.reports.comparison import describe
+
+if TYPE_CHECKING:
+    from ebrig.workflows.understanding import Compared
+
+_MOST_TESTS = 30
+_MOST_PACKAGES = 20
+_WIDEST_CELL = 48
+
+
+def show_outlook(outlook: Reproduction, file: TextIO) -> None:
+    lines = [f"Their report (number {outlook.picked}): {describe(outlook.theirs)}"]
+    lines += [line for finding in outlook.known for line in finding_lines(finding)]
+    lines += _failed_tests([test for build in outlook.theirs.builds for test in build.failed_tests])
+    say([*lines, ""], file)
+    rows = [
+        {
+            "aspect": row.aspect,
+            "theirs": _cell(row.theirs),
+            "ours": _cell(row.ours),
+            "match": row.match,
+            "note": row.note,
+        }
+        for row in outlook.fidelity
+    ]
+    show_table(rows, file)
+    say(["", f"The build: {outlook.command}"], file)
+    file.flush()
+
+
+def show_verdict(result: Reproduction, file: TextIO) -> None:
+    assert result.report
+    show_report(result.report, file)
+    say([f"Verdict: {result.verdict}. {result.reason}"], file)
+
+
+def show_diagnosis(diagnosis: Diagnosis) -> None:
+    where = [diagnosis.easyconfig, diagnosis.step and f"the {diagnosis.step} step"]
+    lines = [f"In {', '.join(filter(None, where))}:"] if any(where) else []
+    for finding in diagnosis.findings:
+        lines += finding_lines(finding.model_copy(update={"message": f"{finding.kind}: {finding.message}"}))
+    lines += _failed_tests(diagnosis.failed_tests)
+    print_from = 1 if lines[:1] == [""] else 0
+    say(lines[print_from:] if diagnosis.findings else ["It shows no failure."])
+
+
+def show_comparison(compared: "Compared") -> None:
+    say([*(f"{n:3}  {each.description} ({each.source})" for n, each in enumerate(compared.reports, 1)), ""])
+    packages = [each for each in compared.differences if each.aspect.startswith("package ")]
+    unlisted = {each.aspect for each in packages[_MOST_PACKAGES:]}
+    for difference in (each for each in compared.differences if each.aspect not in unlisted):
+        having: dict[str, list[str]] = {}
+        for number, value in enumerate(difference.values, 1):
+            having.setdefault(value or "unknown", []).append(str(number))
+        say(
+            [
+                f"{difference.aspect}:",
+                *(f"  {', '.join(numbers)}: {value}" for value, numbers in having.items()),
+            ]
+        )
+    if unlisted:
+        print(f"{len(unlisted)} more packages differ; --json lists them.")
+    if not compared.differences:
+        print("They differ in nothing that they state.")
+    statuses = {each.status for each in compared.reports}
+    if separating := [each for each in compared.separating if each.aspect not in unlisted]:
+        lines = [
+            f"  {each.aspect}: {' or '.join(each.failing)} fails, {' or '.join(each.passing)} passes"
+            for each in separating
+        ]
+        say(["", "What separates the failing from the passing (correlation, not proof of a cause):", *lines])
+    elif "failed" in statuses and statuses & {"success", "partial"}:
+        say(["", "No one aspect correlates with failing."])
+
+
+def _failed_tests(tests: list[str]) -> list[str]:
+    more = [f"and {len(tests) - _MOST_TESTS} more"] if tests[_MOST_TESTS:] else []
+    return ["", "Failed tests:", *(f"  {test}" for test in [*tests[:_MOST_TESTS], *more])] if tests else []
+
+
+def _cell(value: str | None) -> str:
+    return (
+        textwrap.shorten(value, _WIDEST_CELL, placeholder=" ...")
+        if value and " " in value
+        else value or "unknown"
+    )

@@ -1,0 +1,55 @@
+"""EasyBuild's options as a report lists them, and what is known of each in configuration.toml."""
+
+import re
+import tomllib
+from collections.abc import Iterable
+from functools import cache
+from pathlib import Path
+
+from pydantic import BaseModel
+
+Value = str | bool
+
+
+class Shaping(BaseModel):
+    value: re.Pattern[str] | None = None  # None for a switch
+    usual: list[Value] = [False]
+    on_in_5: bool = False
+
+
+class _Knowledge(BaseModel):
+    harmless: list[str]
+    shaping: dict[str, Shaping]
+
+
+@cache
+def _knowledge() -> _Knowledge:
+    return _Knowledge.model_validate(tomllib.loads(Path(__file__).with_suffix(".toml").read_text()))
+
+
+def shaping() -> dict[str, Shaping]:
+    return _knowledge().shaping
+
+
+def is_harmless(name: str) -> bool:
+    """Whether it has no effect on what is installed, or on whether that passes."""
+    return bool(re.fullmatch("|".join(_knowledge().harmless), name))
+
+
+def settings_in(words: Iterable[str]) -> dict[str, Value]:
+    """From a command line, or from the lines of a full configuration. An empty value counts as off."""
+    settings: dict[str, Value] = {}
+    open_option = None
+    for word in words:
+        if word.startswith("--"):
+            name, equals, value = word[2:].partition("=")
+            if equals:
+                settings[name] = False if value.strip("'") in ("", "False", "None") else value.strip("'")
+            else:
+                settings[re.sub("^(dis|en)able-", "", name)] = not name.startswith("disable-")
+            open_option = None if equals or name.startswith(("disable-", "enable-")) else name
+        elif open_option and not word.startswith("-") and not word.endswith(".eb"):
+            settings[open_option], open_option = word, None
+        else:
+            open_option = None
+    return settings

@@ -1,0 +1,1 @@
+"""GitHub: its repositories through git, and its comments and gists through its API."""

@@ -1,0 +1,106 @@
+"""`ebrig cache`."""
+
+import re
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from ebrig.cache import plans
+from ebrig.cache.builds import BuildCache, Entry
+from ebrig.config import cache_directory
+from ebrig.errors import UsageError
+from ebrig.model.options import Options, seconds_in
+from ebrig.model.progress import Progress, Questions
+from ebrig.model.report import Finding, Report
+from ebrig.process import Watchdog
+from ebrig.runs import records
+from ebrig.store.publishing import sharing
+
+
+def listing(options: Options) -> list[dict[str, Any]]:
+    return [_describe(entry) for entry in _latest_first(BuildCache(cache_directory(options)))]
+
+
+def verify(options: Options, progress: Progress) -> dict[str, Any]:
+    cache = BuildCache(cache_directory(options))
+    entries, damaged = cache.entries(), []
+    progress.phase(f"Reading {len(entries)} entries")
+    with sharing(cache_directory(options)), cache.using((entry.key for entry in entries), Watchdog().check):
+        for entry in entries:
+            if entry.folder.exists() and (faults := entry.check()):
+                damaged.append(_describe(entry) | {"faults": faults})
+    return {"checked": len(entries), "damaged": damaged}
+
+
+def prune(
+    options: Options, older_than: str | None, max_size: str | None, everything: bool, questions: Questions
+) -> dict[str, list[dict[str, Any]]]:
+    """Those unused for longest go first. Damaged entries always go."""
+    if older_than is None and max_size is None and not everything:
+        raise UsageError("Say what to prune.", "Give --older-than 30d, --max-size 50G, or --all.")
+    age = 0.0 if everything else _seconds(older_than)
+    room = None if max_size is None else _bytes(max_size)
+    folder, now = cache_directory(options), datetime.now(UTC)
+    cache = BuildCache(folder)
+    entries = _latest_first(cache)[::-1]
+    result: dict[str, list[dict[str, Any]]] = {"removed": [], "in_use": []}
+    if everything and entries and not questions.confirm(f"Remove all {len(entries)} entries?"):
+        return result
+    size = sum(entry.record.bytes for entry in entries if entry.record)
+    with sharing(folder):
+        for entry in entries:
+            described = _describe(entry)
+            is_old = age is not None and (now - entry.last_used()).total_seconds() >= age
+            if is_old or described["damaged"] or (room is not None and size > room):
+                removed = cache.remove_unless_in_use(entry, Watchdog().check)
+                result["removed" if removed else "in_use"].append(described)
+                size -= described["bytes"] * removed
+        if age is not None:
+            plans.prune(folder, age)
+    return result
+
+
+def pruned_from(report: Report, run: Path, options: Options) -> Finding | None:
+    """Of the run's dependencies, those that its cache no longer has."""
+    folder = run if run.is_dir() else run.parent
+    if not report.run or not records.has_plan(folder):
+        return None
+    cache = BuildCache(options.cache_dir or cache_directory(records.request(folder).options))
+    gone = [b.easyconfig for b in report.builds if b.cache_key and not cache.entry(b.cache_key).tree.is_dir()]
+    message = (
+        f"This run's dependencies were pruned from the cache, or are on another host: {', '.join(gone)}."
+    )
+    advice = f"To build them again, run: {report.run.command}"
+    return Finding(kind="pruned", message=message, advice=advice) if gone else None
+
+
+def _latest_first(cache: BuildCache) -> list[Entry]:
+    return sorted(cache.entries(), key=Entry.last_used, reverse=True)
+
+
+def _describe(entry: Entry) -> dict[str, Any]:
+    record = entry.record
+    return {
+        "key": entry.key,
+        "easyconfig": record.build.easyconfig if record else None,
+        "system": record.system if record else None,
+        "bytes": record.bytes if record else 0,
+        "created": record.created.isoformat(timespec="seconds") if record else None,
+        "last_used": entry.last_used().isoformat(timespec="seconds"),
+        "damaged": entry.is_marked_damaged,
+        "path": str(entry.folder),
+    }
+
+
+def _seconds(text: str | None) -> float | None:
+    try:
+        return None if text is None else 0.0 if re.fullmatch(r"0+[dhms]?", text) else seconds_in(text)
+    except ValueError as error:
+        raise UsageError(f"--older-than: {error}") from None
+
+
+def _bytes(text: str) -> int:
+    size = re.fullmatch(r"\s*(\d+(?:\.\d+)?)\s*([kmgt]?)(i?)b?\s*", text.lower())
+    if not size:
+        raise UsageError(f"--max-size: '{text}' is not a size.", "Write it as 500M, 50G or 1.5TiB.")
+    return int(float(size[1]) * (1024 if size[3] else 1000) ** " kmgt".index(size[2] or " "))

@@ -1,0 +1,106 @@
+"""`ebrig plan`: all that `build` does before it compiles."""
+
+from uuid import uuid4
+
+from pydantic import BaseModel
+
+from ebrig.builds import keys
+from ebrig.cache.builds import BuildCache
+from ebrig.config import cache_directory
+from ebrig.errors import HostError
+from ebrig.host import emulation, machine
+from ebrig.model.plan import BuildPlan, Node
+from ebrig.model.progress import Progress
+from ebrig.model.report import Finding
+from ebrig.model.request import BuildRequest
+from ebrig.store.publishing import sharing
+from ebrig.workflows.run import Run
+
+
+class PlannedBuild(BaseModel):
+    easyconfig: str
+    cached: bool
+    requested: bool
+    blocked: bool  # itself, or through what it needs
+    reason: str  # why it is cached or not
+    module: str | None
+    dependencies: list[str]
+    stack: str | None
+    os_packages: list[list[str]]
+
+
+class Outlook(BaseModel):
+    builds: list[PlannedBuild]
+    findings: list[Finding]  # the blockers first
+
+    @property
+    def exit_code(self) -> int:
+        return int(not self.builds or any(build.blocked for build in self.builds))
+
+
+def plan(request: BuildRequest, progress: Progress) -> Outlook:
+    options, declared_arch = request.options, None
+    update: dict[str, object] = {
+        "out": options.out or cache_directory(options) / "logs" / f"plan-{uuid4().hex[:8]}"
+    }
+    if not (options.image or options.recipe or _can_run(str(options.arch))):
+        declared_arch = options.arch
+        update |= {"arch": machine.architecture(), "optarch": None, "compile_for": None}
+    with sharing(cache_directory(options)):
+        run = Run(request.model_copy(update={"options": options.model_copy(update=update)}), _Quiet(progress))
+    logs_are_wanted = bool(options.out)
+    try:
+        with run.watchdog.catching_signals(), run.underway():
+            return _outlook(run, run.prepare(declared_arch)[2], declared_arch)
+    except HostError:
+        logs_are_wanted = True  # its message names one
+        raise
+    finally:
+        if not logs_are_wanted:
+            run.directory.release()
+
+
+class _Quiet(Progress):
+    """The warnings are part of the result."""
+
+    def __init__(self, progress: Progress) -> None:
+        self.phase, self.log = progress.phase, progress.log  # type: ignore[method-assign]
+
+
+def _can_run(arch: str) -> bool:
+    try:
+        emulation.check(arch)
+    except HostError:
+        return False
+    return True
+
+
+def _outlook(run: Run, graph: BuildPlan, declared_arch: str | None) -> Outlook:
+    cache, blocked = BuildCache(run.cache), graph.spreading(lambda node: node.blockers)
+    names = {node.id: node.easyconfig for node in graph.nodes}
+    builds = [
+        PlannedBuild(
+            **node.model_dump(include={"easyconfig", "requested", "module", "stack", "os_packages"}),
+            cached=node.cached or bool(node.stack),
+            blocked=node.id in blocked,
+            reason=_reason(node, cache, run.options.no_cache),
+            dependencies=[names[name] for name in node.dependencies],
+        )
+        for node in graph.nodes
+    ]
+    findings = [*(finding for node in graph.nodes for finding in node.blockers), *run.summary.warnings]
+    if not builds:
+        findings.insert(0, Finding(kind="nothing-built", message="Nothing is left to build."))
+    if declared_arch:
+        message = f"This host cannot run {declared_arch}, so it was only declared to EasyBuild for planning."
+        advice = f"To build it here, run: {emulation.mending_command(declared_arch)}"
+        findings.append(Finding(kind="emulation", message=message, advice=advice))
+    return run.secrets.mask_model(Outlook(builds=builds, findings=findings))
+
+
+def _reason(node: Node, cache: BuildCache, no_cache: bool) -> str:
+    if node.stack or node.cached:
+        return f"from the stack {node.stack}" if node.stack else "cached"
+    if node.requested or no_cache:
+        return "requested" if node.requested else "--no-cache"
+    return keys.why_not_cached(node, cache)
