@@ -9,14 +9,14 @@ import runpy
 import sys
 import time
 
-from easybuild.framework import easyblock
+from easybuild.framework import easyblock, extension
 from easybuild.tools import filetools, options
 from easybuild.tools.config import build_option
 
 from agent import configuration
 from agent.commands import Commands
 from agent.events import describe_error, shortened, text
-from agent.scene import Scene
+from agent.scene import Scene, quote
 from agent.wrapping import wrap
 
 MYPY = False
@@ -33,6 +33,9 @@ def run(task, events):
     wrap(easyblock, "build_and_install_one", observer.build_and_install_one)
     wrap(easyblock.EasyBlock, "run_step", observer.run_step)
     wrap(easyblock.EasyBlock, "report_test_failure", observer.report_test_failure)
+    wrap(easyblock.EasyBlock, "_sanity_check_step_common", observer.sanity_checks)
+    wrap(extension, "resolve_exts_filter_template", observer.extension_checks)
+    wrap(extension, "construct_exts_filter_cmds", observer.extension_checks)
     sys.argv = ["eb"] + task["arguments"]
     runpy.run_module("easybuild.main", run_name="__main__")
 
@@ -104,6 +107,21 @@ class _Observer(object):
         message = shortened(getattr(failure, "msg", failure))
         self._events.emit("tests_ignored", error=message, command=self._commands.blame(message))
 
+    def sanity_checks(self, original, *args, **kwargs):
+        # type: (Any, *Any, **Any) -> Any
+        result = original(*args, **kwargs)
+        for command in result[2]:
+            self._events.emit("sanity_command", text=text(command))
+        return result
+
+    def extension_checks(self, original, *args, **kwargs):
+        # type: (Any, *Any, **Any) -> Any
+        result = original(*args, **kwargs)
+        for command, stdin in result if isinstance(result, list) else [result]:
+            piped = "printf '%%s\\n' %s | { %s; }" % (quote(stdin), command) if stdin else command
+            self._events.emit("sanity_command", text=text(piped))
+        return result
+
     def _reductions(self):
         # type: () -> List[str]
         """Read last, since a hook may have changed an option."""
@@ -122,8 +140,8 @@ class _Observer(object):
     def _report_files(self, block):
         # type: (Any) -> None
         patches = list(block.patches)
-        for extension in getattr(block, "exts", None) or []:
-            patches += extension.get("patches", [])
+        for each in getattr(block, "exts", None) or []:
+            patches += each.get("patches", [])
         self._events.emit("fetched", sources=_hashes(block.src), patches=_hashes(patches))
 
 

@@ -186,6 +186,13 @@ class Graph(object):
             else:
                 absent_files.append(_file_name(dependency))
                 missing.append("%s (no easyconfig %s gives it)" % (module, absent_files[-1]))
+        # A module loads the first of its multi_deps, though they are listed as needed only to build.
+        loaded = {
+            each["full_mod_name"]
+            for each in easyconfig.all_dependencies
+            if not each.get("build_only") or each["name"] in easyconfig["multi_deps"]
+        }
+        node["build_dependencies"] = [module for module in node["dependencies"] if module not in loaded]
         if missing:
             message = "Missing dependencies: " + ", ".join(missing)
             node["problem"] = {

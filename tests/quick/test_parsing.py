@@ -2,7 +2,6 @@ import json
 import re
 import textwrap
 import time
-from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, given, settings, strategies
@@ -12,11 +11,7 @@ from ebrig.model.report import Build, Finding, Gpu
 from ebrig.reports import VIEWS
 from ebrig.reports.parsing import parse
 from tests.quick.test_reports import report as our_report
-
-CASES = Path(__file__).parents[3] / "shared/cases"
-needs_cases = pytest.mark.skipif(
-    not CASES.is_dir(), reason="the collected real reports are not beside the checkout"
-)
+from tests.support.cases import CASES, needs_cases
 
 COMMENT = """\
 Test report by @some-one

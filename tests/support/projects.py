@@ -6,6 +6,7 @@ import itertools
 import tarfile
 import tempfile
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 from tests.support import testbed
@@ -31,6 +32,7 @@ def sha256(content):
 class Project:
     def __init__(self, folder, rig):
         self.folder = folder
+        folder.mkdir(exist_ok=True)
         self.rig = rig.with_cache_in(Path(tempfile.mkdtemp(prefix=".cache-", dir=folder)))
         self._runs = itertools.count(1)
 
@@ -68,26 +70,54 @@ class Project:
         }
         return self.easyconfig(name, version, folder, **defaults | parameters)
 
-    def command(self, *arguments, system="debian-12", online=False):
+    def command(self, *arguments, system="debian-12", online=False, verb="build"):
         """The arguments of a build into a new run directory, and that directory."""
         out = self.folder / f"run{next(self._runs)}"
         options = ["--os", system, "--base-image", testbed.root_filesystem(system)] if system else []
         self.rig.give(self.folder)
-        return ["build", *options, "--out", out, *([] if online else ["--offline"]), *arguments], out
+        return [verb, *options, "--out", out, *([] if online else ["--offline"]), *arguments], out
 
-    def build(self, *arguments, system="debian-12", online=False, **options):
-        command, out = self.command(*arguments, system=system, online=online)
+    def build(self, *arguments, system="debian-12", online=False, verb="build", **options):
+        command, out = self.command(*arguments, system=system, online=online, verb=verb)
         result = self.rig.ebrig(*command, cwd=self.folder, **options)
         result.directory = out
         return result
 
+    def plan(self, *arguments, **options):
+        return self.build("--json", *arguments, verb="plan", **options)
+
+    def reproduce(self, *arguments, **options):
+        return self.build("--json", *arguments, verb="reproduce", **options)
+
+    def ebrig(self, *arguments, **options):
+        return self.rig.ebrig(*arguments, cwd=self.folder, **options)
+
+    @contextmanager
+    def building(self, line, *arguments, **options):
+        """A build that has printed this line. Its `finish()` waits for its result."""
+        command, out = self.command(*arguments, **options)
+        with self.rig.start(self.rig.program, *command, cwd=self.folder) as process:
+
+            def finish():
+                stdout, stderr = process.communicate(timeout=180)
+                return Result(process.returncode, stdout, stderr, out)
+
+            process.finish, process.directory = finish, out
+            try:
+                assert any(line in printed for printed in process.stderr), process.stdout.read()
+                yield process
+            finally:
+                process.terminate()
+
     def signal_when(self, line, signal_number, *arguments):
         """Signal a build once it prints a line. Returns its result, and how long it took to stop."""
-        command, out = self.command(*arguments)
-        with self.rig.start(self.rig.program, *command, cwd=self.folder) as process:
-            assert any(line in printed for printed in process.stderr)
+        with self.building(line, *arguments) as process:
             time.sleep(1)
             process.send_signal(signal_number)
             signalled = time.monotonic()
-            stdout, stderr = process.communicate(timeout=60)
-        return Result(process.returncode, stdout, stderr, out), time.monotonic() - signalled
+            return process.finish(), time.monotonic() - signalled
+
+    def gate(self):
+        """Options that let builds share a folder, and a script that waits there for a file named `open`."""
+        (self.folder / "gate").mkdir()
+        return ["--mount", "gate:/gate:rw"], "until test -e /gate/open; do sleep 0.1; done"

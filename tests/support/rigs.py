@@ -33,6 +33,11 @@ class Result:
         return f"exit {self.code}\n{self.stdout[-3000:]}\n{self.stderr[-1500:]}"
 
     @property
+    def json(self):
+        assert self.stdout, self
+        return json.loads(self.stdout)
+
+    @property
     def report(self):
         return json.loads(self.read("report.json"))
 
@@ -70,6 +75,7 @@ class Rig:
         self.is_root = name == "podman-root"
         self.user, home = _ACCOUNTS.get(name, (testbed.USER, "home"))
         self.uid, self.gid = pwd.getpwnam(self.user)[2:4]
+        self.groups = []
         self.home = TESTBED / home
         self.cache = self.home / ".cache/ebrig"
         self.program = testbed.installed_ebrig()
@@ -94,7 +100,7 @@ class Rig:
             env=self.environment | (env or {}),
             user=self.uid,
             group=self.gid,
-            extra_groups=[],
+            extra_groups=self.groups,
             text=True,
             **{"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | options,
         )

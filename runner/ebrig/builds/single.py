@@ -5,7 +5,7 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from ebrig.builds.bench import Bench
@@ -72,6 +72,7 @@ def cached_outcome(cache: BuildCache, node: Node) -> Outcome | None:
     outcome = Outcome.of(node, Verdict("cached", entry.record.findings))
     outcome.tree, outcome.reductions, outcome.build.cache_key = tree, entry.record.reductions, entry.key
     outcome.build.sources, outcome.build.patches = entry.record.build.sources, entry.record.build.patches
+    outcome.build.sanity_commands = entry.record.build.sanity_commands
     return outcome
 
 
@@ -135,13 +136,14 @@ def build_one(
 
 def _add_record(outcome: Outcome, record: Record, seconds: float) -> None:
     build = outcome.build
-    build.seconds = round(seconds, 3)
+    build.started, build.seconds = datetime.now(UTC) - timedelta(seconds=seconds), round(seconds, 3)
     build.steps = list(record.steps)
     if record.current_step:
         so_far = round(time.monotonic() - record.current_step_since, 3)
         build.steps.append(Step(name=record.current_step, seconds=so_far))
     build.sources, build.patches = record.fetched.sources, record.fetched.patches
     build.compiler_flags = record.compiler_flags
+    build.sanity_commands = list(dict.fromkeys(record.sanity_commands))
     outcome.configured = record.configured
     outcome.reductions = record.installed.reductions if record.installed else []
 

@@ -82,6 +82,7 @@ class Record:
     compiler_flags: str | None = None
     nodes: list[Node] = field(default_factory=list)
     reachable: list[str] = field(default_factory=list)
+    sanity_commands: list[str] = field(default_factory=list)
     steps: list[Step] = field(default_factory=list)
     current_step: str | None = None
     current_step_since: float = 0
@@ -123,6 +124,8 @@ class Record:
                 self.nodes.append(Node(**dict(Resolved.model_validate(event["node"]))))
             case "reachable":
                 self.reachable.append(_TEXT.validate_python(event["url"]))
+            case "sanity_command":
+                self.sanity_commands.append(_TEXT.validate_python(event["text"]))
             case "step_started":
                 self.current_step = _TEXT.validate_python(event["step"])
                 self.current_step_since = time.monotonic()

@@ -195,6 +195,7 @@ class Setup:
         variables = {
             "LANG": self.facts.locale,
             "SHELL": "/bin/bash",
+            "SOURCE_DATE_EPOCH": str(layout.SOURCE_DATE_EPOCH),
             # What the eb script would have set.
             "EB_SCRIPT_PATH": f"{layout.LIBRARY}/eb",
             "FANCYLOGGER_IGNORE_MPI4PY": "1",

@@ -57,6 +57,7 @@ class Resolved(BaseModel):
     hidden: bool = False
     stack_module: str | None = None  # the file that gives its module, if a stack has it
     dependencies: list[str] = []
+    build_dependencies: list[str] = []  # those of them that only its build needs
     files: list[NamedFile] = []
     checksums: list[Sha256] = []
     easyblocks: list[str] = []  # names of classes that it may use

@@ -112,6 +112,7 @@ class Build(_Record):
     status: BuildStatus
     failed_step: str | None = None
     """EasyBuild's name for the step; null if the failure came outside any step."""
+    started: datetime | None = None
     seconds: float | None = None
     steps: list[Step] = []
     log: str | None = None
@@ -125,6 +126,8 @@ class Build(_Record):
     patches: list[FileHash] = []
     sources: list[FileHash] = []
     command_line: list[str] = []
+    sanity_commands: list[str] = []
+    """What its sanity check runs, for its extensions too."""
     compiler_flags: str | None = None
     """The CFLAGS that EasyBuild set."""
     failed_command: FailedCommand | None = None

@@ -62,7 +62,8 @@ def nearest(system: System, entries: Iterable[OperatingSystem]) -> OperatingSyst
     distribution, known = _distribution(system), glibc(system)
     uses_rpm = distribution.get("family") not in ("debian", "ubuntu") if distribution else None
     wanted_glibc = version_numbers(known)[1] if known else _NEWEST_GLIBC
-    minor = [*_release(system)[1:], _LAST_MINOR][0]
+    has_own_numbering = distribution.get("family") not in ("el", "debian", "ubuntu")
+    minor = _LAST_MINOR if has_own_numbering else [*_release(system)[1:], _LAST_MINOR][0]
 
     def distance(entry: OperatingSystem) -> tuple[object, ...]:
         return (

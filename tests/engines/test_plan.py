@@ -1,0 +1,102 @@
+"""What would stop a build is known before any has started."""
+
+import pytest
+
+from tests.support.cases import CASES, needs_cases
+
+
+def blockers(result):
+    return {each["easyconfig"]: each for each in result.json["findings"] if each["easyconfig"]}
+
+
+def test_every_blocker_is_named_at_once_and_stops_only_what_needs_it(project, each_release):
+    by_hand = {"sources": ["licensed.tar"], "download_instructions": "Register with the vendor."}
+    asking = "from easybuild.easyblocks.generic.bundle import Bundle\nclass EB_eula(Bundle):\n"
+    project.write("eula.py", asking + "    def configure_step(self):\n        self.check_accepted_eula()\n")
+    project.software("lib", patches=["absent.patch"])
+    expected = {
+        "lib-1.0.eb": "the patch absent.patch is missing",
+        project.software("manual", **by_hand): "needs a manual download",
+        project.software("remote", sources=["far.tar"], source_urls=["http://127.0.0.1:9"]): "--offline",
+        project.easyconfig("eula", easyblock="EB_eula"): "(EULA)",
+    }
+    app, fine = project.software("app", dependencies=[("lib", "1.0")]), project.software("fine")
+    arguments = [
+        app,
+        *list(expected)[1:],
+        fine,
+        "--easybuild",
+        each_release,
+        "--",
+        "--include-easyblocks=eula.py",
+    ]
+
+    planned, built = project.plan(*arguments), project.build(*arguments).assert_status("failed")
+
+    assert (planned.code, len(planned.json["builds"]), set(blockers(planned))) == (1, 6, set(expected))
+    assert all(text in blockers(planned)[name]["message"] for name, text in expected.items())
+    assert "Register with the vendor." in blockers(planned)["manual-1.0.eb"]["evidence"]
+    assert built.statuses == dict.fromkeys(expected, "failed") | {app: "skipped", fine: "built"}
+    assert "eula-1.0.eb" not in blockers(project.plan(*arguments, "--accept-eula-for=eula"))
+
+
+def test_an_easyconfig_of_another_release_names_one_that_has_it(project):
+    result = project.plan("PyTorch-1.9.0-foss-2020b.eb")
+
+    assert result.code == 1
+    assert "--easybuild 5.1.0 or 4.9.4" in result.json["findings"][0]["advice"]
+
+
+def test_mkl_is_a_blocker_on_power(project):
+    project.software("imkl", "2099")
+    app = project.software("app", dependencies=[("imkl", "2099")])
+
+    assert project.plan(app).code == 0
+    result = project.plan(app, "--arch", "ppc64le")
+
+    assert (result.code, blockers(result)["imkl-2099.eb"]["kind"]) == (1, "architecture")
+
+
+def test_cuda_with_no_gpu_is_only_a_warning(project):
+    project.software("CUDA", "12.9.9")
+
+    result = project.plan(project.software("app", dependencies=[("CUDA", "12.9.9")]))
+
+    assert (result.code, [each["kind"] for each in result.json["findings"]]) == (0, ["gpu-driver"])
+
+
+@pytest.mark.parametrize("name", ["project", pytest.param("cluster_project", marks=pytest.mark.slow)])
+def test_os_dependencies_go_into_a_derived_image_for_those_that_need_them(request, name):
+    project = request.getfixturevalue(name)
+    project.software("plain", test="! test -e /usr/include/utlist.h")
+    project.software("lib", osdependencies=[("uthash-devel", "uthash-dev")], test="ls /usr/include/utlist.h")
+    app = project.software(
+        "app", dependencies=[("plain", "1.0"), ("lib", "1.0")], test="ls /usr/include/utlist.h"
+    )
+    project.build("plain-1.0.eb").assert_status("success")
+
+    result = project.build(app).assert_status("success")
+
+    assert list(result.statuses.values()) == ["cached", "built", "built"]
+    assert "uthash-dev" in result.report["image"]["packages"]
+
+
+def test_pytorch_is_planned_whole_or_its_real_obstacle_is_named(project):
+    name = "PyTorch-1.10.0-fosscuda-2020b.eb"
+    shipped = project.plan(name, "--easybuild", "4.9.4")
+    [path] = project.rig.cache.glob(f"easybuild/4.9.4/easyconfigs/easybuild/easyconfigs/p/PyTorch/{name}")
+    newer = project.plan(project.write(name, path.read_text()))
+
+    assert len(shipped.json["builds"]) > 100
+    assert {finding["kind"] for finding in blockers(shipped).values()} == {"download"}
+    assert "fosscuda-2020b.eb" in newer.json["findings"][0]["message"]
+    assert "--easybuild 5.1.0 or 4.9.4" in newer.json["findings"][0]["advice"]
+
+
+@needs_cases
+def test_a_sites_pytorch_plans_as_109_easyconfigs(project):
+    path = CASES / "easyconfigs/PyTorch-1.10.0-fosscuda-2020b.eb"
+
+    result = project.plan(project.write(path.name, path.read_text()), "--easybuild", "4.9.4")
+
+    assert len(result.json["builds"]) == 109
