@@ -1,125 +1,214 @@
-"""Time a small warm build under ebrig, beside `docker run` with a pip-installed EasyBuild.
+"""Measure ebrig against its aims. Exits 1 if one is missed.
 
-Usage: python benchmarks/run.py [OPTIONS OF ebrig image build]
-It needs Docker, and runs in an environment where ebrig is installed.
+It needs Docker, and runs in an environment where ebrig is installed. Other options go to ebrig image build.
 """
 
 import argparse
-import io
-import itertools
 import json
 import os
+import re
 import shutil
-import statistics
-import subprocess
 import sys
-import tarfile
 import tempfile
-import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator
+from datetime import UTC, datetime
 from pathlib import Path
+from uuid import uuid4
 
-import docker
+from contenders import Contenders, packages_of
+from measuring import EBRIG, Cost, Figure, in_turns, ratio, run
 
-from ebrig.model.choices import DEFAULT_EASYBUILD
+from ebrig.cache.builds import BuildCache, Record
+from ebrig.config import cache_directory
+from ebrig.model.choices import LAST_EASYBUILD_4
+from ebrig.model.report import Build
+from ebrig.runs import records
+from ebrig.workflows.options import without_system
 
-EBRIG = str(Path(sys.executable).with_name("ebrig"))
-EXAMPLE = Path(__file__).parents[1] / "examples" / "hello"
-EASYCONFIG = "libgreet-1.0.eb"
-MOST_BUILD_RATIO = 2.0
-MOST_HELP_SECONDS = 0.3
-
-# The same OS image as ebrig's, so that only the way of running EasyBuild differs.
-PEER_RECIPE = """
-FROM {image}
-RUN apt-get update && apt-get install --yes --no-install-recommends python3-pip python3-wheel
-COPY . /archives
-RUN PIP_BREAK_SYSTEM_PACKAGES=1 pip install --no-index --no-build-isolation /archives/*.tar.gz
-RUN useradd --no-log-init --non-unique --uid {uid} builder
-ENV LMOD_CMD=/usr/share/lmod/lmod/libexec/lmod HOME=/work
-"""
+HELLO = Path(__file__).parents[1] / "examples" / "hello"
+MOST_MEGABYTES = 150
 
 
-def run(command: Sequence[str]) -> str:
-    result = subprocess.run(command, capture_output=True, text=True)
-    if result.returncode:
-        sys.exit(f"{' '.join(command)} failed:\n{result.stdout}{result.stderr}")
-    return result.stdout
+def cache() -> Path:
+    return cache_directory(without_system({}))
 
 
-def peer_image(image: Mapping[str, str], uid: int, scratch: Path) -> str:
-    tag = f"localhost/ebrig-benchmark-peer:{image['digest'][7:19]}-{DEFAULT_EASYBUILD}-{uid}"
-    client = docker.from_env()
-    if not client.images.list(tag):
-        print("Installing EasyBuild in the peer's image; this takes minutes, once.", file=sys.stderr)
-        packages = [
-            f"easybuild-{part}=={DEFAULT_EASYBUILD}" for part in ("framework", "easyblocks", "easyconfigs")
-        ]
-        run(
-            [sys.executable, "-m", "pip", "download", "--no-deps", "--dest", str(scratch / "peer"), *packages]
-        )
-        (scratch / "peer/Dockerfile").write_text(PEER_RECIPE.format(image=image["reference"], uid=uid))
-        context = io.BytesIO()
-        with tarfile.open(fileobj=context, mode="w") as archive:
-            archive.add(scratch / "peer", ".")
-        context.seek(0)
-        client.images.build(fileobj=context, custom_context=True, tag=tag, network_mode="host", rm=True)
-    return tag
+def easyconfig(folder: Path, name: str, needs: list[str], **parameters: object) -> Path:
+    """Unlike any before it, so that no cache has it."""
+    about = {
+        "name": name,
+        "version": "1",
+        "homepage": "none",
+        "description": uuid4().hex,
+        "easyblock": "Bundle",
+    }
+    about_all = {**about, "dependencies": [(each, "1") for each in needs], **parameters}
+    path = folder / f"{name}-1.eb"
+    path.write_text(
+        "toolchain = SYSTEM\n" + "".join(f"{key} = {value!r}\n" for key, value in about_all.items())
+    )
+    return path
 
 
-def time_in_turns(commands: Mapping[str, Callable[[], Sequence[str]]], rounds: int) -> dict[str, list[float]]:
-    """They take turns, so that a busy spell hits all alike. The first round only warms up."""
-    seconds: dict[str, list[float]] = {name: [] for name in commands}
-    for _, (name, make_command) in itertools.product(range(rounds + 1), commands.items()):
-        command = make_command()
-        started = time.perf_counter()
-        run(command)
-        seconds[name].append(time.perf_counter() - started)
-    return {name: times[1:] for name, times in seconds.items()}
+def small(both: Contenders) -> Iterator[Figure]:
+    commands = {
+        "ours": lambda: both.ebrig("build", HELLO / "libgreet-1.0.eb")[1],
+        "peer": lambda: both.peer(HELLO, "libgreet-1.0.eb"),
+        "help": lambda: run([EBRIG, "--help"])[1],
+    }
+    in_turns(commands, 1)
+    costs = in_turns(commands, 9)
+    yield ratio("one-file easyconfig, warm", costs, 1.1)
+    yield Figure("ebrig --help, s", costs["help"].seconds, 0.3)
+
+
+def tmux(both: Contenders) -> Iterator[Figure]:
+    if not both.sources:
+        sys.exit("tmux needs --sources: a folder with the archives of tmux 3.3a and its dependencies.")
+    arguments: list[str | Path] = ["tmux-3.3a.eb", "--sources", both.sources]
+    prefix = both.folder()
+    for build in json.loads(both.ebrig("build", *arguments, "--json")[0])["builds"]:
+        if build["cache_key"]:
+            tree = BuildCache(cache()).entry(build["cache_key"]).tree
+            shutil.copytree(tree, prefix, symlinks=True, dirs_exist_ok=True)
+    for folder, _, _ in os.walk(prefix):
+        os.chmod(folder, 0o777)
+    commands = {
+        "ours": lambda: both.ebrig("build", *arguments)[1],
+        "peer": lambda: both.peer(HELLO, "tmux-3.3a.eb", "--rebuild", prefix=prefix),
+    }
+    yield ratio("tmux 3.3a, dependencies on hand", in_turns(commands, 3), 1.05)
+
+
+def side_by_side(both: Contenders) -> Iterator[Figure]:
+    def graph() -> Path:
+        folder, names = both.folder(), [f"part{number}" for number in range(8)]
+        work = "python3 -c 'import time\nwhile time.process_time() < 10: pass'"
+        for name in names:
+            easyconfig(folder, name, [], postinstallcmds=[work])
+        return easyconfig(folder, "top", names)
+
+    commands = {
+        "ours": lambda: both.ebrig("build", graph())[1],
+        "peer": lambda: both.peer(graph().parent, "top-1.eb"),
+    }
+    yield ratio("8 builds of 10 s and one on top, cold", in_turns(commands, 1), 0.65)
+
+
+def planning(both: Contenders) -> Iterator[Figure]:
+    name, folder, release = "PyTorch-1.10.0-fosscuda-2020b.eb", both.folder(), LAST_EASYBUILD_4
+
+    def plan(*more: str | Path) -> tuple[str, Cost]:
+        return both.ebrig("plan", "--easybuild", release, "--json", *more, code=1)  # its sources are absent
+
+    plan(name)
+    [shipped] = cache().glob(f"easybuild/{release}/easyconfigs/easybuild/easyconfigs/p/PyTorch/{name}")
+    text = re.sub(r".*\('SciPy-bundle'.*\n", "", shipped.read_text())
+
+    def edited() -> tuple[str, Cost]:
+        (folder / name).write_text(f"{text}# {uuid4()}\n")
+        return plan(folder / name)
+
+    count = len(json.loads(edited()[0])["builds"])
+    commands = {
+        "ours": lambda: edited()[1],
+        "again": lambda: plan(folder / name)[1],
+        "peer": lambda: both.peer(folder, name, "-D", release=release),
+    }
+    costs = in_turns(commands, 5)
+    yield ratio(f"planning {count} easyconfigs", costs, 0.8)
+    yield ratio("the same, unchanged and again", costs, 0.3, ours="again")
+
+
+def new_release(both: Contenders) -> Iterator[Figure]:
+    def first_use() -> Cost:
+        empty = both.folder()
+        (empty / "digests").symlink_to(cache() / "digests")  # of the base, which belongs to the image
+        return both.ebrig("plan", HELLO / "libgreet-1.0.eb", "--easybuild", "5.3.0", "--cache-dir", empty)[1]
+
+    def pip_install() -> Cost:
+        environment = both.folder()
+        run([sys.executable, "-m", "venv", environment])
+        return run([environment / "bin/pip", "install", *packages_of("5.3.0")])[1]
+
+    os.environ["PIP_NO_CACHE_DIR"] = "1"
+    costs = in_turns({"ours": first_use, "peer": pip_install}, 1)
+    yield ratio("first use of another release", costs, 0.65)
+
+
+def many_cached(both: Contenders) -> Iterator[Figure]:
+    def with_cached(count: int) -> Callable[[], Cost]:
+        folder, run_folder = both.folder(), both.folder()
+        for number in range(count):
+            easyconfig(folder, f"part{number}", [f"part{number // 2}"] * (number > 0))
+        top = easyconfig(folder, "top", [f"part{number}" for number in range(count)])
+        both.ebrig("plan", top, "--out", run_folder)
+        # Written directly, as building them would take an hour.
+        for node in records.plan(run_folder).nodes[:-1]:
+            tree = Path(tempfile.mkdtemp(dir=cache() / "work"))
+            (tree / str(node.install_dir)).mkdir(parents=True)
+            (tree / str(node.module_file)).parent.mkdir(parents=True)
+            (tree / f"{node.module_file}.lua").touch()
+            build = Build(easyconfig=node.easyconfig, status="built")
+            record = Record(
+                inputs=node.inputs, build=build, has_installation=True, system="", created=datetime.now(UTC)
+            )
+            made.append(BuildCache(cache()).publish(node, record, tree).folder)
+        return lambda: both.ebrig("build", top, "--", "--stop=fetch")[1]
+
+    made: list[Path] = []
+    commands = {"1000": with_cached(1000), "100": with_cached(100)}
+    in_turns(commands, 1)
+    costs = in_turns(commands, 3)
+    for entry in made:
+        shutil.rmtree(entry)
+    yield ratio("1,000 cached easyconfigs against 100", costs, 10, ours="1000", peer="100")
+    yield Figure("memory with 1,000, MB", costs["1000"].megabytes, MOST_MEGABYTES)
+
+
+def large_logs(both: Contenders) -> Iterator[Figure]:
+    log = both.folder() / "large.log"
+    lines = "".join(
+        f"g++ -O2 -Werror=format -I../include/error -c src/file{n}.cpp -o obj/file{n}.o\n"
+        f"src/file{n}.cpp:{n}:7: warning: unused variable 'failed' [-Wunused-variable]\n"
+        f"test_case_{n} (suite.TestErrors) ... ok\n"
+        for n in range(5000)
+    )
+    with log.open("w") as file:
+        for half in ("cc1plus: out of memory allocating 65536 bytes\n", "make: *** [all] Error 2\n"):
+            file.writelines([*[lines] * (500_000_000 // len(lines) + 1), half])
+    printed, cost = run([EBRIG, "diagnose", log, "--json"])
+    if json.loads(printed)["findings"][0]["kind"] != "out-of-memory":
+        sys.exit(f"The cause was not found: {printed}")
+    yield Figure("diagnose a 1 GB log, s", cost.seconds, 20)
+    yield Figure("its memory, MB", cost.megabytes, 200)
+
+    hooks = log.with_name("hooks.py")
+    hooks.write_text("import subprocess\ndef pre_fetch_hook(self):\n    subprocess.call(['cat', '/log'])\n")
+    loud = easyconfig(both.folder(), "loud", [])
+    cost = both.ebrig("build", loud, "--mount", f"{log}:/log", "--", f"--hooks={hooks}")[1]
+    yield Figure("memory of a build that prints 1 GB, MB", cost.megabytes, MOST_MEGABYTES)
+
+
+CASES = {
+    case.__name__: case
+    for case in (small, tmux, side_by_side, planning, new_release, many_cached, large_logs)
+}
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
-    parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("--only", action="append", choices=CASES)
+    parser.add_argument("--sources", type=lambda path: Path(path).absolute(), help="for tmux")
     own, image_options = parser.parse_known_args()
-    image_options = ["--engine", "docker", "--os", "debian-12", *image_options]
-    image = json.loads(run([EBRIG, "image", "build", "--json", *image_options]))
-    uid = os.getuid() or 1000  # EasyBuild refuses root
-
-    with tempfile.TemporaryDirectory() as name:
-        scratch = Path(name)
-        peer = peer_image(image, uid, scratch)
-        numbers = itertools.count()
-
-        def with_ebrig() -> list[str]:
-            out = scratch / f"run{next(numbers)}"
-            return [EBRIG, "build", str(EXAMPLE / EASYCONFIG), "--offline", "--out", str(out), *image_options]
-
-        def by_hand() -> list[str]:
-            work = shutil.copytree(EXAMPLE, scratch / f"run{next(numbers)}")
-            os.chown(work, uid, -1)
-            container = [
-                "--rm",
-                "--network=none",
-                f"--user={uid}",
-                f"--volume={work}:/work",
-                "--workdir=/work",
-            ]
-            return ["docker", "run", *container, peer, "eb", EASYCONFIG, "--robot", "--prefix=/work/eb"]
-
-        commands = {
-            "ebrig build": with_ebrig,
-            "docker run eb": by_hand,
-            "ebrig --help": lambda: [EBRIG, "--help"],
-        }
-        seconds = time_in_turns(commands, own.rounds)
-
-    medians = {name: statistics.median(times) for name, times in seconds.items()}
-    for name, times in seconds.items():
-        print(f"{name:14} median {medians[name]:.2f} s, from {min(times):.2f} to {max(times):.2f}")
-    ratio = medians["ebrig build"] / medians["docker run eb"]
-    print(f"ratio {ratio:.2f} (aim: at most {MOST_BUILD_RATIO}); help aim: at most {MOST_HELP_SECONDS} s")
-    return int(ratio > MOST_BUILD_RATIO or medians["ebrig --help"] > MOST_HELP_SECONDS)
+    missed = False
+    with tempfile.TemporaryDirectory() as scratch:
+        both = Contenders(Path(scratch), image_options, own.sources)
+        for name in own.only or CASES:
+            for figure in CASES[name](both):
+                print(figure, flush=True)
+                missed |= figure.value > figure.aim
+    return int(missed)
 
 
 if __name__ == "__main__":

@@ -24,7 +24,10 @@ def describe(parsed):
     # type: (Any) -> Dict[str, Any]
     source = text(parsed["ec"].rawtxt)
     files = _Files(parsed)
-    names = set(re.findall(r"""['"]([\w.+-]+)['"]""", source))
+    words = re.findall(r"""['"]([\w.+-]+)['"]""", source)
+    # A dependency's name says nothing of this build's easyblocks, unless an extension has it too.
+    needed = {each["name"] for each in parsed["ec"].all_dependencies if words.count(each["name"]) == 1}
+    names = set(words) - needed
     classes = names | {encode_class_name(name) for name in names if not re.match(r"\d|[0-9a-f]{32}", name)}
     return {
         "checksums": _declared_checksums(source, parsed["spec"]),

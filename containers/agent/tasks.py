@@ -6,7 +6,7 @@ import os
 import platform
 import sys
 
-from agent import gpus
+from agent import gpus, lifeline
 from agent.events import Events, describe_error
 
 MYPY = False
@@ -20,6 +20,7 @@ def perform(task_file):
         task = _native(json.load(file))
     events = Events(task["events"])
     events.emit("started")
+    lifeline.watch(os.path.dirname(task_file))
     sys.dont_write_bytecode = task["task"] != "prepare"
     sys.path[1:1] = task["python_path"]
     for name in list(os.environ):

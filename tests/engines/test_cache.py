@@ -160,7 +160,7 @@ def test_a_group_shares_a_cache(project, folder):
         "--engine",
         "docker",
         "--easybuild",
-        project.rig.cache / "easybuild/5.4.1",
+        (project.rig.cache / "easybuild/5.4.1").resolve(),
     ]
     for each in (project, other):
         each.software("base", install='chmod 600 "$PREFIX/done"')

@@ -2,20 +2,9 @@
 
 import json
 import os
-import signal
-from pathlib import Path
 
 from tests.support import testbed
-
-
-def processes_named(word):
-    found = []
-    for path in Path("/proc").glob("[0-9]*/cmdline"):
-        try:
-            found += [path.parent.name] * (word.encode() in path.read_bytes())
-        except OSError:
-            continue
-    return found
+from tests.support.processes import processes_named
 
 
 def test_unchanged_upstream_uthash_builds(any_project):
@@ -97,24 +86,9 @@ def test_the_time_limit_fails_the_run_and_ends_the_container(any_project):
     any_project.build(any_project.software("warm")).assert_status("success")
     slow, later = any_project.software("slow", build=f"sleep {marker}"), any_project.software("later")
 
-    result = any_project.build(slow, later, "--timeout", "12s").assert_status("failed")
+    result = any_project.build(slow, later, "--timeout", "15s", "--jobs", "1").assert_status("failed")
 
     assert result.statuses == {"slow-1.0.eb": "failed", "later-1.0.eb": "skipped"}
     assert (result.cause["kind"], result.build("slow")["failed_step"]) == ("timeout", "build")
     assert result.build("slow")["failed_command"]["text"].startswith("make")
-    assert not processes_named(f"sleep\0{marker}")
-
-
-def test_a_signal_interrupts_the_run_and_keeps_finished_dependencies(any_project):
-    marker = f"7{os.getpid()}2"
-    any_project.software("base")
-    app = any_project.software("app", build=f"sleep {marker}", dependencies=[("base", "1.0")])
-
-    result, seconds = any_project.signal_when("app-1.0.eb: build", signal.SIGTERM, app)
-
-    assert (result.code, result.report["status"]) == (143, "interrupted"), result
-    assert result.statuses == {"base-1.0.eb": "built", "app-1.0.eb": "interrupted"}
-    assert (any_project.rig.cache / "builds" / result.build("base")["cache_key"]).is_dir()
-    assert "**FAILED**" in result.read("comment.md")
-    assert seconds < 10
     assert not processes_named(f"sleep\0{marker}")

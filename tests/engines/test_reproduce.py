@@ -12,11 +12,6 @@ DEBIAN = "n - Linux Debian GNU/Linux 12, x86_64, UNKNOWN, Python 3.11.2"
 BROKEN = {"build": "cc -c broken.c", "files": {"broken.c": "int x = absent;\n"}}
 
 
-def name_the_bases(project):
-    bases = {system: testbed.root_filesystem(system) for system in ("debian-11", "debian-12")}
-    project.write("ebrig.toml", "".join(f'[systems.{n}]\nbase_image = "{p}"\n' for n, p in bases.items()))
-
-
 def plain_easybuild(project, *arguments):
     """Run eb as a colleague would, with nothing of ebrig. Its report and log land in `theirs`."""
     project.build(project.software("warm")).assert_status("success")
@@ -38,7 +33,7 @@ def plain_easybuild(project, *arguments):
 
 
 def test_m4_from_plain_easybuilds_report_to_the_failed_make(project):
-    name_the_bases(project)
+    project.name_the_bases("debian-11", "debian-12")
     m4 = project.write("M4-1.4.18.eb", (testbed.CHECKOUT / "examples/m4/M4-1.4.18.eb").read_text()).name
     assert plain_easybuild(project, m4).code
     [log] = project.folder.glob("theirs/easybuild-M4*.log")
@@ -153,7 +148,7 @@ def test_a_pull_request_from_its_address_to_its_baseline(project):
     )
     easyblocks.commit({"generic/none.py": ""})
     code = "from easybuild.easyblocks.generic.configuremake import ConfigureMake\n"
-    code += "class EB_app(ConfigureMake): pass\n"
+    code += "class EB_app(ConfigureMake):\n    pass\n"
     [block] = easyblocks.pull_request(12, ({"a/app.py": code}, "2024-02-01"))
     options = ["--git-mirror", mirror, "--easybuild", "5.4.1"]
 

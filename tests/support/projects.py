@@ -5,7 +5,6 @@ import io
 import itertools
 import tarfile
 import tempfile
-import time
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -70,6 +69,14 @@ class Project:
         }
         return self.easyconfig(name, version, folder, **defaults | parameters)
 
+    def name_the_bases(self, *systems, sources=None):
+        """In the site's settings, for commands that choose the system themselves."""
+        text = "offline = true\n" + (f'sources = ["{sources}"]\n' if sources else "")
+        text += "".join(
+            f'[systems.{name}]\nbase_image = "{testbed.root_filesystem(name)}"\n' for name in systems
+        )
+        self.rig.environment["XDG_CONFIG_DIRS"] = str(self.write(".site/ebrig/ebrig.toml", text).parents[1])
+
     def command(self, *arguments, system="debian-12", online=False, verb="build"):
         """The arguments of a build into a new run directory, and that directory."""
         out = self.folder / f"run{next(self._runs)}"
@@ -108,14 +115,6 @@ class Project:
                 yield process
             finally:
                 process.terminate()
-
-    def signal_when(self, line, signal_number, *arguments):
-        """Signal a build once it prints a line. Returns its result, and how long it took to stop."""
-        with self.building(line, *arguments) as process:
-            time.sleep(1)
-            process.send_signal(signal_number)
-            signalled = time.monotonic()
-            return process.finish(), time.monotonic() - signalled
 
     def gate(self):
         """Options that let builds share a folder, and a script that waits there for a file named `open`."""

@@ -1,6 +1,7 @@
 """Running the agent in a container, and following what it reports."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -16,10 +17,16 @@ from ebrig.process import Watch, Watchdog
 from ebrig.runs.directory import RunDirectory
 from ebrig.runs.log import Log
 from ebrig.runs.secrets import Secrets
+from ebrig.store.ownership import held
 from ebrig.store.publishing import scratch_folder
 from ebrig.store.trees import open_regular
 
 _LONGEST_EVENT = 1 << 24
+_MOST_EVENT_BYTES = 64_000_000
+
+
+class _Overrun(Exception):
+    """Stops a container that floods its events."""
 
 
 @dataclass(frozen=True)
@@ -57,11 +64,14 @@ class Bench:
                 self.watchdog.check()
 
             try:
-                ending = self.engine.run(
-                    task.container(self.image, work, engine_scratch), Watch(log.write, tick)
-                )
+                spec = task.container(self.image, work, engine_scratch)
+                with held(work):  # the agent ends the container when this is let go
+                    ending = self.engine.run(spec, Watch(log.write, tick))
+            except _Overrun:
+                ending = ContainerExit(1)
             finally:
-                follow()
+                with suppress(_Overrun):
+                    follow()
             if not record.started:
                 raise HostError(
                     f"The container did not start under {self.engine.name} (exit code {ending.code}).",
@@ -84,6 +94,11 @@ class Bench:
             with file:
                 file.seek(offset)
                 while (line := file.readline(_LONGEST_EVENT)).endswith(b"\n") or len(line) == _LONGEST_EVENT:
+                    if offset + len(line) > _MOST_EVENT_BYTES:
+                        record.garbled = (
+                            f"The container reported more than {_MOST_EVENT_BYTES // 10**6} MB of events."
+                        )
+                        raise _Overrun
                     offset += len(line)
                     copy.write(line)
                     step = record.current_step

@@ -16,6 +16,7 @@ from ebrig.builds.places import Places, is_readable
 from ebrig.builds.targets import Target, is_mounted
 from ebrig.easybuild import layout
 from ebrig.easybuild.arguments import Argument
+from ebrig.easybuild.easyconfig import readable
 from ebrig.model.options import Options
 from ebrig.model.plan import NamedFile, Node
 from ebrig.model.text import plain_name
@@ -167,8 +168,8 @@ class Stage:
         copy = self.root / relative
         copy.parent.mkdir(parents=True, exist_ok=True)
         content = path.read_bytes()
-        # EasyBuild fails on the byte-order mark that Windows editors add.
-        copy.write_bytes(content.removeprefix(codecs.BOM_UTF8))
+        is_easyconfig = relative.endswith(".eb")
+        copy.write_bytes(readable(content) if is_easyconfig else content.removeprefix(codecs.BOM_UTF8))
         self._digests[relative] = hashlib.sha256(content).hexdigest()
         self._origins[relative] = path
         return _in_container(relative)

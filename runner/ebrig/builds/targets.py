@@ -61,7 +61,7 @@ class TargetFinder:
         targets: list[Target] = []
         names: list[str] = []
         for name in wanted:
-            if name.endswith(easystack.SUFFIXES):
+            if name.lower().endswith(easystack.SUFFIXES):
                 stacks.append(name)
                 continue
             found = self._standard_input(shared) if name == "-" else self._named(name, shared, [Path.cwd()])

@@ -42,14 +42,14 @@ def judge(evidence: Evidence) -> Verdict:
     installed = record.installed
     if isinstance(ending, EbrigError) and not record.ended:
         return _cut_short(evidence, ending)
-    if not record.ended:
+    if not record.ended and not record.garbled:
         return _killed(evidence)
     if record.ended_well and not installed:
         return _failed(
             evidence, "nothing-built", "EasyBuild built nothing", "Leave out options such as --dry-run."
         )
     if not (record.ended_well and installed and installed.success):
-        said = record.garbled or (installed and installed.error) or record.ended.error
+        said = record.garbled or (installed and installed.error) or (record.ended and record.ended.error)
         # Once the steps are over, as when a hook fails, there is only the log to go by.
         failure = record.failure or Failure(error=said or "\n".join(evidence.last_lines))
         return _diagnosed(evidence, failure)

@@ -26,12 +26,14 @@ def show(
     """Print the report of a run."""
     from ebrig.console.progress import PlainProgress
     from ebrig.reports import VIEWS, stored
-    from ebrig.workflows import cache
+    from ebrig.workflows import cache, leftovers
     from ebrig.workflows.options import without_system
 
     report = stored.load(run)
     print(VIEWS["json" if as_json else view](report), end="")
-    if pruned := cache.pruned_from(report, run, without_system(flags)):
+    settings = without_system(flags)
+    leftovers.clear(settings)
+    if pruned := cache.pruned_from(report, run, settings):
         PlainProgress(False).warning(pruned)
 
 

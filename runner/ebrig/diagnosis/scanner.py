@@ -124,6 +124,9 @@ def blocks_of_log(path: Path) -> Iterator[bytes]:
 
     try:
         with xopen(str(path), "rb", threads=0) as file:
+            if (start := file.read(_BLOCK)).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+                raise UsageError(f"The log {path} is in UTF-16.", "Save it as UTF-8.")
+            yield start
             yield from iter(lambda: file.read(_BLOCK), b"")
     except FileNotFoundError:
         raise missing("log", path.absolute()) from None

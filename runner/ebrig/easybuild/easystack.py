@@ -8,6 +8,7 @@ import yaml
 
 from ebrig.config.files import paste_damage, read_text
 from ebrig.errors import UsageError, unknown
+from ebrig.model.pasted import as_written
 
 SUFFIXES = (".yml", ".yaml")
 _KEYS = ("easyconfigs", "easybuild_version", "robot")  # EasyBuild reads the last two and ignores them
@@ -22,7 +23,7 @@ class Entry:
 
 
 def read(path: Path) -> list[Entry]:
-    text = read_text("easystack file", path)
+    text = as_written(read_text("easystack file", path))
     try:
         # This loader keeps every value as text, so version 8.10 stays 8.10.
         document = yaml.load(text, Loader=yaml.BaseLoader)

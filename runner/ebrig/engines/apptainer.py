@@ -151,7 +151,7 @@ class Apptainer(Engine):
 
     def run(self, spec: ContainerSpec, watch: Watch) -> ContainerExit:
         command, environment = self._exec(spec)
-        return ContainerExit(stream(command, watch, env=environment, stop_signal=signal.SIGKILL))
+        return self.ending(stream(command, watch, env=environment, stop_signal=signal.SIGKILL))
 
     def attach(self, spec: ContainerSpec, tick: Callable[[], None]) -> int:
         command, environment = self._exec(spec)

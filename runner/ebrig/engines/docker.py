@@ -102,6 +102,13 @@ class Docker(Engine):
         with self._running(spec, stdin_open=True, tty=on_terminal()) as container:
             return attend(["docker", "start", "--attach", "--interactive", container], tick)
 
+    def remove_orphans(self) -> None:
+        with suppress(*_SDK_ERRORS):  # another run may be removing them too
+            for orphan in oci.orphans_among(
+                self._api.containers(all=True, filters={"label": oci.own_label()})
+            ):
+                self._api.remove_container(orphan, force=True, v=True)
+
     @contextmanager
     def _running(self, spec: ContainerSpec, stdin_open: bool = False, tty: bool = False) -> Iterator[str]:
         with self._doing("run the container"):
@@ -139,7 +146,7 @@ class Docker(Engine):
             user=f"{uid}:{gid}",
             working_dir=spec.workdir,
             environment=oci.environment(spec),
-            labels={oci.CONTAINER_LABEL: ""},
+            labels=oci.labels(spec),
             host_config=host_config,
             use_config_proxy=False,
             stdin_open=stdin_open,

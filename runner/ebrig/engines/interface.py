@@ -58,9 +58,18 @@ class Engine(ABC):
     def attach(self, spec: ContainerSpec, tick: Callable[[], None]) -> int:
         """Run it in the same way, on this process's own input and output. Returns its exit code."""
 
+    def remove_orphans(self) -> None:  # noqa: B027
+        """Remove this user's containers whose scratch folder is gone, as after ebrig or the engine died."""
+
     def file_of(self, image: Image) -> Path | None:
         """Where the image lies, under an engine whose recipes name a base by its path."""
         return None
+
+    def ending(self, code: int) -> ContainerExit:
+        """From how the engine's own command ended. A signal that a container got shows as 128 + signal."""
+        if code < 0:
+            raise self.failure("finish the container", f"its own process died of signal {-code}.")
+        return ContainerExit(code)
 
     def failure(self, action: str, detail: str = "") -> HostError:
         message = f"{self.name.capitalize()} could not {action}"

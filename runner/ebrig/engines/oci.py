@@ -2,16 +2,19 @@
 
 import os
 import resource
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from datetime import datetime
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote, unquote_to_bytes
 
 from ebrig.host import machine
 from ebrig.model.choices import OCI_ARCHITECTURES
 from ebrig.model.container import ContainerSpec, Image
+from ebrig.store.ownership import owner
 
-CONTAINER_LABEL = "ebrig.container"
+_OWNER_LABEL = "ebrig.container"
+_SCRATCH_LABEL = "ebrig.scratch"
 RECIPE_FILE = ".ebrig.Dockerfile"
 # A shell as process 1 reaps orphans, and needs no init program on the host.
 INIT = ["/bin/sh", "-c", '"$@"; exit $?', "sh"]
@@ -31,6 +34,23 @@ def image_from(reference: str | None, details: Mapping[str, Any]) -> Image:
         size=details["Size"],
         arch=_ARCHITECTURES.get(details["Architecture"], details["Architecture"]),
     )
+
+
+def labels(spec: ContainerSpec) -> dict[str, str]:
+    return {_OWNER_LABEL: owner(), _SCRATCH_LABEL: quote(bytes(spec.scratch))}
+
+
+def own_label() -> str:
+    return f"{_OWNER_LABEL}={owner()}"
+
+
+def orphans_among(containers: Iterable[Mapping[str, Any]]) -> list[str]:
+    """The ids, from a listing of those that have `own_label`."""
+    return [
+        each["Id"]
+        for each in containers
+        if not os.path.exists(unquote_to_bytes(each["Labels"][_SCRATCH_LABEL]))
+    ]
 
 
 def security_options() -> list[str]:

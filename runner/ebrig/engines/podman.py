@@ -67,11 +67,21 @@ class Podman(Engine):
 
     def run(self, spec: ContainerSpec, watch: Watch) -> ContainerExit:
         with self._running(spec) as command:
-            return ContainerExit(stream(command, watch, stop_signal=signal.SIGKILL))
+            return self.ending(stream(command, watch, stop_signal=signal.SIGKILL))
 
     def attach(self, spec: ContainerSpec, tick: Callable[[], None]) -> int:
         with self._running(spec, "--interactive", *(["--tty"] if on_terminal() else [])) as command:
             return attend(command, tick)
+
+    def remove_orphans(self) -> None:
+        listing = self._ask(
+            "list its containers", "ps", "--all", f"--filter=label={oci.own_label()}", "--format=json"
+        )
+        if orphans := oci.orphans_among(json.loads(listing)):
+            self._remove_containers(*orphans)
+
+    def _remove_containers(self, *names: str) -> None:
+        capture([*self._podman, "rm", "--force", "--ignore", "--volumes", "--time=0", *names])
 
     @contextmanager
     def _running(self, spec: ContainerSpec, *options: str) -> Iterator[list[str]]:
@@ -80,7 +90,7 @@ class Podman(Engine):
         try:
             yield [*command, spec.image.digest, *oci.INIT[1:], *spec.command]
         except BaseException:
-            capture([*self._podman, "rm", "--force", "--ignore", "--volumes", "--time=0", name])
+            self._remove_containers(name)
             raise
 
     def _run_options(self, spec: ContainerSpec) -> list[str]:
@@ -89,11 +99,8 @@ class Podman(Engine):
         options += ["--pull=never", "--cap-drop=all", "--http-proxy=false", "--log-driver=none"]
         options += [f"--security-opt={option}" for option in oci.security_options()]
         options += [*_ulimits(), "--pids-limit=-1", f"--shm-size={oci.shared_memory_mib()}m"]
-        options += [
-            f"--label={oci.CONTAINER_LABEL}",
-            f"--workdir={spec.workdir}",
-            f"--entrypoint={oci.INIT[0]}",
-        ]
+        options += [f"--label={name}={value}" for name, value in oci.labels(spec).items()]
+        options += [f"--workdir={spec.workdir}", f"--entrypoint={oci.INIT[0]}"]
         options += [] if spec.network == "default" else [f"--network={spec.network}"]
         options += _gpu_options(spec.gpus)
         for mount in mounts.prepare([*spec.mounts, *mounts.accounts(spec, uid, gid)]):

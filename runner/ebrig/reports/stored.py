@@ -9,7 +9,7 @@ from pydantic import ValidationError
 from ebrig.config.files import missing, read_text
 from ebrig.errors import UsageError
 from ebrig.model.report import SCHEMA_VERSION, Report
-from ebrig.reports import VIEWS
+from ebrig.reports import VIEWS, journal
 from ebrig.runs.directory import REPORT
 from ebrig.store.publishing import write_atomically
 
@@ -30,7 +30,9 @@ def load(run: Path) -> Report:
     if not run.exists():
         raise missing("run", run.absolute())
     if run.is_dir() and not (run / REPORT).exists():
-        still_running = "Its run has not ended, or was killed." if (run / "logs").is_dir() else _REMEDY
+        if report := journal.recover(run, save):
+            return report
+        still_running = "Its run has not ended." if (run / "logs").is_dir() else _REMEDY
         raise UsageError(f"{run} holds no {REPORT}.", still_running)
     path = run / REPORT if run.is_dir() else run
     return _decode(read_text("report", path), str(path))

@@ -54,6 +54,9 @@ class Secrets:
         encoded = sorted((text.encode(errors="surrogateescape") for text in spellings), key=len, reverse=True)
         self._pattern = re.compile(b"|".join(map(re.escape, encoded))) if encoded else None
 
+    def __bool__(self) -> bool:
+        return self._pattern is not None
+
     def mask(self, data: bytes) -> bytes:
         return self._pattern.sub(lambda match: b"*" * len(match[0]), data) if self._pattern else data
 

@@ -11,6 +11,7 @@ from uuid import uuid4
 import filelock
 
 from ebrig.process import TICK_SECONDS
+from ebrig.store.ownership import held, scratch_prefix
 from ebrig.store.trees import remove_tree
 
 
@@ -49,11 +50,12 @@ def locked(path: Path, tick: Callable[[], None]) -> Iterator[None]:
 def scratch_folder(parent: Path) -> Iterator[Path]:
     """A private folder that is removed afterwards, whatever a container did to it."""
     parent.mkdir(parents=True, exist_ok=True)
-    folder = Path(tempfile.mkdtemp(prefix=".scratch-", dir=parent))
-    try:
-        yield folder
-    finally:
-        remove_tree(folder)
+    folder = Path(tempfile.mkdtemp(prefix=scratch_prefix(), dir=parent))
+    with held(folder):
+        try:
+            yield folder
+        finally:
+            remove_tree(folder)
 
 
 @contextmanager

@@ -15,13 +15,16 @@ from ebrig.model.report import Finding, Report
 from ebrig.process import Watchdog
 from ebrig.runs import records
 from ebrig.store.publishing import sharing
+from ebrig.workflows import leftovers
 
 
 def listing(options: Options) -> list[dict[str, Any]]:
+    leftovers.clear(options)
     return [_describe(entry) for entry in _latest_first(BuildCache(cache_directory(options)))]
 
 
 def verify(options: Options, progress: Progress) -> dict[str, Any]:
+    leftovers.clear(options)
     cache = BuildCache(cache_directory(options))
     entries, damaged = cache.entries(), []
     progress.phase(f"Reading {len(entries)} entries")
@@ -40,6 +43,7 @@ def prune(
         raise UsageError("Say what to prune.", "Give --older-than 30d, --max-size 50G, or --all.")
     age = 0.0 if everything else _seconds(older_than)
     room = None if max_size is None else _bytes(max_size)
+    leftovers.clear(options)
     folder, now = cache_directory(options), datetime.now(UTC)
     cache = BuildCache(folder)
     entries = _latest_first(cache)[::-1]

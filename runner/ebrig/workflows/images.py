@@ -21,6 +21,7 @@ from ebrig.model.progress import Progress
 from ebrig.process import Watch, Watchdog
 from ebrig.runs.log import Log
 from ebrig.runs.secrets import Secrets
+from ebrig.workflows import leftovers
 from ebrig.workflows.options import catalogue, image_source
 
 
@@ -124,6 +125,7 @@ def prune(
 @contextmanager
 def _logged(options: Options, name: str, progress: Progress) -> Iterator[tuple[Log, Watchdog]]:
     """Outside a run, the log goes to the cache directory."""
+    leftovers.clear(options)
     path = cache_directory(options) / "logs" / f"{name}.log"
     path.parent.mkdir(parents=True, exist_ok=True)
     path.unlink(missing_ok=True)

@@ -37,7 +37,7 @@ from ebrig.runs.directory import PLAN, REQUEST, RunDirectory
 from ebrig.runs.log import Log
 from ebrig.runs.secrets import Secrets, is_secret, without_secrets
 from ebrig.store.publishing import scratch_folder, sharing, write_atomically
-from ebrig.workflows import images
+from ebrig.workflows import images, leftovers
 from ebrig.workflows import options as checked
 
 
@@ -66,6 +66,7 @@ class Run:
     @contextmanager
     def underway(self) -> Iterator[None]:
         """Scratch space, and the hold on cache entries, last as long as this."""
+        leftovers.clear(self.options)
         with sharing(self.cache), self._held:
             yield
 
@@ -100,6 +101,7 @@ class Run:
 
     def connect(self) -> Engine:
         engine = images.connect(self.options, self.source.needs_apptainer)
+        engine.remove_orphans()
         self.summary.engine = EngineInfo(name=engine.name, version=engine.version)
         self._record(engine=engine.name)
         self.source.render(engine.recipe_format)  # refused, if at all, before anything is fetched

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 
 from ebrig.errors import UsageError
+from ebrig.model.pasted import plain_lines
 from ebrig.model.report import Report
 from ebrig.model.text import printable
 from ebrig.reports.parsing import comment, full_report
@@ -16,7 +17,7 @@ _START = re.compile(
 
 def parse(text: str, origin: str = "The text") -> list[Report]:
     """Every report in it, in order. A reply that quotes an earlier report does not count again."""
-    tidy = printable(text.replace("\r\n", "\n")).replace("\N{NO-BREAK SPACE}", " ")
+    tidy = printable(plain_lines(text))
     reports: list[Report] = []
     seen = set()
     for report, is_quoted in _reports_in(tidy):

@@ -1,0 +1,69 @@
+"""A key changes with all that shapes a build, and with nothing else."""
+
+import tempfile
+from pathlib import Path
+
+from hypothesis import given, strategies
+
+from ebrig.builds.keys import Keys
+from ebrig.builds.staging import Stage
+from ebrig.easybuild.events import ImageFacts
+from ebrig.easybuild.releases import Release
+from ebrig.easybuild.tasks import Setup
+from ebrig.model.options import Options
+from ebrig.model.plan import BuildPlan, Node
+
+UNKNOWN = dict.fromkeys(["os_name", "os_version", "glibc", "gcc", "modules_tool"])
+FACTS = ImageFacts(**UNKNOWN, arch="x86_64", python="3", python_path="", locale="C", packages={})
+# For each node, which of those before it it needs.
+graphs = strategies.integers(1, 7).flatmap(
+    lambda count: strategies.tuples(*(strategies.sets(strategies.integers(0, n)) for n in range(count)))
+)
+variables = strategies.dictionaries(strategies.sampled_from("ABC"), strategies.text("ab =\0,", max_size=3))
+
+
+def keyed(graph=(), edited=None, variables=None, arguments=()):
+    needs = [set(), *graph]
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        for number in range(len(needs)):
+            (folder / f"n{number}.eb").write_text(f"version = {int(number == edited)}\n")
+        options = Options(robot_path=[folder])
+        stage = Stage(folder / ".stage", options, [], None)
+        setup = Setup(options, variables or {}, [], FACTS, folder, None, folder, [], None, None, None, "5")
+        nodes = [
+            Node(
+                id=str(n),
+                path=f"{stage.folders[0]}/n{n}.eb",
+                dependencies=map(str, each),
+                arguments=arguments,
+            )
+            for n, each in enumerate(needs)
+        ]
+        plan = BuildPlan(nodes=nodes)
+        Keys(setup, stage, Release("5", "code", folder, folder, None), "image", folder).assign(plan)
+    return plan
+
+
+@given(graphs, strategies.integers(0, 7))
+def test_an_edit_changes_its_own_key_and_its_dependants_and_no_other(graph, edited):
+    before, after = keyed(graph), keyed(graph, edited)
+
+    changed = {old.id for old, new in zip(before.nodes, after.nodes, strict=True) if old.key != new.key}
+
+    assert changed == before.spreading(lambda node: node.id == str(edited))
+
+
+@given(variables, variables)
+def test_variables_count_by_value_and_not_by_order(first, second):
+    keys = [keyed(variables=each).nodes[0].key for each in (first, dict(reversed(second.items())))]
+
+    assert (keys[0] == keys[1]) == (first == second)
+
+
+@given(strategies.permutations(["--rpath", "--umask=022", "--debug", "--parallel=3"]))
+def test_the_order_of_options_and_the_harmless_ones_do_not_count(arguments):
+    key = keyed(arguments=arguments).nodes[0].key
+
+    assert key == keyed(arguments=["--rpath", "--umask=022"]).nodes[0].key
+    assert key != keyed(arguments=["--disable-rpath", "--umask=022"]).nodes[0].key
