@@ -2,6 +2,7 @@
 
 import difflib
 import errno
+import os
 import signal
 import traceback
 from collections.abc import Iterable, Sequence
@@ -75,10 +76,11 @@ def unknown(what: str, name: str, valid: Iterable[str], where: str = "") -> Usag
 def as_host_error(error: Exception) -> HostError:
     """For what nothing foresaw: it is never the easyconfig's fault."""
     if isinstance(error, OSError):
-        full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+        # Copying a tree keeps only the text of its errors.
+        full = any(os.strerror(number) in str(error) for number in (errno.ENOSPC, errno.EDQUOT))
         remedy = "Check that --out and --cache-dir are writable and have room."
         return HostError(
-            f"ebrig could not use a file: {error}.", remedy, kind="disk-full" if full else "host"
+            f"ebrig could not use a file: {error!s:.500}.", remedy, kind="disk-full" if full else "host"
         )
     lines = "".join(traceback.format_exception(error)).splitlines()
     return HostError(

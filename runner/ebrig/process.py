@@ -2,6 +2,7 @@
 
 import os
 import queue
+import re
 import selectors
 import signal
 import subprocess
@@ -15,7 +16,8 @@ from pathlib import Path
 from ebrig.errors import Interrupted, TimedOut
 
 TICK_SECONDS = 0.1
-_GRACE_SECONDS = 5
+_CLEANING_SECONDS = 2
+_GRACE_SECONDS = 4
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
@@ -136,11 +138,30 @@ def _relay(child: subprocess.Popen[bytes], watch: Watch) -> None:
 
 
 def _stop(child: subprocess.Popen[bytes], stop_signal: int) -> None:
+    # An engine cleans up after a container that has died, but may leave it running if it is stopped itself.
+    for pid in (contained := list(_contained_below(child.pid))):
+        with suppress(ProcessLookupError, PermissionError):
+            os.kill(pid, signal.SIGKILL)
+    with suppress(subprocess.TimeoutExpired):
+        child.communicate(timeout=_CLEANING_SECONDS if contained else 0)
     with suppress(ProcessLookupError, PermissionError):
         os.killpg(child.pid, stop_signal)
         with suppress(subprocess.TimeoutExpired):
             child.communicate(timeout=_GRACE_SECONDS)
         os.killpg(child.pid, signal.SIGKILL)
+
+
+def _contained_below(pid: int) -> Iterator[int]:
+    """The first process of each container among its descendants."""
+    with suppress(OSError):
+        for listing in Path(f"/proc/{pid}/task").glob("*/children"):
+            for child in map(int, listing.read_text().split()):
+                status = Path(f"/proc/{child}/status").read_text(errors="replace")
+                yield from (
+                    [child]
+                    if re.search(r"^NSpid:.*\d\t1$", status, re.MULTILINE)
+                    else _contained_below(child)
+                )
 
 
 def pump(chunks: Iterable[bytes], watch: Watch) -> None:

@@ -259,7 +259,7 @@ def test_the_cache_is_read_only(project):
 
 @pytest.mark.parametrize("has_checksum", [True, False])
 def test_a_download_is_cut_short_or_is_an_error_page(project, has_checksum):
-    source = archive({"Makefile": 'all check:\ninstall:\n\tmkdir -p "$$PREFIX"; touch "$$PREFIX/done"\n'})
+    source = archive({"done": "x" * 1000})
     bodies = [(len(source), source[:700]), (21, b"<html>Sign in</html>\n"), (len(source), source)]
 
     class Handler(socketserver.StreamRequestHandler):
@@ -276,9 +276,13 @@ def test_a_download_is_cut_short_or_is_an_error_page(project, has_checksum):
             "source_urls": [address],
             "checksums": [sha256(source)] * has_checksum,
         }
-        app, results = project.software("app", **parameters), []
+        checks = {"files": ["done"], "dirs": []}
+        app, results = (
+            project.easyconfig("app", easyblock="Tarball", sanity_check_paths=checks, **parameters),
+            [],
+        )
         while bodies:
-            results.append(project.build(app, "--proxy", address, online=True))
+            results.append(project.build(app, "--", f"--extra-source-urls={address}", online=True))
             bodies.pop(0)
         server.shutdown()
 

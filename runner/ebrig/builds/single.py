@@ -116,7 +116,7 @@ def build_one(
             last_lines=bench.last_lines(node.name),
             dependencies=[dependency.node for dependency in dependencies],
             disk_is_full=not (record.installed and record.installed.success)
-            and any(map(is_short_of_room, [bench.run.path, bench.cache])),
+            and any(map(is_short_of_room, [bench.run.path, bench.scratch])),
         )
         log = bench.run.log(node.name)
         outcome = Outcome.of(node, judge(evidence), bench.run.relative(log) if log.exists() else None)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import stat
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
@@ -120,7 +121,7 @@ class BuildCache:
         """Move a tree into the cache. The caller holds the claim, and has found no sound entry."""
         entry = self.entry(node.key)
         with publishing(entry.folder) as draft:
-            tree.rename(draft / "tree")
+            shutil.move(tree, draft / "tree")
             if is_shared(self._cache):
                 _open_to_group(draft / "tree")
             files = _listing(draft / "tree")

@@ -12,7 +12,7 @@ from ebrig.model.options import Options
 from ebrig.model.plan import Node
 from ebrig.runs import records
 from ebrig.store.hashing import text_digest
-from ebrig.store.publishing import write_atomically
+from ebrig.store.publishing import sharing, write_atomically
 from ebrig.store.trees import is_real_folder, walk
 
 _CARRIED = ("packages", "prefix", "compile_for")
@@ -101,6 +101,7 @@ def _easystack(entries: list[tuple[str, list[str]]], cache: Path) -> Path:
     ]
     text = json.dumps({"easyconfigs": listed}, ensure_ascii=False)
     path = cache / "work" / "replays" / f"{text_digest(text)[:16]}.yml"
-    path.parent.mkdir(parents=True, exist_ok=True)
-    write_atomically(path, text)
+    with sharing(cache):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_atomically(path, text)
     return path

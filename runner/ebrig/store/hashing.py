@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from ebrig.store.publishing import write_atomically
+from ebrig.store.publishing import sharing, write_atomically
 
 
 def text_digest(*parts: str) -> str:
@@ -31,8 +31,9 @@ def remembered_digest(path: Path, memory: Path) -> str:
     identity = (path.resolve(), status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
     note = memory / text_digest(*map(str, identity))
     if not note.is_file():
-        memory.mkdir(parents=True, exist_ok=True)
-        write_atomically(note, file_digest(path))
+        with sharing(memory.parent):
+            memory.mkdir(parents=True, exist_ok=True)
+            write_atomically(note, file_digest(path))
     return note.read_text()
 
 

@@ -21,6 +21,7 @@ from ebrig.model.progress import Progress
 from ebrig.process import Watch, Watchdog
 from ebrig.runs.log import Log
 from ebrig.runs.secrets import Secrets
+from ebrig.store.publishing import sharing
 from ebrig.workflows import leftovers
 from ebrig.workflows.options import catalogue, image_source
 
@@ -127,10 +128,14 @@ def _logged(options: Options, name: str, progress: Progress) -> Iterator[tuple[L
     """Outside a run, the log goes to the cache directory."""
     leftovers.clear(options)
     path = cache_directory(options) / "logs" / f"{name}.log"
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.unlink(missing_ok=True)
     watchdog, secrets = Watchdog(options.timeout), proxy_secrets(options)
-    with watchdog.catching_signals(), Log(path, secrets, progress.log) as log:
+    with (
+        sharing(cache_directory(options)),
+        watchdog.catching_signals(),
+        Log(path, secrets, progress.log) as log,
+    ):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.unlink(missing_ok=True)
         try:
             yield log, watchdog
         except HostError as error:

@@ -23,7 +23,7 @@ from ebrig.reproduction import attempt, fidelity, replay, verdict
 from ebrig.reproduction.attempt import Wishes
 from ebrig.reproduction.reading import Reader, Thread, add_diagnosis
 from ebrig.runs.secrets import without_secrets
-from ebrig.store.publishing import write_atomically
+from ebrig.store.publishing import sharing, write_atomically
 from ebrig.workflows import baseline
 from ebrig.workflows import options as checked
 
@@ -75,7 +75,8 @@ class Reproducer:
             self._choose()
         if self._attempt.version and not releases.is_release(self._request.options.easybuild):
             try:
-                releases.obtain(self._request.options, self._progress, self._watch)
+                with sharing(cache_directory(self._options)):
+                    releases.obtain(self._request.options, self._progress, self._watch)
             except (HostError, UsageError) as error:
                 self._choose(with_git=False)
                 advice = f"Taking EasyBuild {self._request.options.easybuild} instead."
