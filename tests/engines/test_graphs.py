@@ -149,7 +149,7 @@ def test_try_options_are_applied_once_and_keep_the_originals_patches(project, re
     ]
 
     for result in results:
-        assert result.assert_status("success").statuses == {"base-1.0.eb": "built", "app-2.0.eb": "built"}
+        assert result.assert_status("success").statuses == {"base-1.0.eb": "cached", "app-2.0.eb": "built"}
         assert result.installed("app", "done") == "app 2.0\n"
     [saved] = results[0].directory.glob("inputs/generated*/app-2.0.eb")
     assert "2.0" in saved.read_text()

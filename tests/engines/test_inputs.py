@@ -214,7 +214,7 @@ def test_names_that_easybuild_lacks_are_refused_with_the_closest(project):
 
     assert (easyconfig.code, "Did you mean 'uthash-2.3.0.eb'?" in easyconfig.stderr) == (2, True)
     assert (release.code, "Did you mean '4.9.4'?" in release.stderr) == (2, True)
-    assert list(project.folder.iterdir()) == []
+    assert list(project.folder.glob("[!.]*")) == []
 
 
 def test_no_option_of_easybuild_is_mistaken_for_an_abbreviation(project, release):

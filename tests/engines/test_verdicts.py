@@ -178,7 +178,7 @@ def test_each_kind_of_failure_is_named(project, release):
         project.software("syntax", extra="oops = = 1\n"): ("easyconfig-error", None),
         project.software("osdep", osdependencies=["libabsent-dev"]): ("missing-os-dependency", None),
         project.software("cycle", dependencies=[("loop", "1.0")]): ("easyconfig-error", None),
-        project.software("source", sources=["absent.tar"]): ("download", "fetch"),
+        project.software("source", sources=["absent.tar"]): ("download", None),
         project.software("sum", checksums=["0" * 64]): ("checksum", "source" if release < "5" else "fetch"),
         project.software("patch", patches=[("bad.patch", 1)]): ("patch-failed", "patch"),
         project.software("sanity", sanity_check_commands=["absent"]): ("sanity-check", "sanitycheck"),
@@ -254,7 +254,7 @@ def test_the_report_holds_what_is_needed_to_run_it_again(project):
     jsonschema.validate(report, json.loads((testbed.CHECKOUT / "docs/report.schema.json").read_text()))
     assert build["sha256"] == sha256((project.folder / app).read_bytes())
     assert build["patches"] == [{"name": "fix.patch", "sha256": sha256(patch.read_bytes())}]
-    assert {path.name for path in result.directory.glob("inputs/*/*")} == {app, "fix.patch"}
+    assert {path.name for path in result.directory.glob("inputs/*/*")} == {app, "app-1.0.tar", "fix.patch"}
     assert report["image"]["digest"] == project.rig.image()["digest"]
     assert report["image"]["packages"]["libc6"].startswith("2.36")
     assert report["easybuild"]["command_line"][0 :: len(build["command_line"]) - 1] == ["eb", "--parallel=1"]

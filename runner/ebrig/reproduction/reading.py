@@ -72,7 +72,7 @@ class Reader:
     def _from_github(self, text: str) -> Thread:
         address = addresses.read(text, self._options.github_url)
         github = GitHub(self._options, address.github)
-        self._github, self.has_fetched = self._github and github, True
+        self._github, self.has_fetched = github, True
         if address.gist:
             reports = parsing.parse(github.gist(address.gist), text)
             return Thread(reports, reports)
