@@ -148,8 +148,8 @@ def test_try_options_are_applied_once_and_keep_the_originals_patches(project, re
         project.build(app, "--easybuild", release, "--", "--try-software-version=2.0") for _ in range(2)
     ]
 
-    for result in results:
-        assert result.assert_status("success").statuses == {"base-1.0.eb": "cached", "app-2.0.eb": "built"}
+    for result, base in zip(results, ["built", "cached"], strict=True):
+        assert result.assert_status("success").statuses == {"base-1.0.eb": base, "app-2.0.eb": "built"}
         assert result.installed("app", "done") == "app 2.0\n"
     [saved] = results[0].directory.glob("inputs/generated*/app-2.0.eb")
     assert "2.0" in saved.read_text()

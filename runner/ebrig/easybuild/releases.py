@@ -5,6 +5,7 @@ import re
 import shutil
 import sys
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from datetime import datetime
 from pathlib import Path
@@ -118,29 +119,23 @@ def _from_git(options: Options, progress: Progress, watch: Watch) -> Release:
 
 
 def _fetch(version: str, folder: Path, proxies: Mapping[str, str], watch: Watch) -> None:
-    packages = [f"easybuild-{part}" for part in _PARTS]
-    output = bytearray()
-    quiet = Watch(output.extend, watch.tick)  # pip prints the index's address, which may hold a password
-    with publishing(folder) as draft, scratch_folder(folder.parent) as downloads:
-        command = [
-            sys.executable,
-            "-m",
-            "pip",
-            "download",
-            "--no-deps",
-            "--no-input",
-            "--dest",
-            str(downloads),
-        ]
-        command += ["--no-binary", ",".join(packages), *(f"{package}=={version}" for package in packages)]
-        if stream(command, quiet, env={**os.environ, **proxies}):
+    def fetch_part(part: str) -> None:
+        package, output = f"easybuild-{part}", bytearray()
+        quiet = Watch(output.extend, watch.tick)  # pip prints the index's address, which may hold a password
+        download = [sys.executable, "-m", "pip", "download", "--no-deps", "--no-input", f"--dest={downloads}"]
+        download += ["--disable-pip-version-check", f"--no-binary={package}", f"{package}=={version}"]
+        if stream(download, quiet, env={**os.environ, **proxies}):
             raise _not_fetched(version, output.decode(errors="replace"))
-        for part in _PARTS:
-            (draft / part).mkdir()
-            archive = next(downloads.glob(f"easybuild?{part}-*"))
-            command = ["tar", "--extract", "--no-same-owner", "--strip-components=1", "--file", str(archive)]
-            if stream(command, quiet, cwd=draft / part):
-                raise _not_fetched(version, output.decode(errors="replace"))
+        (draft / part).mkdir()
+        archive = next(downloads.glob(f"easybuild?{part}-*"))
+        unpack = ["tar", "--extract", "--no-same-owner", "--strip-components=1", f"--file={archive}"]
+        if stream(unpack, quiet, cwd=draft / part):
+            raise _not_fetched(version, output.decode(errors="replace"))
+
+    with publishing(folder) as draft, scratch_folder(folder.parent) as downloads:
+        # Side by side, as pip spends seconds on each one's metadata.
+        with ThreadPoolExecutor(len(_PARTS)) as pool:
+            list(pool.map(fetch_part, _PARTS))
         (draft / _DIGEST_FILE).write_text(_code_digest(_parts_in(draft)))
 
 
