@@ -28,6 +28,7 @@ if MYPY:
 
 def run(task, events):
     # type: (Dict[str, Any], Events) -> None
+    configuration.point_to_modules_tool()
     observer = _Observer(task, events)
     wrap(options, "set_up_configuration", observer.set_up_configuration)
     wrap(easyblock, "build_and_install_one", observer.build_and_install_one)

@@ -5,7 +5,7 @@ import os
 import sys
 
 from easybuild.base import fancylogger
-from easybuild.tools import systemtools, version
+from easybuild.tools import modules, systemtools, version
 
 from agent.events import text
 
@@ -16,6 +16,12 @@ if MYPY:
     from agent.events import Events
 
 _LOG_FORMAT = "== %(asctime)s %(filename)s:%(lineno)s %(levelname)s %(message)s"
+
+
+def point_to_modules_tool():
+    # type: () -> None
+    """Early releases of EasyBuild 4 look for Environment Modules in one place only."""
+    modules.EnvironmentModules.COMMAND_ENVIRONMENT = "MODULES_CMD"
 
 
 def recordable_environment(task):

@@ -34,6 +34,7 @@ if MYPY:
 def run(task, events):
     # type: (Dict[str, Any], Events) -> None
     environment = configuration.recordable_environment(task)
+    configuration.point_to_modules_tool()
     parser, settings = set_up_configuration(args=task["arguments"], silent=True)
     configuration.announce(parser, environment, events)
     build_specs, tweaking, tweak_folders = settings[0], settings[6], settings[-1]

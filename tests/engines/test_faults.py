@@ -157,9 +157,11 @@ def test_the_engines_own_process_dies(any_project):
 @contextmanager
 def own_daemon(project):
     """The others' daemon must live on."""
-    home = project.folder.with_name(f"{project.folder.name}-docker")
+    home = testbed.TESTBED / "second-docker"
     home.mkdir(exist_ok=True)
-    (home / "pid").unlink(missing_ok=True)
+    wait_until(lambda: not processes_named(f"{home}/run/containerd/containerd.toml"), 60)
+    for stale in ("pid", "run/containerd/containerd.pid"):
+        (home / stale).unlink(missing_ok=True)
     options = [f"--data-root={home}/data", f"--exec-root={home}/run", f"--pidfile={home}/pid"]
     options += [
         f"--host=unix://{home}/socket",

@@ -210,12 +210,14 @@ def test_easybuild_is_taken_at_the_commits_that_a_report_names(project):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("old", ["4.2.0", "4.5.5"])
-def test_an_old_release_builds_and_names_a_failure(project, old):
+@pytest.mark.parametrize(("old", "python"), [("4.2.0", "2.7"), ("4.5.5", "3")])
+def test_an_old_release_builds_and_names_a_failure(project, old, python):
     project.software("base")
     app = project.software("app", dependencies=[("base", "1.0")], **BROKEN)
 
-    result = project.build(app, "--easybuild", old, system="debian-11").assert_status("failed")
+    result = project.build(app, "--easybuild", old, "--python", python, system="debian-11").assert_status(
+        "failed"
+    )
 
     assert (result.statuses["base-1.0.eb"], result.cause["kind"]) == ("built", "compile-error")
     assert project.ebrig("shell", result.directory, "-c", "ls broken.c $EBROOTBASE/done").code == 0
