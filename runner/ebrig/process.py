@@ -47,8 +47,9 @@ class Watchdog:
     def catching_signals(self) -> Iterator[None]:
         previous = {}
         if threading.current_thread() is threading.main_thread():
-            # A signal that the caller ignores, as nohup does, stays ignored.
-            wanted = [number for number in _STOP_SIGNALS if signal.getsignal(number) != signal.SIG_IGN]
+            # A script's background jobs start with SIGINT ignored, and are still meant to obey kill -INT.
+            is_under_nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
+            wanted = [number for number in _STOP_SIGNALS if number != signal.SIGHUP or not is_under_nohup]
             previous = {number: signal.signal(number, self._note) for number in wanted}
         try:
             yield
