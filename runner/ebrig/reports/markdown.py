@@ -28,7 +28,7 @@ def _render(template: str, report: Report, home: str, **more: str) -> str:
     def links(repository: str, pull_requests: bool) -> list[str]:
         return [
             f"{home}/easybuild-{repository}/"
-            + (f"pull/{change.pull_request}" if pull_requests else f"commit/{_text(change.commit)}")
+            + (f"pull/{change.pull_request}" if pull_requests else f"commit/{escaped(change.commit)}")
             for change in report.changes
             if change.repository == repository and bool(change.pull_request) == pull_requests
         ]
@@ -41,8 +41,8 @@ def _render(template: str, report: Report, home: str, **more: str) -> str:
         result=_result_line(report),
         overview=[_overview_entry(build, _has_5_2_layout(report)) for build in report.builds],
         system=_system_info(report),
-        text=_text,
-        fenced=_fenced,
+        text=escaped,
+        fenced=fenced,
         when=_when,
         shell_words=shlex.join,
     )
@@ -69,20 +69,20 @@ def _spelt_out(seconds: float) -> str:
 
 
 def _overview_entry(build: Build, new_layout: bool) -> str:
-    name = f"_{_text(build.easyconfig)}_"
+    name = f"_{escaped(build.easyconfig)}_"
     note = (
-        f"({build.status}: {_text(build.reason)})"
+        f"({build.status}: {escaped(build.reason)})"
         if build.status == "skipped"
-        else f"({_text(build.reason)})"
+        else f"({escaped(build.reason)})"
     )
     if build.status in ("built", "cached", "stopped"):
         head = f"**SUCCESS** {name}"
     else:
         head = f"**FAIL** {name} **(build issue)**" if new_layout else f"**FAIL (build issue)** {name}"
     if not build.reason:
-        note = f"(log: {_text(build.log)})" if build.status == "failed" and build.log else ""
+        note = f"(log: {escaped(build.log)})" if build.status == "failed" and build.log else ""
     if build.log_url:
-        note = f"(partial log available at {_text(build.log_url)})"
+        note = f"(partial log available at {escaped(build.log_url)})"
     return f" * {head} \n  {note}" if new_layout else f" * {head} {note}"
 
 
@@ -103,10 +103,10 @@ def _system_info(report: Report) -> dict[str, str]:
         "python version": system.python,
         "total memory": system.memory_mib,
     }
-    return {name: _text(value) for name, value in facts.items()}
+    return {name: escaped(value) for name, value in facts.items()}
 
 
-def _text(value: object) -> str:
+def escaped(value: object) -> str:
     """One line that Markdown shows as it is. Ordinary names pass unchanged, for programs that read these."""
     if value is None:
         return _UNKNOWN
@@ -114,7 +114,7 @@ def _text(value: object) -> str:
     return re.sub(r"[\\`*<\[\]|~$]|&(?=\w+;|#)|(?<![^\W_])_|_(?![^\W_])|@(?=\w)", r"\\\g<0>", line)
 
 
-def _fenced(lines: Iterable[str], closing_extra: str = "") -> str:
+def fenced(lines: Iterable[str], closing_extra: str = "") -> str:
     body = printable("\n".join(lines))
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall(r"`{3,}", body))])
     return f"{fence}\n{body}\n{fence}{closing_extra}"

@@ -20,14 +20,14 @@ def has_plan(run: Path) -> bool:
 
 
 def request(run: Path) -> BuildRequest:
-    return _read(BuildRequest, run / REQUEST)
+    return read(BuildRequest, run / REQUEST)
 
 
 def plan(run: Path) -> BuildPlan:
-    return _read(BuildPlan, run / PLAN)
+    return read(BuildPlan, run / PLAN)
 
 
-def _read(model: type[_Model], path: Path) -> _Model:
+def read(model: type[_Model], path: Path) -> _Model:
     try:
         return model.model_validate_json(read_text("file", path))
     except ValidationError as error:
