@@ -139,6 +139,7 @@ class Setup:
         instructions = {
             "task": "build",
             "arguments": self.command_line(node, cores)[1:],
+            "declared_arch": self.declared_arch,
             "reducing_options": arguments.REDUCING,
             "failed_output": _in_work(layout.FAILED_OUTPUT),
             "scene": _in_work(layout.SCENE),

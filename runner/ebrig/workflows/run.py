@@ -79,7 +79,7 @@ class Run:
         targets = self._find_targets()
         gpu_request = gpus.request(self.options.gpus) if self.options.gpus else None
         engine = self.connect()
-        stage = Stage(self.scratch / "inputs", self.options, targets, self.release().easyconfigs)
+        self.stage = stage = Stage(self.scratch / "inputs", self.options, targets, self.release().easyconfigs)
         bench, setup = self.set_up(engine, stage.root, stage.folders, gpu_request)
         setup = replace(setup, stack_folders=stage.stack_folders, declared_arch=declared_arch)
         self._warn(hardware.cpu_warnings(self.cpu.optarch or "", self.cpu, self.source.arch))
