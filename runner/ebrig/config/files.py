@@ -2,9 +2,7 @@
 
 import os
 import sys
-import tomllib
 from pathlib import Path
-from typing import Any
 
 import platformdirs
 
@@ -32,15 +30,6 @@ def read_text(what: str, path: Path) -> str:
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise UsageError(f"The {what} {path} is not UTF-8 (line {line}).", "Save it as UTF-8.") from None
-
-
-def read_toml(path: Path) -> dict[str, Any]:
-    text = read_text("settings file", path)
-    try:
-        return tomllib.loads(text)
-    except tomllib.TOMLDecodeError as error:
-        remedy = paste_damage(text) or 'Write each setting as name = "value".'
-        raise UsageError(f"{path} is not valid TOML: {error}.", remedy) from None
 
 
 def paste_damage(text: str) -> str | None:

@@ -3,22 +3,26 @@
 import os
 import shlex
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import platformdirs
 from pydantic import ValidationError
 
-from ebrig.config.files import read_toml, settings_files
+from ebrig.config import cell
+from ebrig.config.files import settings_files
+from ebrig.config.toml import TomlFile
 from ebrig.errors import UsageError, closest, unknown
 from ebrig.model.options import Options, first_complaint
 
 _VARIABLE_PREFIX = "EBRIG_"
+_COMMAND_LINE, _ENVIRONMENT = "the command line", "the environment"
 _PATH_LISTS = ("sources", "robot_path", "stack", "stack_module_path")
 _WORD_LISTS = ("env", "mount", "packages", "mirror", "stack_hidden")
 # These exclude each other, so the strongest layer that names one decides.
-_BASE_CHOICES = ("base_image", "bootstrap", "image", "recipe")
+BASE_CHOICES = ("base_image", "bootstrap", "image", "recipe")
+_MATRIX_TABLES = ("matrix", "slurm", "gitlab")  # not options of a single run
 
 Values = dict[str, Any]
 
@@ -29,6 +33,7 @@ class _Layer:
     values: Values
     by_system: dict[str, Values] = field(default_factory=dict)
     catalogue: dict[str, Values] = field(default_factory=dict)  # the other keys of those tables
+    file: TomlFile | None = None
 
 
 @dataclass(frozen=True)
@@ -40,10 +45,34 @@ class Settings:
         merged: Values = {}
         for layer in reversed(self.layers):
             for values in (layer.values, layer.by_system.get(system or "", {})):
-                if any(values.get(name) for name in _BASE_CHOICES):
-                    merged = {name: value for name, value in merged.items() if name not in _BASE_CHOICES}
+                if any(values.get(name) for name in BASE_CHOICES):
+                    merged = {name: value for name, value in merged.items() if name not in BASE_CHOICES}
                 merged |= values
         return Options.model_construct(**merged)
+
+    @property
+    def files(self) -> list[TomlFile]:
+        return [layer.file for layer in self.layers if layer.file]
+
+    @property
+    def flags(self) -> Values:
+        return next(layer.values for layer in self.layers if layer.origin == _COMMAND_LINE)
+
+    @property
+    def variables(self) -> Values:
+        return next(layer.values for layer in self.layers if layer.origin == _ENVIRONMENT)
+
+    def overridden(self, values: Values) -> "Settings":
+        return Settings([_Layer("", values), *self.layers])
+
+    def with_defaults(self, values: Values) -> "Settings":
+        return Settings([*self.layers, _Layer("", values)])
+
+    def with_table(self, file: TomlFile, values: Values, beats_systems: bool = False) -> "Settings":
+        """With options that beat the top level of that file."""
+        at = next(number for number, layer in enumerate(self.layers) if layer.file is file)
+        systems = [] if beats_systems else [_Layer("", {}, self.layers[at].by_system)]
+        return Settings([*self.layers[:at], *systems, _Layer("", values), *self.layers[at:]])
 
     def catalogue_tables(self) -> list[tuple[str, Values, str]]:
         """Each `[systems.ID]` table without its options, and the file that holds it; the weakest first."""
@@ -51,10 +80,21 @@ class Settings:
         return [(name, table, layer.origin) for layer in layers for name, table in layer.catalogue.items()]
 
 
-def load_settings(flags: Mapping[str, Any]) -> Settings:
+def load_settings(flags: Mapping[str, Any], matrix_file: Path | None = None) -> Settings:
+    """A matrix file is also the strongest of the settings files."""
     given = {name: value for name, value in flags.items() if value not in (None, [], ())}
-    flag_layer = _Layer("the command line", _validated(given, "--{dashed}"))
-    return Settings([flag_layer, _variables_layer(), *map(_file_layer, settings_files())])
+    flag_layer = _Layer(_COMMAND_LINE, _validated(given, "--{dashed}"))
+    matrix_file = matrix_file or cell.matrix_file()
+    files = [TomlFile.read(matrix_file, "matrix file")] if matrix_file else []
+    files += [TomlFile.read(path) for path in settings_files() if path != matrix_file]
+    layers = list(map(_file_layer, files))
+    if cell.is_settled():
+        layers = [replace(layer, values={}, by_system={}) for layer in layers]
+    return Settings([flag_layer, _variables_layer(), *layers])
+
+
+def variable_of(option: str) -> str:
+    return _VARIABLE_PREFIX + option.upper()
 
 
 def cache_directory(options: Options) -> Path:
@@ -71,7 +111,7 @@ def proxies(options: Options) -> dict[str, str]:
 
 
 def _variables_layer() -> _Layer:
-    names = {_VARIABLE_PREFIX + name.upper(): name for name in Options.model_fields}
+    names = {variable_of(name): name for name in Options.model_fields}
     values: Values = {}
     for variable, text in os.environ.items():
         if not variable.startswith(_VARIABLE_PREFIX) or not text:
@@ -81,7 +121,7 @@ def _variables_layer() -> _Layer:
         # Users' own scripts may use the prefix too, so only a near miss is an error.
         elif closest(variable.removeprefix(_VARIABLE_PREFIX), names.values(), cutoff=0.8):
             raise unknown("variable", variable, names)
-    return _Layer("the environment", _validated(values, _VARIABLE_PREFIX + "{upper}"))
+    return _Layer(_ENVIRONMENT, _validated(values, _VARIABLE_PREFIX + "{upper}"))
 
 
 def _variable_value(variable: str, name: str, text: str) -> str | list[str]:
@@ -93,9 +133,9 @@ def _variable_value(variable: str, name: str, text: str) -> str | list[str]:
         raise UsageError(f"{variable}: {error}.", "Quote its words as in a shell.") from None
 
 
-def _file_layer(path: Path) -> _Layer:
-    document = read_toml(path)
-    document.pop("matrix", None)  # not an option of a single run
+def _file_layer(file: TomlFile) -> _Layer:
+    path = file.path
+    document = {name: value for name, value in file.document.items() if name not in _MATRIX_TABLES}
     tables = document.pop("systems", {})
     if not isinstance(tables, dict) or not all(isinstance(table, dict) for table in tables.values()):
         raise UsageError(f"'systems' in {path} must hold tables.", 'Write [systems."debian-12"].')
@@ -109,27 +149,30 @@ def _file_layer(path: Path) -> _Layer:
         if "os" in table:
             raise UsageError(f'[systems."{system}"] in {path} sets os.', "Move it to the top of the file.")
         options = {name: value for name, value in table.items() if name in Options.model_fields}
-        by_system[system] = _validated(options, '{name} of [systems."{system}"]', path, system)
+        by_system[system] = _validated(options, '{name} of [systems."{system}"]', file, system)
         catalogue[system] = {name: value for name, value in table.items() if name not in options}
-    return _Layer(str(path), _validated(document, "{name}", path), by_system, catalogue)
+    return _Layer(str(path), _validated(document, "{name}", file), by_system, catalogue, file)
 
 
-def _validated(values: Values, spelling: str, path: Path | None = None, system: str = "") -> Values:
+def _validated(values: Values, spelling: str, file: TomlFile | None = None, system: str = "") -> Values:
     """Check one layer. `spelling` is how its user wrote a setting's name."""
 
     def place(name: str) -> str:
         written = spelling.format(name=name, dashed=name.replace("_", "-"), upper=name.upper(), system=system)
-        return f"{written} in {path}" if path else written
+        return f"{written} in {where(name)}" if file else written
+
+    def where(name: str) -> str:
+        return file.where(*(["systems", system] if system else []), name) if file else ""
 
     for name in values:
         if name not in Options.model_fields:
-            raise unknown("setting", name, [*Options.model_fields, "systems"], str(path or ""))
+            raise unknown("setting", name, [*Options.model_fields, "systems", *_MATRIX_TABLES], where(name))
     try:
-        options = Options.model_validate(values, context={"folder": path.parent if path else ""})
+        options = Options.model_validate(values, context={"folder": file.path.parent if file else ""})
     except ValidationError as error:
-        where, reason = first_complaint(error)
-        raise UsageError(f"{place(where[0])}: {reason}") from None
-    chosen = [name for name in _BASE_CHOICES if getattr(options, name)]
+        keys, reason = first_complaint(error)
+        raise UsageError(f"{place(keys[0])}: {reason}") from None
+    chosen = [name for name in BASE_CHOICES if getattr(options, name)]
     if len(chosen) > 1:
         raise UsageError(f"{' and '.join(map(place, chosen))} exclude each other.", "Keep one.")
     return {name: getattr(options, name) for name in values}

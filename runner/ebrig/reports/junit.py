@@ -1,7 +1,7 @@
 """JUnit XML: one test case for each easyconfig."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
@@ -15,10 +15,22 @@ _COUNTS = {"failures": "failure", "errors": "error", "skipped": "skipped"}
 def render(report: Report) -> str:
     # GitLab drops cases whose names repeat, so the system is part of each.
     parts = [(report.image and report.image.os) or report.system.os_name, report.system.arch]
-    suite_name = printable(
-        ".".join(filter(None, [*parts, f"easybuild-{report.easybuild.version or 'unknown'}"]))
-    )
-    suite = Element("testsuite", name=suite_name)
+    name = ".".join(filter(None, [*parts, f"easybuild-{report.easybuild.version or 'unknown'}"]))
+    return render_all({name: report})
+
+
+def render_all(reports: Mapping[str, Report]) -> str:
+    """A suite for each report, under its name."""
+    root = Element("testsuites")
+    root.extend([_suite(name, report) for name, report in reports.items()])
+    root.attrib |= {name: str(sum(int(suite.attrib[name]) for suite in root)) for name in [*_COUNTS, "tests"]}
+    root.set("time", f"{sum(float(suite.attrib['time']) for suite in root):.3f}")
+    ElementTree.indent(root)
+    return '<?xml version="1.0" encoding="UTF-8"?>\n' + ElementTree.tostring(root, encoding="unicode") + "\n"
+
+
+def _suite(name: str, report: Report) -> Element:
+    suite = Element("testsuite", name=printable(name))
     seen: Counter[str] = Counter()
     for build in report.builds:
         seen[build.easyconfig] += 1
@@ -33,10 +45,7 @@ def render(report: Report) -> str:
     totals = {name: str(len(suite.findall(f"testcase/{tag}"))) for name, tag in _COUNTS.items()}
     totals |= {"tests": str(len(suite)), "time": f"{sum(build.seconds or 0 for build in report.builds):.3f}"}
     suite.attrib |= totals
-    root = Element("testsuites", totals)
-    root.append(suite)
-    ElementTree.indent(root)
-    return '<?xml version="1.0" encoding="UTF-8"?>\n' + ElementTree.tostring(root, encoding="unicode") + "\n"
+    return suite
 
 
 def _case(suite: Element, name: str, seconds: float | None) -> Element:

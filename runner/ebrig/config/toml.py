@@ -1,0 +1,81 @@
+"""A user's TOML file, which can say on which line a key or a value stands."""
+
+import bisect
+import re
+import tomllib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from ebrig.config.files import paste_damage, read_text
+from ebrig.errors import UsageError
+from ebrig.model.pasted import as_written
+
+MOST_BYTES = 2 << 20
+Keys = Sequence[str | int]  # the way from the top of a file to one of its values
+
+
+@dataclass(frozen=True)
+class TomlFile:
+    path: Path
+    text: str
+    document: dict[str, Any]
+
+    @classmethod
+    def read(cls, path: Path, what: str = "settings file") -> Self:
+        too_large = path.is_file() and path.stat().st_size > MOST_BYTES
+        if too_large or len(text := read_text(what, path)) > MOST_BYTES:
+            raise UsageError(f"The {what} {path} is larger than {MOST_BYTES >> 20} MiB.", "Check the path.")
+        text = as_written(text)
+        try:
+            return cls(path, text, _parse(text))
+        except (ValueError, RecursionError) as error:
+            remedy = paste_damage(text) or 'Write each setting as name = "value".'
+            raise UsageError(f"{path} is not valid TOML: {error}.", remedy) from None
+
+    def place(self, *keys: str | int) -> str:
+        """Such as `entry 2 of matrix.os (ebrig.toml, line 3)`."""
+        number = next((key for key in keys if isinstance(key, int)), None)
+        names = [str(key) for key in (keys if number is None else keys[: keys.index(number)])]
+        entry = "" if number is None else f"entry {number + 1} of "
+        return f"{entry}{'.'.join(names)} ({self.where(*keys)})"
+
+    def where(self, *keys: str | int) -> str:
+        name = "standard input" if str(self.path) == "-" else self.path
+        line = self._line(keys) or self._line(keys[:-1])
+        return f"{name}, line {line}" if line else str(name)
+
+    def _line(self, keys: Keys) -> int | None:
+        """The parser keeps no positions, so find the mention of a word whose respelling moves the value."""
+        value = _at(self.document, keys)
+        if not keys or value is None:
+            return None
+        if isinstance(keys[-1], int) and isinstance(value, dict):
+            return self._line([*keys, *value][: len(keys) + 1]) if value else None
+        word = str(value if isinstance(keys[-1], int) else keys[-1])
+        mention = re.compile(rf"(?<![\w-]){re.escape(word)}(?![\w-])")
+        starts = [match.start() for match in mention.finditer(self.text)]
+
+        def moves(last: int) -> bool:
+            respelt = mention.sub(lambda match: match[0] + "0", self.text, count=last + 1)
+            try:
+                return bool(_at(_parse(respelt), keys) != value)
+            except ValueError:
+                return True
+
+        first = bisect.bisect_left(range(len(starts)), True, key=moves)
+        return self.text.count("\n", 0, starts[first]) + 1 if first < len(starts) else None
+
+
+def _parse(text: str) -> dict[str, Any]:
+    return tomllib.loads(text, parse_float=str)  # version 8.10 is not 8.1
+
+
+def _at(value: Any, keys: Keys) -> Any:
+    try:
+        for key in keys:
+            value = value[key]
+    except (LookupError, TypeError):
+        return None
+    return value

@@ -1,0 +1,1 @@
+"""A matrix as a pipeline of a CI system."""

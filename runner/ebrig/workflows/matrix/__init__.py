@@ -1,0 +1,1 @@
+"""`ebrig matrix` and `ebrig ci`."""

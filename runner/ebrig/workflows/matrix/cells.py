@@ -1,0 +1,297 @@
+"""From a matrix file and flags to cells, each with the request of one build."""
+
+import fnmatch
+import itertools
+import math
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from ebrig.catalog import Catalogue
+from ebrig.config import Settings, load_settings
+from ebrig.config.matrix import Axes, Entry, MatrixReader, MatrixTable
+from ebrig.config.sites import JobSettings
+from ebrig.easybuild import arguments, optarch, releases
+from ebrig.errors import UsageError, suggestion, unknown
+from ebrig.host import machine
+from ebrig.model.choices import ARCHITECTURES, AXES
+from ebrig.model.jobs import GitLabJob, SlurmJob
+from ebrig.model.matrix import MOST_CELLS, Cell, MatrixRequest
+from ebrig.model.options import Options, first_complaint
+from ebrig.model.report import Finding
+from ebrig.model.request import BuildRequest
+from ebrig.model.text import plain_name
+from ebrig.workflows.matrix import changed
+
+Point = tuple[str | None, ...]  # a value for each axis
+_UNSET = {"optarch": ("", "native", "default"), "gpus": ("", "none")}
+
+
+class Matrix:
+    """Making one reads and checks all that was written, and starts nothing."""
+
+    def __init__(self, request: MatrixRequest) -> None:
+        if request.changed is not None:
+            request = _narrowed_to_changes(request)
+        self.request = request
+        self.settings = load_settings(request.flags, request.file)
+        self.slurm = JobSettings("slurm", SlurmJob, self.settings.files)
+        self.gitlab = JobSettings("gitlab", GitLabJob, self.settings.files)
+        self._systems = Catalogue(self.settings.catalogue_tables())
+        self._spell = cache(self._spelling)
+
+        candidates = self.settings.files[:1] if request.file else self.settings.files
+        self._file = next((file for file in candidates if "matrix" in file.document), None)
+        self._table = MatrixReader(self._file, self._spell).read() if self._file else MatrixTable()
+        if self._file:
+            self.settings = self.settings.with_table(self._file, self._table.top.options)
+        self.settings = self.settings.with_defaults(
+            {axis: self._spell(axis, value, "") for axis, value in request.defaults.items()}
+        )
+        if request.changed is not None and not self.settings.options().robot_path:
+            roots = changed.collections_of(map(Path, request.easyconfigs))
+            self.request = replace(request, flags=request.flags | {"robot_path": list(map(str, roots))})
+            self.settings = self.settings.with_defaults({"robot_path": roots})
+        variables = self.settings.variables
+        self.given_axes = {axis: [str(variables[axis])] for axis in AXES if axis in variables} | request.axes
+        self.used_defaults: dict[str, str] = {}  # the axes that were left to this host
+
+    @property
+    def has_table(self) -> bool:
+        return self._file is not None
+
+    def cells(self) -> list[Cell]:
+        """None, if nothing has changed."""
+        given: Axes = {
+            axis: list(dict.fromkeys(self._spell(axis, value, "") for value in values))
+            for axis, values in self.given_axes.items()
+        }
+        crossed, included = self._points(given)
+        if given and (self._table.exclude or self._table.allow_failure):
+            # Flags may leave out the very cells that the file's lists are about.
+            written = self._points({})
+            self._check_selectors([*crossed, *written[0]], [*included, *written[1]])
+        else:
+            self._check_selectors(list(crossed), list(included))
+        excluded, excused = _Selection(self._table.exclude), _Selection(self._table.allow_failure)
+        kept = {point: cell for point, cell in crossed.items() if point not in excluded} | included
+        if not kept:
+            raise UsageError(
+                f"The matrix is empty: {self._place('matrix', 'exclude')} removes every cell.",
+                "Exclude fewer, or add a value to an axis.",
+            )
+        _check_size(len(kept))
+        cells = [
+            self._cell(name, p, *kept[p], p in excused) for p, name in zip(kept, _names(kept), strict=True)
+        ]
+        _check_images(cells)
+        if self.request.changed is not None and not self.request.easyconfigs:
+            return []
+        for words in {cell.request.eb_args for cell in cells}:
+            arguments.parse(words)
+        if not all(map(_names_something, cells)):
+            where = f" in {self._place('matrix')}" if self._file else ""
+            raise UsageError(
+                f"The matrix is empty: no easyconfig is named{where}.",
+                'Name one, give --changed REF, or write easyconfigs = ["..."] under [matrix].',
+            )
+        return cells
+
+    def picked(self, cells: Sequence[Cell]) -> list[Cell]:
+        """Those that --only names."""
+        names: set[str] = set()
+        for wish in self.request.only if cells else ():
+            if not (found := self._matching(wish, cells)):
+                remedy = suggestion(wish, [cell.name for cell in cells]) or "ebrig matrix --list names them."
+                raise UsageError(f"--only {wish} matches no cell.", remedy)
+            names.update(found)
+        return [cell for cell in cells if cell.name in names or not self.request.only]
+
+    def _matching(self, wish: str, cells: Sequence[Cell]) -> list[str]:
+        if "=" not in wish:
+            words = {cell.name: [cell.name, *filter(None, cell.axes.values())] for cell in cells}
+            return [name for name in words if fnmatch.filter(words[name], wish)]
+        wanted = {}
+        for axis, _, value in (part.partition("=") for part in re.split(r",\s*(?=\w+=)", wish)):
+            if axis not in AXES:
+                raise unknown("axis", axis, AXES, f"--only {wish}")
+            wanted[axis] = self._spell(axis, value, "")
+        return [cell.name for cell in cells if wanted.items() <= cell.axes.items()]
+
+    def _spelling(self, axis: str, written: str, folder: str) -> str | None:
+        written = written.strip()
+        if written.lower() in _UNSET.get(axis, ()):
+            return None
+        if axis == "os":
+            return self._systems.get(written).id
+        try:
+            value = str(getattr(Options.model_validate({axis: written}, context={"folder": folder}), axis))
+        except ValidationError as error:
+            raise UsageError(first_complaint(error)[1]) from None
+        if axis == "easybuild":
+            releases.check_choice(value)
+        if axis == "optarch":
+            _check_cpu_target(value)
+        return value
+
+    def _points(self, given: Axes) -> tuple[dict[Point, tuple[Options, Entry]], ...]:
+        """Those that the axes give, and those that `include` does."""
+        top = self._table.top
+        axes = top.axes | given
+        # A file may list all of its cells under include.
+        crossed = dict(self._resolved(axes, Entry())) if axes or not self._table.include else {}
+        included: dict[Point, tuple[Options, Entry]] = {}
+        for entry in self._table.include:
+            own = {
+                axis: [value for value in values if value in given.get(axis, values)]
+                for axis, values in entry.axes.items()
+            }
+            for point, cell in self._resolved({axis: axes[axis][:1] for axis in axes} | own, entry):
+                if point in included and not given:
+                    repeated = self._place(*included[point][1].keys)
+                    raise UsageError(
+                        f"{self._place(*entry.keys)} is the same cell as {repeated}.", "Keep one."
+                    )
+                included.setdefault(point, cell)
+            _check_size(len(included))
+        return crossed, included
+
+    def _resolved(self, axes: Axes, entry: Entry) -> Iterator[tuple[Point, tuple[Options, Entry]]]:
+        settings = self.settings
+        if self._file and entry.options:
+            settings = settings.with_table(self._file, entry.options, beats_systems=True)
+        for values in _product(axes):
+            options = self._options(settings.overridden(dict(zip(axes, values, strict=True))))
+            yield tuple(getattr(options, axis) for axis in AXES), (options, entry)
+
+    def _options(self, settings: Settings) -> Options:
+        options = settings.options()
+        name = self._systems.get(options.os).id if options.os else None
+        if not (name or options.image or options.recipe):
+            name = self.used_defaults["os"] = self.used_defaults.get("os") or self._systems.host().id
+        options = settings.options(name)
+        if not options.arch:
+            self.used_defaults["arch"] = machine.architecture()
+        return options.model_copy(update={"os": name, "arch": options.arch or machine.architecture()})
+
+    def _check_selectors(self, crossed: list[Point], included: list[Point]) -> None:
+        for entries, points in (
+            (self._table.exclude, crossed),
+            (self._table.allow_failure, crossed + included),
+        ):
+            seen = cache(lambda axes, points=points: {_projected(point, axes) for point in points})
+            for entry in entries:
+                if seen(tuple(entry.axes)).isdisjoint(_product(entry.axes)):
+                    having = {a: sorted(str(value or "none") for (value,) in seen((a,))) for a in entry.axes}
+                    listed = "; ".join(
+                        f"{axis} is {', '.join(values[:12])}" for axis, values in having.items()
+                    )
+                    raise UsageError(
+                        f"{self._place(*entry.keys)} matches no cell.", f"Mend it or take it out: {listed}."
+                    )
+
+    def _cell(self, name: str, point: Point, options: Options, entry: Entry, excused: bool) -> Cell:
+        top = self._table.top
+        build = BuildRequest.model_construct(
+            easyconfigs=self.request.easyconfigs or entry.easyconfigs or top.easyconfigs,
+            eb_args=(*top.eb_args, *entry.eb_args, *self.request.eb_args),
+            options=options,
+        )
+        return Cell(
+            name=name,
+            axes=dict(zip(AXES, point, strict=True)),
+            allow_failure=excused or entry.allow_failure or top.allow_failure,
+            request=build,
+            obstacle=self._obstacle(options),
+        )
+
+    def _obstacle(self, options: Options) -> Finding | None:
+        """Crossing sound axes can give a cell that no host could run."""
+        try:
+            if options.os and not (options.image or options.recipe):
+                self._systems.check_exists(self._systems.get(options.os), str(options.arch))
+            if options.optarch:
+                _flags_for(options.optarch, options.arch)
+        except UsageError as error:
+            return Finding(kind="matrix", message=error.message, advice="Exclude this cell.")
+        return None
+
+    def _place(self, *keys: str | int) -> str:
+        assert self._file
+        return self._file.place(*keys)
+
+
+class _Selection:
+    """Answers in the same time for any number of entries."""
+
+    def __init__(self, entries: Sequence[Entry]) -> None:
+        self._values: dict[tuple[str, ...], set[Point]] = {}
+        for entry in entries:
+            self._values.setdefault(tuple(entry.axes), set()).update(_product(entry.axes))
+
+    def __contains__(self, point: Point) -> bool:
+        return any(_projected(point, axes) in values for axes, values in self._values.items())
+
+
+_flags_for = cache(optarch.flags_for)
+
+
+def _projected(point: Point, axes: Sequence[str]) -> Point:
+    return tuple(point[AXES.index(axis)] for axis in axes)
+
+
+def _product(axes: Axes) -> Iterator[Point]:
+    _check_size(math.prod(map(len, axes.values())))
+    return itertools.product(*axes.values())
+
+
+def _check_size(count: int) -> None:
+    if count > MOST_CELLS:
+        raise UsageError(
+            f"The matrix has {count:,} cells, and the limit is {MOST_CELLS:,}.",
+            "Split it into several files.",
+        )
+
+
+def _check_cpu_target(target: str) -> None:
+    for arch in ARCHITECTURES:
+        with suppress(UsageError):
+            _flags_for(target, arch)
+            return
+    _flags_for(target, machine.architecture())
+
+
+def _check_images(cells: Sequence[Cell]) -> None:
+    systems: dict[object, str | None] = {}
+    for options in (cell.request.options for cell in cells):
+        if (image := options.image or options.recipe) and systems.setdefault(image, options.os) != options.os:
+            raise UsageError(
+                f"{image} cannot be both {systems[image]} and {options.os}.",
+                f'Name it for one OS alone, under [systems."{options.os}"].',
+            )
+
+
+def _names_something(cell: Cell) -> bool:
+    naming = ("--from-pr", "--from-commit", "--easystack")
+    return bool(cell.request.easyconfigs) or any(word.startswith(naming) for word in cell.request.eb_args)
+
+
+def _names(points: dict[Point, tuple[Options, Entry]]) -> Iterator[str]:
+    """Fit for a folder and for a job, and the same on every host."""
+    seen: Counter[str] = Counter()
+    for system, arch, easybuild, target, gpus in points:
+        parts = [system or "image", arch, f"eb{Path(str(easybuild)).name}", target, gpus and f"gpus-{gpus}"]
+        name = "-".join(plain_name(part.lstrip("-")[:40]).replace("+", "_") for part in parts if part)
+        seen[name] += 1
+        yield name if seen[name] == 1 else f"{name}--{seen[name]}"
+
+
+def _narrowed_to_changes(request: MatrixRequest) -> MatrixRequest:
+    found = changed.easyconfigs(str(request.changed), [Path(name) for name in request.easyconfigs])
+    return replace(request, easyconfigs=tuple(map(str, found)))

@@ -1,0 +1,167 @@
+"""The ways to set a matrix going: afresh, again, only to collect or to prepare, or one cell alone."""
+
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+
+from ebrig.config import cell as cell_settings
+from ebrig.config.files import missing
+from ebrig.errors import UsageError, unknown
+from ebrig.executors import command, slurm_queue
+from ebrig.executors.command import Ending
+from ebrig.model.matrix import Cell, MatrixRequest
+from ebrig.model.progress import Progress
+from ebrig.model.report import Finding, Report
+from ebrig.process import Watchdog
+from ebrig.reports import junit
+from ebrig.runs.directory import RunDirectory
+from ebrig.runs.matrix import MatrixDirectory, Record
+from ebrig.store.publishing import write_atomically
+from ebrig.workflows import baseline
+from ebrig.workflows.matrix import outcomes
+from ebrig.workflows.matrix.cells import Matrix
+from ebrig.workflows.matrix.pinning import finding_of, pin
+from ebrig.workflows.matrix.prepare import prepare
+from ebrig.workflows.matrix.underway import Manner, Result, Underway
+
+
+def start(request: MatrixRequest, manner: Manner, progress: Progress) -> Result:
+    matrix = Matrix(request)
+    cells = matrix.picked(matrix.cells())
+    out = matrix.settings.options().out
+    MatrixDirectory.check_unused(out)
+    record = Record(file=request.file, executor=manner.executor or "local", cells=cells)
+    record.is_from_settings = not request.names_a_matrix
+    watchdog = Watchdog()
+    with watchdog.catching_signals():
+        _settle(record, cells, manner, progress, watchdog)
+        with Underway(MatrixDirectory.claim(out), record, progress, watchdog).held() as underway:
+            if not cells:
+                underway.findings.append(_unchanged(request))
+            return underway.run(matrix, cells, manner)
+
+
+def resume(request: MatrixRequest, manner: Manner, progress: Progress) -> Result:
+    """Runs the cells that have no verdict on what they are now asked to test."""
+    matrix = Matrix(request)
+    directory = _named_directory(matrix, "--resume")
+    if not (earlier := directory.load()):
+        return start(request, manner, progress)
+    watchdog = Watchdog()
+    with watchdog.catching_signals(), Underway(directory, earlier, progress, watchdog).held() as underway:
+        before = {cell.name: cell for cell in earlier.cells}
+        cells, file = _cells_again(matrix, earlier)
+        wanted = matrix.picked(cells)
+        record = earlier.model_copy(update={"file": file, "executor": manner.executor or earlier.executor})
+        _settle(record, wanted, manner, progress, watchdog)
+        underway.look(until_cancelled=True)
+        if any(cell.job for cell in earlier.cells) and record.executor != "slurm":
+            raise UsageError("Some of its Slurm jobs have not ended.", "Wait for them with --collect first.")
+        again = {cell.name: cell for cell in wanted if underway.needs_a_run(cell, before.get(cell.name))}
+        names = {cell.name for cell in cells}
+        kept = {name: cell for name, cell in before.items() if name in names or cell.job}
+        for cell in cells:
+            kept.get(cell.name, cell).allow_failure = cell.allow_failure
+        record.cells = list((kept | again).values())
+        return Underway(directory, record, progress, watchdog).run(matrix, list(again.values()), manner)
+
+
+def collect(request: MatrixRequest, manner: Manner, progress: Progress) -> Result:
+    """Waits for any jobs, and merges. A pipeline leaves no record, so its cells come from the request."""
+    matrix = Matrix(request)
+    directory = _named_directory(matrix, "--collect")
+    if not (record := directory.load()):
+        if not request.names_a_matrix and not matrix.has_table:
+            if not directory.path.exists():
+                raise missing("matrix directory", directory.path)
+            raise UsageError(f"{directory.path} holds no matrix.", "Name the matrix file that it is to hold.")
+        cells = matrix.picked(matrix.cells())
+        directory.path.mkdir(parents=True, exist_ok=True)
+        findings = [] if cells else [_unchanged(request)]
+        return Result(outcomes.gather(cells, directory, findings=findings), directory.path)
+    watchdog = Watchdog()
+    with watchdog.catching_signals(), Underway(directory, record, progress, watchdog).held() as underway:
+        if manner.detach:
+            underway.look()
+        return underway.run(matrix, [], manner)
+
+
+def prepare_only(request: MatrixRequest, manner: Manner, progress: Progress) -> list[Finding]:
+    """Returns what could not be gathered."""
+    matrix = Matrix(request)
+    cells = matrix.picked(matrix.cells())
+    if manner.executor == "slurm":
+        _prefer_apptainer(cells)
+    watchdog = Watchdog()
+    with watchdog.catching_signals():
+        pin(cells, progress, watchdog)
+        with cell_settings.applying(command.marks(request.file)):
+            lacking = list(prepare(cells, progress, watchdog))
+    obstacles = [(cell.name, cell.obstacle) for cell in cells if cell.obstacle]
+    return [f.model_copy(update={"message": f"{name}: {f.message}"}) for name, f in obstacles] + lacking
+
+
+def one_cell(request: MatrixRequest, name: str, progress: Progress) -> Report:
+    """As a plain build, which is what a job of a pipeline is."""
+    cells = {cell.name: cell for cell in Matrix(request).cells()}
+    if name not in cells:
+        raise unknown("cell", name, cells)
+    cell, watchdog = cells[name], Watchdog()
+    run = RunDirectory.claim(cell.request.options.out, name)
+    run.release()
+    try:
+        with watchdog.catching_signals():
+            pin([cell], progress, watchdog)
+        if not cell.obstacle:
+            with cell_settings.applying(command.marks(request.file)):
+                report = baseline.build(cell.with_options(out=run.path).request, progress)
+    except UsageError as error:  # the job that merges must learn of it
+        cell.obstacle = finding_of(error).model_copy(update={"kind": "refused"})
+    if cell.obstacle:
+        report = outcomes.conclude(cell, run.path, Ending("error", cell.obstacle))
+    write_atomically(run.path / "junit.xml", junit.render_all({name: report}))
+    return report
+
+
+def _settle(
+    record: Record, cells: Sequence[Cell], manner: Manner, progress: Progress, watchdog: Watchdog
+) -> None:
+    if record.executor == "slurm":
+        slurm_queue.check_available()
+        _prefer_apptainer(cells)
+    elif manner.detach:
+        raise UsageError("Only jobs of Slurm can be detached from.", "Add --executor slurm.")
+    pin(cells, progress, watchdog)
+
+
+def _prefer_apptainer(cells: Sequence[Cell]) -> None:
+    """Its images lie in the cache directory, where the nodes see them; a daemon's stay on this host."""
+    if shutil.which("apptainer"):
+        for cell in cells:
+            if cell.request.options.engine == "auto":
+                cell.request = cell.with_options(engine="apptainer").request
+
+
+def _named_directory(matrix: Matrix, flag: str) -> MatrixDirectory:
+    if not (out := matrix.settings.options().out):
+        raise UsageError(f"{flag} needs the matrix's directory.", "Give it with --out.")
+    return MatrixDirectory(out)
+
+
+def _cells_again(matrix: Matrix, earlier: Record) -> tuple[list[Cell], Path | None]:
+    """Read afresh, so that mended settings count. If nothing says what the matrix was, as recorded."""
+    if matrix.request.names_a_matrix:
+        return matrix.cells(), matrix.request.file
+    names = {cell.name for cell in earlier.cells}
+    cells = matrix.cells() if earlier.is_from_settings and matrix.has_table else []
+    if known := [cell for cell in cells if cell.name in names]:
+        return known, None
+    flags = matrix.settings.flags
+    cells = [cell.with_options(**flags).model_copy(update={"job": None}) for cell in earlier.cells]
+    for cell in cells:
+        cell.obstacle = cell.obstacle if cell.obstacle and cell.obstacle.kind == "matrix" else None
+    return cells, earlier.file
+
+
+def _unchanged(request: MatrixRequest) -> Finding:
+    return Finding(kind="unchanged", message=f"No easyconfig has changed since {request.changed}.")
