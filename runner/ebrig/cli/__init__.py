@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from ebrig.cli import build, cache, host, image, passing, report, reproduce
+from ebrig.cli import build, cache, host, image, matrix, passing, report, reproduce
 from ebrig.errors import EbrigError, as_host_error
 from ebrig.resources import VERSION
 
@@ -15,6 +15,7 @@ app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, pretty_exceptions
 app.command(cls=passing.PassingCommand)(build.build)
 app.command(cls=passing.PassingCommand)(build.plan)
 app.command(cls=passing.PassingCommand)(reproduce.reproduce)
+app.command(cls=passing.PassingCommand)(matrix.matrix)
 app.command()(reproduce.diagnose)
 app.command()(reproduce.compare)
 app.command()(build.shell)
@@ -24,6 +25,7 @@ app.command()(host.doctor)
 app.add_typer(image.app, name="image")
 app.add_typer(cache.app, name="cache")
 app.add_typer(report.app, name="report")
+app.add_typer(matrix.ci, name="ci")
 
 
 def _print_version(wanted: bool) -> None:

@@ -14,10 +14,11 @@ Flags = dict[str, Any]  # the settings that were given on the command line
 Command = Callable[..., None]
 
 
-def taking(*names: str) -> Callable[[Command], Command]:
+def taking(*names: str, repeatable: tuple[str, ...] = ()) -> Callable[[Command], Command]:
     """Gives a command a flag for each of these settings. Those that are used reach it as `flags`."""
+    kinds = _FLAGS | {name: Annotated[list[str] | None, *_FLAGS[name].__metadata__] for name in repeatable}
     added = [
-        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=_FLAGS[name])
+        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=kinds[name])
         for name in _FLAGS
         if name in names
     ]

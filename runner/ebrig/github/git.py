@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from datetime import datetime
 from pathlib import Path, PurePosixPath
 
-from ebrig.config import cache_directory, proxies
+from ebrig.config import cache_directory, cell, proxies
 from ebrig.errors import EbrigError, HostError, UsageError
 from ebrig.model.options import Options
 from ebrig.model.text import moment
@@ -123,6 +123,8 @@ class Repository:
             (draft / "info" / "attributes").write_text(_ATTRIBUTES)
 
     def _download(self, refspec: str) -> bool:
+        if cell.is_fetched():
+            return True
         output = bytearray()
         command = self._command("fetch", "--quiet", "--no-tags", "--", self._url, refspec)
         with locked(self._folder, self._watch.tick):
