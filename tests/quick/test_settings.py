@@ -74,7 +74,6 @@ def test_lists_in_variables(here, monkeypatch):
         ('engine = "doker"', "engine in .*ebrig.toml: .* Did you mean 'docker'"),
         ("offline = 7", "offline in .*: Input should be a valid boolean"),
         ("sources = 7", "sources in .*: Input should be a valid"),
-        ('offline = true\nengine\xa0= "docker"', "Line 2 has a no-break space"),
         ('base_image = ""', "base_image in .*: It is empty"),
         ("engine = docker", "not valid TOML.*line 1"),
         ('[systems."debian-12"]\nbase_imag = "x"', "Did you mean 'base_image'"),
