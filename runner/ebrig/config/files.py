@@ -2,6 +2,7 @@
 
 import os
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 
 import platformdirs
@@ -9,6 +10,7 @@ import platformdirs
 from ebrig.errors import UsageError, suggestion
 
 SETTINGS_FILE = "ebrig.toml"
+_MOST_MIB = {"report": 64, "easyconfig": 8, "easystack file": 8, "settings file": 2, "matrix file": 2}
 
 
 def missing(what: str, path: Path) -> UsageError:
@@ -21,8 +23,15 @@ def missing(what: str, path: Path) -> UsageError:
 
 def read_text(what: str, path: Path) -> str:
     """A path of `-` is standard input."""
+    most = _MOST_MIB.get(what, _MOST_MIB["report"])
     try:
-        return (sys.stdin.buffer.read() if str(path) == "-" else path.read_bytes()).decode("utf-8-sig")
+        with nullcontext(sys.stdin.buffer) if str(path) == "-" else path.open("rb") as file:
+            content = file.read((most << 20) + 1)
+        if len(content) > most << 20:
+            raise UsageError(
+                f"The {what} {path} is larger than {most} MiB.", "Check that it is the right file."
+            )
+        return content.decode("utf-8-sig")
     except FileNotFoundError:
         raise missing(what, path.absolute()) from None
     except OSError as error:

@@ -4,6 +4,7 @@ import bisect
 import re
 import tomllib
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -12,7 +13,6 @@ from ebrig.config.files import paste_damage, read_text
 from ebrig.errors import UsageError
 from ebrig.model.pasted import as_written
 
-MOST_BYTES = 2 << 20
 Keys = Sequence[str | int]  # the way from the top of a file to one of its values
 
 
@@ -24,9 +24,9 @@ class TomlFile:
 
     @classmethod
     def read(cls, path: Path, what: str = "settings file") -> Self:
-        too_large = path.is_file() and path.stat().st_size > MOST_BYTES
-        if too_large or len(text := read_text(what, path)) > MOST_BYTES:
-            raise UsageError(f"The {what} {path} is larger than {MOST_BYTES >> 20} MiB.", "Check the path.")
+        text = read_text(what, path)
+        with suppress(ValueError, RecursionError):
+            return cls(path, text, _parse(text))
         text = as_written(text)
         try:
             return cls(path, text, _parse(text))
@@ -35,7 +35,7 @@ class TomlFile:
             raise UsageError(f"{path} is not valid TOML: {error}.", remedy) from None
 
     def place(self, *keys: str | int) -> str:
-        """Such as `entry 2 of matrix.os (ebrig.toml, line 3)`."""
+        """Such as `entry 2 of matrix.os (line 3 of ebrig.toml)`."""
         number = next((key for key in keys if isinstance(key, int)), None)
         names = [str(key) for key in (keys if number is None else keys[: keys.index(number)])]
         entry = "" if number is None else f"entry {number + 1} of "
@@ -44,7 +44,7 @@ class TomlFile:
     def where(self, *keys: str | int) -> str:
         name = "standard input" if str(self.path) == "-" else self.path
         line = self._line(keys) or self._line(keys[:-1])
-        return f"{name}, line {line}" if line else str(name)
+        return f"line {line} of {name}" if line else str(name)
 
     def _line(self, keys: Keys) -> int | None:
         """The parser keeps no positions, so find the mention of a word whose respelling moves the value."""
