@@ -1,7 +1,7 @@
 """A GitLab pipeline: a job for each cell, and one that merges their reports."""
 
 import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -19,7 +19,8 @@ from ebrig.model.matrix import Cell
 OUT = "ebrig-matrix"
 _MOST_BYTES = 5_000_000  # of the artifact that a child pipeline comes from
 _USUAL_CACHE = "~/.cache/ebrig"
-_BULKY = ("work", "trees", "baseline/*/work", "baseline/*/trees")
+_BULKY = ("work", "trees")
+_FOR_MERGING = {"time": 30, "cores": 1, "memory": None}
 
 
 @dataclass(frozen=True)
@@ -47,8 +48,9 @@ class Pipeline:
     def _cell_job(self, cell: Cell) -> dict[str, Any]:
         run, options = f"{OUT}/{cell.name}", cell.request.options
         job: dict[str, Any] = {"stage": "build", "rules": [{"when": "on_success"}]}
-        job |= self._on_a_runner(str(options.arch), options.gpus, ["--cell", cell.name, "--out", run], run)
-        job["artifacts"]["exclude"] = [f"{run}/{folder}/**/*" for folder in _BULKY]
+        job |= self._on_a_runner(str(options.arch), options.gpus, ["--cell", cell.name], run)
+        bulky = [*_BULKY, *(f"baseline/*/{folder}" for folder in _BULKY if options.baseline)]
+        job["artifacts"]["exclude"] = [f"{run}/{folder}/**/*" for folder in bulky]
         # Exit 3, a runner that could not do it, is never excused.
         return job | ({"allow_failure": {"exit_codes": [1]}} if cell.allow_failure else {})
 
@@ -57,14 +59,16 @@ class Pipeline:
         choices = [str(cell.request.options.arch) for cell in cells]
         arch = machine.architecture() if machine.architecture() in choices or not choices else choices[0]
         job = {"stage": "report", "rules": [{"when": "always"}]}
-        return job | self._on_a_runner(arch, None, ["--collect", "--out", OUT], OUT)
+        return job | self._on_a_runner(arch, None, ["--collect"], OUT, _FOR_MERGING)
 
-    def _on_a_runner(self, arch: str, gpus: str | None, action: list[str], out: str) -> dict[str, Any]:
+    def _on_a_runner(
+        self, arch: str, gpus: str | None, action: list[str], out: str, less: Mapping[str, Any] | None = None
+    ) -> dict[str, Any]:
         job = self.gitlab.of(arch, bool(gpus))
         variables = {variable_of("cache_dir"): str(job.cache_dir or self.cache_dir or _USUAL_CACHE)}
         resources = self.slurm.of(arch, bool(gpus))
         if job.scheduler_parameters or resources.model_fields_set:
-            derived = shlex.join(resources.sbatch_options(gpus))
+            derived = shlex.join(resources.model_copy(update=less).sbatch_options(gpus))
             variables["SCHEDULER_PARAMETERS"] = job.scheduler_parameters or derived
         passed_on = ["--", *self.eb_args] if self.eb_args else []
         keys = {
@@ -73,7 +77,11 @@ class Pipeline:
             "id_tokens": {name: token.model_dump() for name, token in job.id_tokens.items()},
             "variables": variables | job.variables,
             "before_script": list(job.before_script),
-            "script": [shlex.join([*(job.command or ["ebrig"]), "matrix", *self.words, *action, *passed_on])],
+            "script": [
+                shlex.join(
+                    [*(job.command or ["ebrig"]), "matrix", *self.words, *action, "--out", out, *passed_on]
+                )
+            ],
             "artifacts": {
                 "when": "always",
                 "expire_in": _duration(job.keep_artifacts),

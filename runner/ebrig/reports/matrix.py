@@ -146,7 +146,7 @@ def failures(cells: Sequence[CellResult]) -> list[Failure]:
         causes = {f.easyconfig: f for f in reversed(cell.findings) if f.easyconfig in failed}
         first = [] if cell.has_passed else cell.findings[:1]
         for finding in [*(f for f in first if f not in causes.values()), *reversed(causes.values())]:
-            key = (finding.easyconfig, finding.kind, finding.message)
+            key = (finding.easyconfig, finding.kind, finding.message, *finding.evidence)
             found.setdefault(key, Failure(finding, failed.get(finding.easyconfig or ""))).cells.append(cell)
     return list(found.values())
 

@@ -9,6 +9,7 @@ from ebrig.reports import html, junit, markdown
 from ebrig.reports.matrix import MatrixReport, failures
 from ebrig.store.publishing import write_atomically
 
+JSON = "matrix.json"
 _LONGEST_COMMENT = 60_000  # GitHub takes 65,536 characters
 
 
@@ -18,7 +19,7 @@ def save(matrix: MatrixReport, reports: Sequence[Report], folder: Path) -> None:
     write_atomically(folder / "junit.xml", junit.render_all(suites))
     write_atomically(folder / "matrix.md", as_markdown(matrix))
     write_atomically(folder / "matrix.html", html.of_matrix(matrix))
-    write_atomically(folder / "matrix.json", as_json(matrix))
+    write_atomically(folder / JSON, as_json(matrix))
 
 
 def as_json(matrix: MatrixReport) -> str:

@@ -144,8 +144,9 @@ class Matrix:
         """Those that the axes give, and those that `include` does."""
         top = self._table.top
         axes = top.axes | given
-        # A file may list all of its cells under include.
-        crossed = dict(self._resolved(axes, Entry())) if axes or not self._table.include else {}
+        # A file that names systems only under include does not mean this host's as well.
+        is_listed = "os" not in top.axes and any("os" in entry.axes for entry in self._table.include)
+        crossed = {} if is_listed and "os" not in given else dict(self._resolved(axes, Entry()))
         included: dict[Point, tuple[Options, Entry]] = {}
         for entry in self._table.include:
             own = {

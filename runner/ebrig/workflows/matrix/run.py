@@ -13,8 +13,8 @@ from ebrig.model.matrix import Cell, MatrixRequest
 from ebrig.model.progress import Progress
 from ebrig.model.report import Finding, Report
 from ebrig.process import Watchdog
-from ebrig.reports import junit
-from ebrig.runs.directory import RunDirectory
+from ebrig.reports import junit, matrix_files
+from ebrig.runs.directory import REPORT, RunDirectory
 from ebrig.runs.matrix import MatrixDirectory, Record
 from ebrig.store.publishing import write_atomically
 from ebrig.workflows import baseline
@@ -45,8 +45,10 @@ def resume(request: MatrixRequest, manner: Manner, progress: Progress) -> Result
     """Runs the cells that have no verdict on what they are now asked to test."""
     matrix = Matrix(request)
     directory = _named_directory(matrix, "--resume")
-    if not (earlier := directory.load()):
+    earlier = directory.load()
+    if not earlier and not (directory.path / matrix_files.JSON).exists():
         return start(request, manner, progress)
+    earlier = earlier or Record(file=request.file, cells=matrix.cells())  # a pipeline's artifacts
     watchdog = Watchdog()
     with watchdog.catching_signals(), Underway(directory, earlier, progress, watchdog).held() as underway:
         before = {cell.name: cell for cell in earlier.cells}
@@ -71,10 +73,11 @@ def collect(request: MatrixRequest, manner: Manner, progress: Progress) -> Resul
     matrix = Matrix(request)
     directory = _named_directory(matrix, "--collect")
     if not (record := directory.load()):
-        if not request.names_a_matrix and not matrix.has_table:
+        is_a_run = (directory.path / REPORT).exists()
+        if is_a_run or not (request.names_a_matrix or matrix.has_table):
             if not directory.path.exists():
                 raise missing("matrix directory", directory.path)
-            raise UsageError(f"{directory.path} holds no matrix.", "Name the matrix file that it is to hold.")
+            raise UsageError(f"{directory.path} holds no matrix.", "Check --out, or name the matrix file.")
         cells = matrix.picked(matrix.cells())
         directory.path.mkdir(parents=True, exist_ok=True)
         findings = [] if cells else [_unchanged(request)]

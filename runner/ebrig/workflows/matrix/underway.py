@@ -107,7 +107,7 @@ class Underway:
         report = outcomes.own_report(self._directory.run(cell))
         if not (before and report and report.status in VERDICTS):
             return True
-        if is_stale := not cell.obstacle and before.subject != cell.subject:
+        if is_stale := not cell.obstacle and before.subject not in ("", cell.subject):
             self._progress.phase(f"{cell.name}: its verdict is on other easyconfigs, commits or arguments")
         return is_stale
 
