@@ -230,6 +230,23 @@ def test_a_cell_that_cannot_run_is_an_error_even_if_it_may_fail(ebrig, here, che
     assert "already holds a matrix" in ebrig("matrix", "m.toml", "a-1.eb", "--out=out").err
 
 
+def test_a_bare_resume_keeps_the_flags_and_reads_the_mended_file(ebrig, here, checkouts, monkeypatch):
+    text = '[matrix]\neasyconfigs = "a-1.eb"\nos = "debian-12"\neasybuild = "eb"\n'
+    (here / "m.toml").write_text(f'{text}base_image = "absent.tar"')
+    assert "absent.tar" in ebrig("matrix", "m.toml", "--mount=eb:/eb", "--engine=podman", "--out=out").out
+    (here / "m.toml").write_text(text)
+    monkeypatch.chdir(here.parent)
+
+    [cell] = json.loads(ebrig("matrix", "--resume", "--offline", "--out", here / "out", "--json").out)[
+        "cells"
+    ]
+
+    assert "absent.tar" not in cell["command"]
+    assert all(
+        words in cell["command"] for words in ("--engine podman", f"--mount {here}/eb:/eb", "--offline")
+    )
+
+
 def test_one_cell_leaves_a_report_even_if_it_is_refused(ebrig, here, checkouts):
     name = f"debian-12-{machine.architecture()}-ebeb"
 

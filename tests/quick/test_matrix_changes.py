@@ -123,6 +123,7 @@ def test_a_patchs_name_is_read_without_running_the_file(line, expected):
         ),
         (["version = '12.3.0'"], [GCC], True),
         ([], [GCC], False),
+        ([GCC], [GCC.replace("12.3", "13.2"), "dependencies = [('GCC', '1.0')]"], False),
     ],
 )
 def test_what_needs_a_deleted_easyconfig(deleted, lines, expected):

@@ -89,7 +89,7 @@ def matrix(
     if executor not in (None, *EXECUTORS):
         raise unknown("executor", str(executor), EXECUTORS)
     request = _request(context, flags, names, only, changed, os=default_os, arch=default_arch)
-    manner = Manner(executor, detach, prepare is not False)
+    manner = Manner(executor, detach, prepare is not False, verbose)
     if listing:
         return _list(request, as_json)
     if cell:

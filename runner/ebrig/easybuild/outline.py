@@ -53,8 +53,7 @@ class Outline:
             if isinstance(node, ast.Tuple | ast.List) and len(node.elts) > 1:
                 name, wanted, wanted_suffix, *_ = *(self._filled(self._text(e)) for e in node.elts[:3]), ""
                 toolchain = self._as_toolchain(node.elts[3]) if node.elts[3:] else self._toolchain
-                # Which toolchains a toolchain is made of is not written here.
-                may_use = name == other.name and (toolchain or not other._toolchain)
+                may_use = name == other.name and _may_hold(toolchain, other._toolchain)
                 if may_use and _fits(wanted, version) and _fits(wanted_suffix, suffix):
                     return True
         return "multi_deps" in self._assigned and version.encode() in self._source
@@ -120,6 +119,14 @@ class Outline:
         texts = map(self._text, values)
         filled = _POSITIONAL.sub(lambda mark: "%" if mark[0] == "%%" else next(texts, _ANY), self._text(form))
         return filled[:_LONGEST]
+
+
+def _may_hold(toolchain: tuple[str, str] | None, part: tuple[str, str] | None) -> bool:
+    """What a toolchain is made of is not written here, but it holds no other version of itself."""
+    if not toolchain or not part:
+        return not part
+    is_same_kind = toolchain[0].removesuffix("core") == part[0].removesuffix("core")
+    return not is_same_kind or _fits(f"{part[1]}{_ANY}", toolchain[1])
 
 
 def _fits(pattern: str, text: str) -> bool:

@@ -39,6 +39,7 @@ class Local:
     matrix_file: Path | None
     progress: CellProgress
     watchdog: Watchdog
+    verbose: bool
 
     def run(self, cells: Sequence[Cell]) -> Iterator[tuple[Cell, Ending]]:
         """Yields each as it ends. If interrupted, raises after those that were running."""
@@ -69,9 +70,10 @@ class Local:
 
     def _start(self, cell: Cell) -> _Child:
         prctl = ctypes.CDLL(None).prctl
+        verb, *words = command.words(cell, self.directory.run(cell))
         with self.directory.log(cell).open("wb") as log:
             process = subprocess.Popen(
-                [*command.THIS_EBRIG, *command.words(cell, self.directory.run(cell))],
+                [*command.THIS_EBRIG, verb, *["--verbose"] * self.verbose, *words],
                 env=command.environment(cell) | command.marks(self.matrix_file),
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,

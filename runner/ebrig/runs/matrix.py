@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from pydantic import BaseModel, Field
 
@@ -22,7 +22,8 @@ CELLS = "cells.json"
 class Record(BaseModel):
     schema_version: int = Field(default=1, ge=1, le=1)
     file: Path | None = None
-    is_from_settings: bool = False  # the command line said nothing of what the matrix is
+    is_all_in_file: bool = False  # the command line named no easyconfig and no axis
+    flags: dict[str, Any] = {}
     executor: str = "local"
     cells: list[Cell] = []
 

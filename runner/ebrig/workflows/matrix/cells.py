@@ -27,6 +27,7 @@ from ebrig.model.options import Options, first_complaint
 from ebrig.model.report import Finding
 from ebrig.model.request import BuildRequest
 from ebrig.model.text import plain_name
+from ebrig.runs.secrets import without_secrets
 from ebrig.workflows.matrix import changed
 
 Point = tuple[str | None, ...]  # a value for each axis
@@ -63,8 +64,12 @@ class Matrix:
         self.used_defaults: dict[str, str] = {}  # the axes that were left to this host
 
     @property
-    def has_table(self) -> bool:
-        return self._file is not None
+    def file(self) -> Path | None:
+        return self._file.path if self._file else self.request.file
+
+    def public_flags(self) -> Options:
+        """Checked, and without their secrets."""
+        return without_secrets(BuildRequest(easyconfigs=(), options=Options(**self.request.flags))).options
 
     def cells(self) -> list[Cell]:
         """None, if nothing has changed."""

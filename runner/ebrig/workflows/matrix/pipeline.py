@@ -7,10 +7,7 @@ from pathlib import Path
 from ebrig.easybuild import arguments
 from ebrig.errors import UsageError
 from ebrig.model.matrix import MatrixRequest
-from ebrig.model.options import Options
-from ebrig.model.request import BuildRequest
 from ebrig.pipelines.gitlab import Pipeline
-from ebrig.runs.secrets import without_secrets
 from ebrig.workflows.matrix.cells import Matrix
 
 
@@ -46,9 +43,8 @@ def _words(matrix: Matrix) -> Iterator[str]:
         f"--default-{axis}={value}" for axis, value in (request.defaults | matrix.used_defaults).items()
     )
     yield from (f"--only={wish}" for wish in request.only)
-    flags = {name: value for name, value in request.flags.items() if name not in ("out", "cache_dir")}
-    options = without_secrets(BuildRequest(easyconfigs=(), options=Options(**flags))).options
-    for name in flags:
+    options = matrix.public_flags()
+    for name in (name for name in request.flags if name != "cache_dir"):
         value, flag = getattr(options, name), "--" + name.replace("_", "-")
         if isinstance(value, bool):
             yield flag if value else flag.replace("--no-", "--")

@@ -2,10 +2,11 @@
 
 import shutil
 from collections.abc import Sequence
-from pathlib import Path
+from dataclasses import replace
 
 from ebrig.config import cell as cell_settings
 from ebrig.config.files import missing
+from ebrig.config.settings import BASE_CHOICES
 from ebrig.errors import UsageError, unknown
 from ebrig.executors import command, slurm_queue
 from ebrig.executors.command import Ending
@@ -30,8 +31,7 @@ def start(request: MatrixRequest, manner: Manner, progress: Progress) -> Result:
     cells = matrix.picked(matrix.cells())
     out = matrix.settings.options().out
     MatrixDirectory.check_unused(out)
-    record = Record(file=request.file, executor=manner.executor or "local", cells=cells)
-    record.is_from_settings = not request.names_a_matrix
+    record = _record(matrix, manner.executor or "local", cells)
     watchdog = Watchdog()
     with watchdog.catching_signals():
         _settle(record, cells, manner, progress, watchdog)
@@ -48,13 +48,17 @@ def resume(request: MatrixRequest, manner: Manner, progress: Progress) -> Result
     earlier = directory.load()
     if not earlier and not (directory.path / matrix_files.JSON).exists():
         return start(request, manner, progress)
-    earlier = earlier or Record(file=request.file, cells=matrix.cells())  # a pipeline's artifacts
+    earlier = earlier or _record(matrix, "local", matrix.cells())  # a pipeline's artifacts
     watchdog = Watchdog()
     with watchdog.catching_signals(), Underway(directory, earlier, progress, watchdog).held() as underway:
         before = {cell.name: cell for cell in earlier.cells}
-        cells, file = _cells_again(matrix, earlier)
+        executor = manner.executor or earlier.executor
+        if request.names_a_matrix:
+            cells, record = matrix.cells(), _record(matrix, executor, [])
+        else:
+            matrix, cells = _as_before(request, earlier)
+            record = earlier.model_copy(update={"executor": executor})
         wanted = matrix.picked(cells)
-        record = earlier.model_copy(update={"file": file, "executor": manner.executor or earlier.executor})
         _settle(record, wanted, manner, progress, watchdog)
         underway.look(until_cancelled=True)
         if any(cell.job for cell in earlier.cells) and record.executor != "slurm":
@@ -74,7 +78,7 @@ def collect(request: MatrixRequest, manner: Manner, progress: Progress) -> Resul
     directory = _named_directory(matrix, "--collect")
     if not (record := directory.load()):
         is_a_run = (directory.path / REPORT).exists()
-        if is_a_run or not (request.names_a_matrix or matrix.has_table):
+        if is_a_run or not (request.names_a_matrix or matrix.file):
             if not directory.path.exists():
                 raise missing("matrix directory", directory.path)
             raise UsageError(f"{directory.path} holds no matrix.", "Check --out, or name the matrix file.")
@@ -151,19 +155,32 @@ def _named_directory(matrix: Matrix, flag: str) -> MatrixDirectory:
     return MatrixDirectory(out)
 
 
-def _cells_again(matrix: Matrix, earlier: Record) -> tuple[list[Cell], Path | None]:
-    """Read afresh, so that mended settings count. If nothing says what the matrix was, as recorded."""
-    if matrix.request.names_a_matrix:
-        return matrix.cells(), matrix.request.file
+def _as_before(request: MatrixRequest, earlier: Record) -> tuple[Matrix, list[Cell]]:
+    """For a bare --resume. A matrix that a file describes is read afresh, so that mended settings count."""
+    replaced = BASE_CHOICES if request.flags.keys() & set(BASE_CHOICES) else ()
+    flags = {name: value for name, value in earlier.flags.items() if name not in replaced} | request.flags
+    file = earlier.file if earlier.file and earlier.file.is_file() else None
+    matrix = Matrix(replace(request, file=file, flags=flags))
     names = {cell.name for cell in earlier.cells}
-    cells = matrix.cells() if earlier.is_from_settings and matrix.has_table else []
-    if known := [cell for cell in cells if cell.name in names]:
-        return known, None
-    flags = matrix.settings.flags
-    cells = [cell.with_options(**flags).model_copy(update={"job": None}) for cell in earlier.cells]
+    cells = [cell for cell in matrix.cells() if cell.name in names] if file and earlier.is_all_in_file else []
+    if len(cells) == len(names):
+        return matrix, cells
+    cells = [cell.with_options(**matrix.settings.flags) for cell in earlier.cells]
     for cell in cells:
+        cell.job = None
         cell.obstacle = cell.obstacle if cell.obstacle and cell.obstacle.kind == "matrix" else None
-    return cells, earlier.file
+    return matrix, cells
+
+
+def _record(matrix: Matrix, executor: str, cells: list[Cell]) -> Record:
+    request = matrix.request
+    return Record(
+        file=matrix.file,
+        is_all_in_file=not replace(request, file=None).names_a_matrix,
+        flags=matrix.public_flags().model_dump(mode="json", include=set(request.flags)),
+        executor=executor,
+        cells=cells,
+    )
 
 
 def _unchanged(request: MatrixRequest) -> Finding:

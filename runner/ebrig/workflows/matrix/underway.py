@@ -32,6 +32,7 @@ class Manner:
     executor: str | None = None  # else the one that it was started with, or local
     detach: bool = False
     prepare: bool = True
+    verbose: bool = False
 
 
 @dataclass(frozen=True)
@@ -74,7 +75,9 @@ class Underway:
             if self._record.executor == "slurm":
                 self._submit(matrix, runnable, manner)
             else:
-                local = Local(self._directory, self._record.file, self._cell_progress, self._watchdog)
+                local = Local(
+                    self._directory, self._record.file, self._cell_progress, self._watchdog, manner.verbose
+                )
                 self._conclude(local.run(runnable))
             if self._queued() and not manner.detach:
                 slurm_queue.check_available()
