@@ -81,3 +81,18 @@ def test_the_sites_example_builds_what_a_merge_request_changes(project):
     }
     assert len(cells) == 7
     assert {build["easyconfig"] for cell in cells for build in cell["builds"]} == {"nodeinfo-1.0.eb"}
+
+
+def test_the_parent_triggers_the_child_and_fails_with_it(project):
+    shutil.copytree(testbed.CHECKOUT / "examples/site", project.folder, dirs_exist_ok=True)
+    project.name_the_bases("debian-12")
+    base = commit(project)
+    project.write("easyconfigs/n/nodeinfo/nodeinfo.c", "no C\n")
+    commit(project)
+    request = {"CI_PIPELINE_SOURCE": "merge_request_event", "CI_MERGE_REQUEST_DIFF_BASE_SHA": base}
+    one_cell = {"EBRIG_OS": "debian-12", "EBRIG_ARCH": "x86_64"}
+
+    result = run_pipeline(project, (project.folder / ".gitlab-ci.yml").read_text(), **request, **one_cell)
+
+    assert result.code == 1, result
+    assert matrices.statuses(project.folder / "ebrig-matrix") == {"debian-12-x86_64-eb5.4.1": "failed"}
