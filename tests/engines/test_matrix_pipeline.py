@@ -1,3 +1,4 @@
+import re
 import shutil
 from pathlib import Path
 
@@ -83,7 +84,7 @@ def test_the_sites_example_builds_what_a_merge_request_changes(project):
     assert {build["easyconfig"] for cell in cells for build in cell["builds"]} == {"nodeinfo-1.0.eb"}
 
 
-def test_the_parent_triggers_the_child_and_fails_with_it(project):
+def test_the_parent_triggers_a_child_that_fails_with_its_cell(project):
     shutil.copytree(testbed.CHECKOUT / "examples/site", project.folder, dirs_exist_ok=True)
     project.name_the_bases("debian-12")
     base = commit(project)
@@ -94,5 +95,8 @@ def test_the_parent_triggers_the_child_and_fails_with_it(project):
 
     result = run_pipeline(project, (project.folder / ".gitlab-ci.yml").read_text(), **request, **one_cell)
 
-    assert result.code == 1, result
+    # gitlab-ci-local passes every trigger job, whatever its strategy.
+    assert re.search(r"\[matrix\] -> report +finished.* FAIL 1", result.stdout + result.stderr), result
+    parent = yaml.safe_load((project.folder / ".gitlab-ci.yml").read_text())
+    assert parent["matrix"]["trigger"]["strategy"] == "depend"
     assert matrices.statuses(project.folder / "ebrig-matrix") == {"debian-12-x86_64-eb5.4.1": "failed"}
