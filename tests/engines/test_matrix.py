@@ -65,7 +65,15 @@ def test_cells_share_dependencies_and_resume_runs_only_those_without_a_verdict(p
     assert [build["status"] for build in edited.json["cells"][0]["builds"]] == ["cached", "failed"]
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL], ids=lambda number: number.name)
+@pytest.mark.parametrize(
+    "number",
+    [
+        signal.SIGINT,
+        signal.SIGKILL,
+        *(pytest.param(n, marks=pytest.mark.slow) for n in (signal.SIGTERM, signal.SIGHUP)),
+    ],
+    ids=lambda number: number.name,
+)
 def test_a_signal_stops_every_cell_and_resume_finishes_them(project, number):
     project.name_the_bases("debian-12")
     mount, waiting = project.gate()
@@ -82,7 +90,7 @@ def test_a_signal_stops_every_cell_and_resume_finishes_them(project, number):
     wait_until(lambda: not processes_named(str(out)))
 
     assert time.monotonic() - signalled < 10
-    assert process.returncode == (130 if number == signal.SIGINT else -number)
+    assert process.returncode == (-number if number == signal.SIGKILL else 128 + number)
     assert project.ebrig("matrix", "--collect", "--out=out").code == 3
     assert matrices.statuses(out) == {ONE: "interrupted", TWO: "not-run"}
     (project.folder / "gate/open").touch()
