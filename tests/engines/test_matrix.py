@@ -119,8 +119,11 @@ def test_prepare_gathers_a_pull_request_and_each_architectures_sources_once(proj
     [head] = repository.pull_request(7, [{"t/tool/tool-1.0.eb": (project.folder / name).read_text()}])
     arguments = ["--from-pr=7", "--git-mirror=mirror", "--os=debian-12", "--arch=x86_64"]
 
+    offline = matrix(project, *arguments, "--prepare", "--json")
+    assert (offline.code, offline.json["findings"][0]["kind"], web.requests) == (3, "download", [])
+
     for _ in range(2):
-        prepared = matrix(project, *arguments, "--arch=ppc64le", "--prepare", "--json")
+        prepared = matrix(project, *arguments, "--arch=ppc64le", "--prepare", "--no-offline", "--json")
         # No image for ppc64le can be made from this base, and that is said.
         assert prepared.code == 3, prepared
         assert [f["message"].partition(":")[0] for f in prepared.json["findings"]] == [

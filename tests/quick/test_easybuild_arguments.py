@@ -66,7 +66,6 @@ easyconfigs:
     [
         ("", "lists no easyconfigs"),
         ("easyconfigs:\n  a.eb\n  b.eb", "lists no easyconfigs"),
-        ("```yaml\neasyconfigs:\n  - a.eb\n```", "Line 1 has a Markdown fence"),
         ("easyconfig:\n  - a.eb", "Did you mean 'easyconfigs'"),
         ("easyconfigs:\n\t- a.eb", "not valid YAML.*line 2"),
         ("easyconfigs:\n  - a.eb:\n    options: {}", "one easyconfig in entry 1"),

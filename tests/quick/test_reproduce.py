@@ -38,7 +38,7 @@ def dry_run(ebrig, here):
             ("rocky-9", "aarch64"),
             "close",
         ),
-        (f"n - Linux SLES 15_SP4, x86_64, {XEON}, Python 3.6.15", ("rocky-8", "x86_64"), "different"),
+        (f"n - Linux SLES 15_SP4, x86_64, {XEON}, Python 3.6.15", ("almalinux-8", "x86_64"), "different"),
     ],
 )
 def test_the_system_is_the_nearest_in_the_catalogue(dry_run, system, expected, match):

@@ -1,7 +1,6 @@
 """Gathering into the cache, on a connected host, what cells need in order to run with no network."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from uuid import uuid4
 
 from ebrig.builds.graph import Graph
@@ -18,9 +17,7 @@ from ebrig.model.progress import Progress
 from ebrig.model.report import Finding
 from ebrig.model.request import BuildRequest
 from ebrig.process import Watchdog
-from ebrig.runs.secrets import Secrets
 from ebrig.store.publishing import sharing
-from ebrig.workflows import options as checked
 from ebrig.workflows.matrix.pinning import finding_of
 from ebrig.workflows.run import Run
 
@@ -83,11 +80,9 @@ class _Preparation(Progress):
             with run.underway():
                 bench, setup, plan = run.prepare(declared_arch)
                 nodes = list(_lacking_files(plan, run.stage, KeptSources(cache))) if with_sources else []
-                # Fetching is the one thing that --offline is lifted for.
-                online = options.model_copy(update={"offline": False})
-                variables = checked.variables(online)
-                setup = replace(setup, options=online, variables=variables, unrecorded=list(variables))
-                bench = replace(bench, secrets=Secrets(variables, arguments.secrets_among(request.eb_args)))
+                if options.offline and nodes:
+                    blockers = (finding for node in plan.nodes for finding in node.blockers)
+                    return [finding for finding in blockers if finding.kind == "download"]
                 if nodes:
                     self.phase(f"Fetching the sources of {', '.join(node.easyconfig for node in nodes)}")
                 for _, outcome in Graph(bench, setup, BuildPlan(nodes=nodes)).build():
