@@ -35,7 +35,21 @@ def describe(parsed):
         "mentions_gpus": bool(_GPU_TEMPLATES.search(source)),
         "easyblocks": sorted(name for name in classes | {type(files.block).__name__} if name[0].isupper()),
         "eulas": _unaccepted_eulas(files.block) if files.block else [],
+        "licence_signs": _licence_signs(parsed["ec"], files.block),
+        "declared_os_packages": [
+            [text(name) for name in (each if isinstance(each, (list, tuple)) else [each])]
+            for each in parsed["ec"]["osdependencies"]
+        ],
     }
+
+
+def _licence_signs(easyconfig, block):
+    # type: (Any, Any) -> List[str]
+    names = ("accept_eula", "download_instructions", "group", "key", "license_file", "license_server")
+    signs = [name for name in names if name in easyconfig and easyconfig.get_ref(name)]
+    if re.search("Restrictive|Unknown", str(easyconfig["software_license"])):
+        signs.append("software_license")
+    return signs + ["eula"] * any(_eula_calls.get(kind) for kind in type(block).__mro__)
 
 
 def _declared_checksums(source, path):

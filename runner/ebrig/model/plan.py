@@ -62,7 +62,9 @@ class Resolved(BaseModel):
     checksums: list[Sha256] = []
     easyblocks: list[str] = []  # names of classes that it may use
     os_packages: list[list[str]] = []  # the image lacks these; one of each list will do
+    declared_os_packages: list[list[str]] = []  # those that it has, too
     eulas: list[str] = []  # not accepted
+    licence_signs: list[str] = []  # "eula", and the parameters that suggest that it is not free to pass on
     problem: Problem | None = None
 
 
