@@ -6,12 +6,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from ebrig.builds.kept import inside, tree_of
 from ebrig.builds.prefix import Prefix, Tree
 from ebrig.cache.builds import BuildCache
 from ebrig.cache.sources import KeptSources
 from ebrig.config import cache_directory
 from ebrig.easybuild import layout
-from ebrig.errors import HostError, UsageError, suggestion
+from ebrig.errors import UsageError, suggestion
 from ebrig.host import gpus
 from ebrig.model.options import Options
 from ebrig.model.plan import BuildPlan, Node
@@ -21,7 +22,7 @@ from ebrig.model.request import BuildRequest
 from ebrig.reports import stored
 from ebrig.runs import records
 from ebrig.store.publishing import scratch_folder, sharing
-from ebrig.store.trees import copy_files, is_real_folder, reached_without_links
+from ebrig.store.trees import copy_files, reached_without_links
 from ebrig.workflows import options as checked
 from ebrig.workflows.run import Run
 
@@ -55,7 +56,7 @@ def shell(
             run.underway(),
             cache.using((n.key for n in needed), run.watchdog.check),
         ):
-            trees = [_tree_of(each, builds[each.id], folder, cache, report) for each in needed]
+            trees = [tree_of(each, builds[each.id], folder, cache, report) for each in needed]
             copy_files(folder / "inputs", scratch / "inputs")
             gpu_request = gpus.request(options.gpus) if options.gpus else None
             bench, setup = run.set_up(run.connect(), scratch / "inputs", [], gpu_request)
@@ -68,7 +69,7 @@ def shell(
                     bench, [group for each in plan.nodes for group in each.os_packages]
                 ).for_node(node)
 
-            prefix = Prefix(Tree(node, _inside(folder, f"trees/{node.name}")), options.prefix)
+            prefix = Prefix(Tree(node, inside(folder, f"trees/{node.name}")), options.prefix)
             KeptSources(run.cache).lend(node, scratch / "sources")
             try:
                 task = setup.build(
@@ -139,23 +140,3 @@ def _options(
     if of_this_host and is_foreign and not questions.confirm(question):
         raise UsageError("Nothing was started.", "ebrig reproduce replays a run without those.")
     return options
-
-
-def _inside(folder: Path, relative: str) -> Path:
-    if ".." in Path(relative).parts or not reached_without_links(folder, relative):
-        raise UsageError(f"{folder / relative} leads out of the run directory.")
-    return folder / relative
-
-
-def _tree_of(node: Node, build: Build, folder: Path, cache: BuildCache, report: Report) -> Tree:
-    root = (
-        cache.entry(Path(build.cache_key).name).tree
-        if build.cache_key
-        else _inside(folder, f"trees/{node.name}")
-    )
-    if not is_real_folder(root):
-        message = (
-            f"{node.easyconfig}, which this build needs, was pruned from the cache, or is on another host."
-        )
-        raise HostError(message, f"To build it again, run: {report.run.command}" if report.run else "")
-    return Tree(node, root)
