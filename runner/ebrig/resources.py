@@ -11,3 +11,4 @@ _ROOT = _PACKAGE / "_data" if (_PACKAGE / "_data").is_dir() else _PACKAGE.parent
 TEMPLATES = _ROOT / "templates"
 CATALOGUE = _ROOT / "containers" / "os"
 AGENT = _ROOT / "containers" / "agent"
+CHECKS = _ROOT / "containers" / "checks"

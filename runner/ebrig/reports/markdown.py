@@ -54,7 +54,8 @@ def _has_5_2_layout(report: Report) -> bool:
 
 def _result_line(report: Report) -> str:
     ignoring = "(with --ignore-test-failure) " if "--ignore-test-failure" in report.reductions else ""
-    line = f"Build succeeded {ignoring}for {report.succeeded} out of {report.total}"
+    work = "Verification" if hasattr(report, "verification") else "Build"
+    line = f"{work} succeeded {ignoring}for {report.succeeded} out of {report.total}"
     if report.run and _has_5_2_layout(report):
         line += f" (total: {_spelt_out((report.run.finished - report.run.started).total_seconds())})"
     requested = report.posted.requested if report.posted else sum(bool(b.requested) for b in report.builds)
