@@ -57,8 +57,12 @@ class OperatingSystem(BaseModel):
         return self.package_manager != "apt"
 
     @property
-    def packages(self) -> set[str]:
+    def modules_packages(self) -> set[str]:
         lmod = "Lmod" if self.uses_rpm else "lmod"
         # EasyBuild runs tclsh, which Debian's Environment Modules does not pull in.
-        tool = [lmod] if self.modules_tool == "Lmod" else ["environment-modules", "tcl"]
-        return {*self.family_packages, *self.release_packages, *tool, *filter(None, [self.python2])}
+        return {lmod} if self.modules_tool == "Lmod" else {"environment-modules", "tcl"}
+
+    @property
+    def packages(self) -> set[str]:
+        python2 = filter(None, [self.python2])
+        return {*self.family_packages, *self.release_packages, *self.modules_packages, *python2}

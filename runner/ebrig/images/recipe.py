@@ -30,6 +30,8 @@ class _Repository:
 
 
 class Recipe(ImageSource):
+    _last_check = "check-tools"
+
     def __init__(self, system: OperatingSystem, arch: str, options: Options) -> None:
         self.system = system
         self.name = system.id
@@ -50,10 +52,10 @@ class Recipe(ImageSource):
             *(script("trust", certificates=certificates[i : i + _CERTIFICATES_A_SCRIPT]) for i in starts),
             script(
                 "install-rpm" if system.uses_rpm else "install-apt",
-                packages=sorted({*system.packages, *options.packages}),
+                packages=sorted({*self._packages(), *options.packages}),
                 repositories=self._repositories(),
             ),
-            script("check-tools", oldest_tool=OLDEST_MODULES_TOOLS[major][system.modules_tool]),
+            script(self._last_check, oldest_tool=OLDEST_MODULES_TOOLS[major][system.modules_tool]),
         ]
 
     def digest(self) -> str:
@@ -71,6 +73,9 @@ class Recipe(ImageSource):
             emulated_cpu=EMULATED_CPUS.get(self.arch),
         )
         return text.rstrip() + "\n"
+
+    def _packages(self) -> set[str]:
+        return self.system.packages
 
     def _repositories(self) -> list[_Repository]:
         system, arch = self.system, self.arch
@@ -95,6 +100,19 @@ class Recipe(ImageSource):
             )
             for name, repository in system.repositories.items()
         ]
+
+
+class RuntimeRecipe(Recipe):
+    """What a node of a site has: the base and a modules tool, without compilers and their libraries."""
+
+    _last_check = "check-runtime"
+
+    def __init__(self, system: OperatingSystem, arch: str, options: Options) -> None:
+        super().__init__(system, arch, options)
+        self.name = f"{system.id}-runtime"  # so that it does not supersede the build image
+
+    def _packages(self) -> set[str]:
+        return self.system.modules_packages
 
 
 def _main_archive(system: OperatingSystem, arch: str) -> str:
