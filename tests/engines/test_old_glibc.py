@@ -49,13 +49,17 @@ def make_root(tarball):
     shutil.rmtree(work)
 
 
+def old_glibc_root():
+    tarball = testbed.TESTBED / "el7-glibc.tar"
+    testbed.once(tarball.name, lambda: make_root(tarball))
+    return tarball
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(("python", "release"), [("2.7", "4.9.4"), ("3.6", "5.4.1")])
 def test_m4_builds_on_glibc_2_17(project, python, release):
-    tarball = testbed.TESTBED / "el7-glibc.tar"
-    testbed.once(tarball.name, lambda: make_root(tarball))
     m4 = project.write("M4-1.4.18.eb", Path(testbed.CHECKOUT, "examples/m4/M4-1.4.18.eb").read_text())
-    options = ["--image", tarball, "--python", python, "--easybuild", release]
+    options = ["--image", old_glibc_root(), "--python", python, "--easybuild", release]
 
     result = project.build(m4, *options, "--sources", testbed.upstream_sources("m4"), system=None)
 

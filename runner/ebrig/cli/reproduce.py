@@ -86,11 +86,29 @@ def diagnose(
 def compare(
     flags: options.Flags,
     sources: Annotated[
-        list[str], typer.Argument(metavar="A B...", help="Runs, reports or threads, as reproduce takes them.")
+        list[str],
+        typer.Argument(
+            metavar="A B...", help="Runs, reports or threads, as reproduce takes them; or bundles."
+        ),
     ],
     as_json: options.Json = False,
 ) -> None:
-    """Say what differs between runs and reports, and what separates the passing from the failing."""
+    """Say what differs between runs and reports, and what separates the passing from the failing.
+
+    Of bundles, it names the files that differ.
+    """
+    from ebrig.workflows import compare_bundles
+
+    if compare_bundles.is_about_bundles(sources):
+        from ebrig.console.bundles import show_differences
+
+        differences = compare_bundles.compare(sources)
+        if as_json:
+            print(differences.model_dump_json(indent=2))
+        else:
+            show_differences(differences)
+        return
+
     from ebrig.console.progress import PlainProgress
     from ebrig.console.reproduction import show_comparison
     from ebrig.workflows import understanding

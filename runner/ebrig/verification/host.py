@@ -1,0 +1,87 @@
+"""Checking this machine against a bundle's manifest. Nothing of the bundle runs, not even a module file."""
+
+import os
+import shutil
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+
+from ebrig.bundles import elf
+from ebrig.bundles.manifest import LibraryUse, Manifest, Module, on_disk
+from ebrig.host import cpu, machine
+from ebrig.model.report import Finding
+from ebrig.process import capture
+from ebrig.store.trees import open_regular
+from ebrig.verification import fit, libraries
+from ebrig.verification.libraries import Library, System
+from ebrig.verification.results import Results
+
+
+def check(manifest: Manifest, results: Results, root: Path | None = None) -> None:
+    """What the bundle leaves out may also be staged under `root`."""
+    arch = machine.architecture()
+    if not fit.check_architecture(manifest, arch, results):
+        return
+    system = System("this host", _packages(manifest), _output("ldconfig", "-p"))
+
+    def places(path: str) -> list[Path]:
+        return [*([root / on_disk(path).lstrip("/")] if root else []), Path(on_disk(path))]
+
+    def is_there(module: Module) -> bool:
+        return any(map(fit.has_module, places(module.module_file)))
+
+    @cache
+    def library_at(path: str) -> Library | None:
+        facts = next(filter(None, map(_read, places(path))), None)
+        return Library(path, facts.defined) if facts and facts.arch == arch else None
+
+    def find(use: LibraryUse) -> Library | None:
+        return next(filter(None, map(library_at, [*use.places, *system.own_paths(use.library, arch)])), None)
+
+    for software in manifest.software:
+        absent = fit.check_left_out(manifest, software, is_there, "Install that first.", results)
+        uses = fit.not_from(absent, libraries.uses_of(software, manifest.needs.libraries, manifest))
+        libraries.judge(manifest, software, uses, find, system, results)
+        results.finished[software.module] = None
+    libraries.list_os_packages(manifest, system, results)
+    _check_cpu(manifest, results)
+
+
+def _check_cpu(manifest: Manifest, results: Results) -> None:
+    target, flags = manifest.needs.cpu.target, manifest.needs.cpu.flags
+    if target not in cpu.targets(manifest.needs.arch):
+        message = f"This CPU was not checked: ebrig does not know what {target or flags} needs."
+        results.note(Finding(kind="cpu-flags", message=message))
+    elif lacking := cpu.lacks_for(str(target)):
+        finding = Finding(
+            kind="cpu-flags",
+            message=f"The bundle was built for {target}, and this CPU lacks {', '.join(lacking)}.",
+            advice=f"Build with --optarch {cpu.microarchitecture()}.",
+        )
+        fit.fail_all(manifest, finding, results)
+
+
+def _read(path: Path) -> elf.Elf | None:
+    if not (file := open_regular(Path(os.path.realpath(path)))):
+        return None
+    with file:
+        return elf.read(file.fileno())
+
+
+def _packages(manifest: Manifest) -> dict[str, str]:
+    if not manifest.needs.os_packages:
+        return {}
+    listing = _output("dpkg-query", "--show", "--showformat=${db:Status-Status} ${Package} ${Version}\n")
+    return packages_in(
+        listing + _output("rpm", "--query", "--all", "--queryformat", "installed %{NAME} %{EVR}\n")
+    )
+
+
+def packages_in(listing: str) -> dict[str, str]:
+    rows: Sequence[list[str]] = [line.split() for line in listing.splitlines()]
+    return {row[1]: row[2] for row in rows if len(row) == 3 and row[0] == "installed"}
+
+
+def _output(name: str, *arguments: str) -> str:
+    program = shutil.which(name) or shutil.which(name, path="/usr/bin:/sbin:/usr/sbin")
+    return capture([program, *arguments]).stdout if program else ""

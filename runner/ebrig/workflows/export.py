@@ -1,0 +1,206 @@
+"""`ebrig export`."""
+
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from ebrig.builds.kept import tree_of
+from ebrig.bundles import cautions, compression, modulefiles
+from ebrig.bundles.manifest import Manifest
+from ebrig.bundles.packing import Built, Packer
+from ebrig.cache.builds import BuildCache
+from ebrig.config import cache_directory, load_settings
+from ebrig.config.files import missing
+from ebrig.errors import EbrigError, HostError, UsageError
+from ebrig.model.plan import Node
+from ebrig.model.progress import Progress
+from ebrig.model.report import Finding, Report
+from ebrig.process import Watchdog
+from ebrig.reports import stored
+from ebrig.runs import records
+from ebrig.store.publishing import scratch_folder, sharing
+
+
+@dataclass(frozen=True)
+class Wishes:
+    output: Path
+    format: str | None  # None leaves it to the file's name
+    with_dependencies: bool
+    allows_partial: bool
+    replaces: bool
+
+
+@dataclass
+class Exported:
+    file: str | None  # None if the software does not run in its image, and nothing was written
+    format: str
+    software: list[str]
+    left_out: list[str]
+    needs: dict[str, Any]
+    image: str | None = None  # the name that an engine gives it
+    findings: list[Finding] = field(default_factory=list)
+
+
+def export(folder: Path, wishes: Wishes, flags: Mapping[str, Any], progress: Progress) -> Exported:
+    form = _checked_format(wishes)
+    run = _FinishedRun(folder, flags, wishes.allows_partial)
+    watchdog = Watchdog(load_settings(flags).options().timeout)
+    progress.phase("Packing")
+    with watchdog.catching_signals(), _writing(wishes.output) as draft:
+        packed = draft if form == "bundle" else draft.with_name("bundle")
+        method = compression.method_for(wishes.output.name) if form == "bundle" else "zstd"
+        manifest, findings = run.pack(packed, str(method), wishes.with_dependencies, watchdog)
+        exported = Exported(
+            file=str(wishes.output),
+            format=form,
+            software=[each.module for each in manifest.software],
+            left_out=[each.module for each in manifest.left_out],
+            needs=manifest.needs.model_dump(exclude={"libraries"}),
+            findings=findings,
+        )
+        if form != "bundle":
+            from ebrig.workflows.export_image import write_image  # engines are slow to load
+
+            exported.image, faults, notes = write_image(
+                packed, draft, form, run.options, flags, progress, watchdog
+            )
+            exported.findings = [*faults, *findings, *notes]
+            exported.file = None if faults else exported.file
+        if exported.file:
+            draft.replace(wishes.output)
+    return exported
+
+
+def _checked_format(wishes: Wishes) -> str:
+    output = wishes.output
+    form = wishes.format or ("sif" if output.suffix == ".sif" else "bundle")
+    if form == "bundle" and not compression.method_for(output.name):
+        remedy = "End its name in .tar.zst or .tar.gz, or give --format sif or oci."
+        raise UsageError(f"{output} is not the name of a bundle.", remedy)
+    if form != "bundle" and not wishes.with_dependencies:
+        raise UsageError("An image without its dependencies would not run.", "Leave out --no-deps.")
+    if output.is_dir() or (os.path.lexists(output) and not wishes.replaces):
+        raise UsageError(f"{output} exists already.", "Choose another name, or replace a file with --force.")
+    if not output.absolute().parent.is_dir():
+        raise missing("folder", output.absolute().parent)
+    return form
+
+
+@contextmanager
+def _writing(output: Path) -> Iterator[Path]:
+    """Yields a path on the same filesystem, which is gone afterwards."""
+    try:
+        with scratch_folder(output.absolute().parent) as scratch:
+            (scratch / "draft").mkdir()
+            yield scratch / "draft" / output.name
+    except OSError as error:
+        remedy = "Check that the run can be read, and that the folder is writable and has room."
+        raise HostError(f"Could not write {output}: {error.strerror}.", remedy, [str(error)]) from None
+
+
+class _FinishedRun:
+    def __init__(self, folder: Path, flags: Mapping[str, Any], allows_partial: bool) -> None:
+        self._report = report = stored.load(folder)
+        self._folder = (folder if folder.is_dir() else folder.parent).absolute()
+        _check_status(report, folder, allows_partial)
+        if not records.has_plan(self._folder):
+            remedy = "Give the whole run directory of an ebrig build."
+            raise UsageError(f"{folder} holds no builds, so there is nothing to export.", remedy)
+        self._plan, self.options = records.plan(self._folder), records.request(self._folder).options
+        self._builds = dict(zip((node.id for node in self._plan.nodes), report.builds, strict=False))
+        self._requested = [node for node in self._plan.nodes if node.requested and self._is_installed(node)]
+        if not self._requested:
+            raise UsageError(
+                f"{folder} installed nothing, so there is nothing to export.", "Build it in full."
+            )
+        here = load_settings(flags).options()
+        self._cache_directory = cache_directory(here if here.cache_dir else self.options)
+        self._cache = BuildCache(self._cache_directory)
+
+    def pack(
+        self, path: Path, method: str, with_dependencies: bool, watchdog: Watchdog
+    ) -> tuple[Manifest, list[Finding]]:
+        packer = Packer(self._plan, self._report, self.options, cache(self._find), cache(self._is_at_hand))
+        with (
+            self._holding(watchdog),
+            path.open("wb") as file,
+            compression.compressing(file, method) as stream,
+        ):
+            manifest = packer.pack(self._requested, with_dependencies, stream, watchdog.check)
+        nodes = [node for node in self._plan.nodes if node.id in packer.packed]
+        names = {node.easyconfig for node in nodes}
+        findings = [
+            *cautions.on_licences(nodes),
+            *cautions.on_native_cpu(manifest),
+            *cautions.on_contents(manifest),
+            *(each for each in self._report.findings if each.kind == "secret" and each.easyconfig in names),
+        ]
+        stopped = [n.easyconfig for n in self._plan.nodes if n.requested and not self._is_installed(n)]
+        for kind, message, evidence in (
+            ("partial", "These were stopped before they were installed, and are left out.", stopped),
+            (
+                "build-dependency",
+                "These build dependencies are needed to run, too: the software links to them.",
+                [str(node.module) for node in packer.linked_to],
+            ),
+            (
+                "special-file",
+                "These are sockets, pipes or devices, and are left out.",
+                packer.unpackable[:10],
+            ),
+        ):
+            findings += [Finding(kind=kind, message=message, evidence=evidence)] if evidence else []
+        return manifest, findings
+
+    @contextmanager
+    def _holding(self, watchdog: Watchdog) -> Iterator[None]:
+        """Against pruning, where this user may write to the cache."""
+        keys = [build.cache_key for build in self._builds.values() if build.cache_key]
+        if not keys or not os.access(self._cache_directory, os.W_OK):
+            yield
+            return
+        with sharing(self._cache_directory), self._cache.using(keys, watchdog.check):
+            yield
+
+    def _is_installed(self, node: Node) -> bool:
+        return (
+            node.id in self._builds and self._builds[node.id].status in ("built", "cached") and not node.stack
+        )
+
+    def _is_at_hand(self, name: str) -> bool:
+        try:
+            return bool(self._find(name))
+        except EbrigError:
+            return False
+
+    def _find(self, name: str) -> Built:
+        node = next(node for node in self._plan.nodes if node.id == name)
+        if not self._is_installed(node):
+            raise UsageError(f"{node.easyconfig} was not installed in {self._folder}.", "Build it in full.")
+        build = self._builds[name]
+        tree = tree_of(node, build, self._folder, self._cache, self._report)
+        is_damaged = build.cache_key and self._cache.entry(Path(build.cache_key).name).is_marked_damaged
+        has_only_alias = not (tree.root / str(node.install_dir)).exists() and not modulefiles.file_of(
+            tree.root / str(node.module_file)
+        )
+        if is_damaged or not tree.has_module() or not (tree.installation() or has_only_alias):
+            remedy = f"To build it again, run: {self._report.run.command}" if self._report.run else ""
+            raise UsageError(f"The installation of {node.easyconfig} in {tree.root} is damaged.", remedy)
+        return Built(build, tree.root, tree.installation())
+
+
+def _check_status(report: Report, folder: Path, allows_partial: bool) -> None:
+    if report.status not in ("success", "partial"):
+        remedy = "Only a run that passed is exported: mend it, and build again."
+        evidence = [finding.message for finding in report.findings[:1]]
+        raise UsageError(f"The status of {folder} is {report.status}.", remedy, evidence)
+    if report.status == "partial" and not allows_partial:
+        told = f" ({', '.join(report.reductions)})" if report.reductions else ""
+        raise UsageError(
+            f"{folder} is a partial run: it was told to do less than a full build{told}.",
+            "Add --allow-partial to export it even so.",
+        )

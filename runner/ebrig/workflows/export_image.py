@@ -1,0 +1,116 @@
+"""`ebrig export --format sif|oci`: a bundle, verified in its run-time image, with its modules loaded."""
+
+import shutil
+from collections.abc import Mapping
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Any
+
+from ebrig import engines
+from ebrig.bundles import compression
+from ebrig.bundles.reader import opened
+from ebrig.config import cache_directory
+from ebrig.engines import Engine
+from ebrig.errors import HostError
+from ebrig.images import shipping
+from ebrig.model.container import Image
+from ebrig.model.options import Options
+from ebrig.model.progress import Progress
+from ebrig.model.report import Finding
+from ebrig.process import Watch, Watchdog
+from ebrig.runs.log import Log
+from ebrig.store.publishing import scratch_folder, sharing
+from ebrig.verification import fit
+from ebrig.verification.results import Results, Verification
+from ebrig.workflows import images
+from ebrig.workflows import options as checked
+from ebrig.workflows.trial import Site, runtime_source
+
+_THE_SYSTEM = ("os", "base_image", "bootstrap", "image", "recipe")
+_THE_SITE = ("arch", "mirror", "ca_certificate")
+
+
+def write_image(
+    packed: Path,
+    output: Path,
+    form: str,
+    ran: Options,
+    flags: Mapping[str, Any],
+    progress: Progress,
+    watchdog: Watchdog,
+) -> tuple[str | None, list[Finding], list[Finding]]:
+    """Returns the image's name, the faults that kept it from being written, and what else was found."""
+    options, tick = _options(ran, flags), watchdog.check
+    source, cache = runtime_source(options), cache_directory(options)
+    with sharing(cache), scratch_folder(cache / "work") as scratch, opened(packed, tick) as bundle:
+        manifest, results = bundle.manifest, Results(Verification(bundle=bundle.name))
+        packer = _apptainer(options, "sif", scratch) if form == "sif" else None
+        engine = images.connect(options, source.needs_apptainer)
+        (cache / "logs").mkdir(exist_ok=True)
+        (log_path := cache / "logs" / f"export-{source.name}-{source.arch}.log").unlink(missing_ok=True)
+        site = Site(engine, source, options, lambda _: log_path, progress, watchdog)
+        base = site.image_for(bundle)
+        unpacked, probe, trial = site.set_up(bundle, base, scratch, results)
+        if fit.check_architecture(manifest, probe.facts.arch, results):
+            trial.run(None)
+        variables = {} if results.faults else trial.environment()
+        if results.faults:
+            return None, results.faults, results.notes
+
+        progress.phase("Writing the image")
+        reference = shipping.reference_for([each for each in manifest.software if each.requested][-1].load_as)
+        archive = scratch / "image.tar" if packer else output
+        with Log(log_path, images.proxy_secrets(options), progress.log) as log:
+            watch = Watch(log.write, tick)
+            try:
+                layers = _layers(engine, base, options, scratch, watch)
+                layers = shipping.with_software(
+                    layers, unpacked.folder, manifest.needs.prefix, variables, scratch, tick
+                )
+                method = compression.method_for(archive.name)
+                with (
+                    archive.open("wb") as file,
+                    compression.compressing(file, method) if method else nullcontext(file) as stream,
+                ):
+                    shipping.write(layers, reference, source.arch, stream, tick)
+                if packer:
+                    shutil.move(_converted(packer, archive, source.arch, watch), output)
+            except HostError as error:
+                error.evidence = error.evidence or log.tail(5)
+                raise
+    if manifest.left_out:
+        message = f"The image runs only with {', '.join(map(str, options.stack))} mounted, as it was built."
+        results.note(Finding(kind="stack", message=message))
+    return None if packer else reference, [], results.notes
+
+
+def _options(ran: Options, flags: Mapping[str, Any]) -> Options:
+    """The run's own system, unless another is named."""
+    kept = [*_THE_SITE, *(() if flags.keys() & _THE_SYSTEM else _THE_SYSTEM)]
+    kept += ["os"] * ("image" not in flags and "recipe" not in flags)
+    options = checked.resolve({name: value for name in kept if (value := getattr(ran, name))} | dict(flags))
+    checked.check_paths(options.model_copy(update={"prefix": ran.prefix, "mount": ()}))
+    return options
+
+
+def _layers(engine: Engine, image: Image, options: Options, scratch: Path, watch: Watch) -> shipping.Layers:
+    if not (content := engine.file_of(image)):
+        engine.save(image, scratch / "saved.tar", watch)
+        return shipping.of_saved_image(scratch / "saved.tar", scratch, watch.tick)
+    if content.is_file():
+        content = _converted(_apptainer(options, "sandbox", scratch), content, str(options.arch), watch)
+    return shipping.of_sandbox(content, scratch, watch.tick)
+
+
+def _apptainer(options: Options, image_format: str, scratch: Path) -> Engine:
+    """With a store of its own, which goes with the scratch folder."""
+    update = {"engine": "apptainer", "apptainer_format": image_format}
+    return engines.connect(options.model_copy(update=update), scratch / image_format)
+
+
+def _converted(apptainer: Engine, path: Path, arch: str, watch: Watch) -> Path:
+    apptainer.restore(path, "converted", arch, {}, watch)
+    image = apptainer.find_image("converted")
+    content = image and apptainer.file_of(image)
+    assert content
+    return content
