@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from ebrig.cli import build, cache, host, image, matrix, passing, report, reproduce
+from ebrig.cli import build, bundle, cache, host, image, matrix, passing, report, reproduce
 from ebrig.errors import EbrigError, as_host_error
 from ebrig.resources import VERSION
 
@@ -19,6 +19,9 @@ app.command(cls=passing.PassingCommand)(matrix.matrix)
 app.command()(reproduce.diagnose)
 app.command()(reproduce.compare)
 app.command()(build.shell)
+app.command()(bundle.export)
+app.command()(bundle.verify)
+app.command()(bundle.install)
 app.command()(image.render)
 app.command("os")(host.list_systems)
 app.command()(host.doctor)
