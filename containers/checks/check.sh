@@ -29,7 +29,7 @@ run_commands() {
     echo "$number" >"$results/current"
     (cd "$folder" && exec "$BASH" -c "${words[$number]}") >"$results/$number.output" 2>&1 </dev/null
     echo $? >"$results/$number.code"
-    cat "$results/$number.output"
+    tail -c 1000000 "$results/$number.output"
   done
 }
 

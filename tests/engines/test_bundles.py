@@ -3,14 +3,18 @@
 import json
 import shutil
 import tarfile
+import time
 
 import pytest
 
+from ebrig.bundles import modulefiles
+from tests.engines.test_gpus import STAND_IN, no_gpus, two_gpus  # noqa: F401
 from tests.engines.test_old_glibc import old_glibc_root
-from tests.support import testbed
-from tests.support.bundles import manifest_of, run_with_lmod
+from tests.support import modules, testbed
+from tests.support.bundles import LMOD, manifest_of, run_with_lmod
 
 HELLO = "software/hello/1.0/bin/hello"
+CORE = {"name": "GCCcore", "version": "12.9.0"}
 MAIN = "#include <stdio.h>\n%s\nint main(int count, char **words) { %s; return 0; }\n"
 SUM = MAIN % (
     "#include <immintrin.h>",
@@ -230,6 +234,66 @@ def test_a_build_dependency_that_is_linked_to_goes_in_too(project):
     assert "Holds: libgreet/1.0, greeter/1.0" in exported.stdout
     assert "Leaves out: libgreet/1.0" in alone.stdout
     verify(project, exported.file).assert_status("success")
+
+
+@pytest.mark.parametrize(
+    ("scheme", "system"), [("HierarchicalMNS", "debian-12"), pytest.param("EasyBuildMNS", "debian-11", marks=pytest.mark.slow)]
+)
+def test_toolchains_aliases_and_hidden_modules_load_under_both_tools(project, scheme, system):
+    project.software("GCCcore", CORE["version"], moduleclass="compiler")
+    project.software("Jvm", "11.2")
+    project.easyconfig("Jvm", "11", easyblock="ModuleRC", dependencies=[("Jvm", "11.2")])
+    project.software("lib", toolchain=CORE)
+    needed = [("Jvm", "11", "", True), ("lib", "1.0")]
+    check = "cat $EBROOTJVM/done $EBROOTLIB/done $EBROOTGCCCORE/done $EBROOTAPP/done"
+    app = project.software("app", toolchain=CORE, dependencies=needed, sanity_check_commands=[check])
+    options = ["--", f"--module-naming-scheme={scheme}", "--hide-deps=lib", "--set-default-module"]
+    bundle = export(project, project.build(app, *options, system=system)).file
+
+    for other in ("debian-11", "debian-12"):
+        details = verify(project, bundle, system=other).assert_status("success").report["verification"]
+        assert (len(details["modules_loaded"]), details["commands_passed"]) == (5, [check])
+    assert f"--module-naming-scheme={scheme}" in project.ebrig("install", bundle, "--prefix", "/apps").stderr
+
+
+def test_environment_modules_makes_of_the_tcl_what_lmod_makes_of_the_lua(project):
+    for name, text in modulefiles.in_both_languages("1.0.lua", modules.LUA.encode())[0].items():
+        project.write(f"modules/app/{name}", text)
+    project.write("modules/lib/1.0", modules.LIBRARY)
+    script = modules.environment_after("/usr/lib/modulecmd.tcl", "/modules", ["app"])
+    container = ["docker", "run", "--rm", "--network=none", f"--volume={project.folder}/modules:/modules:ro"]
+
+    theirs = project.rig.run(*container, project.rig.image("debian-11")["reference"], "bash", "-c", script)
+
+    lmods = testbed.run("env", "-i", "bash", "-c", modules.environment_after(LMOD, project.folder / "modules"))
+    assert [line for line in theirs.stdout.splitlines() if "_modshare=" not in line] == lmods.splitlines(), theirs
+    assert "T_EXECUTED=yes" in lmods
+
+
+def test_gpus_are_passed_through_or_missed(project, two_gpus):  # noqa: F811
+    bundle = export(project, project.build(project.software("app"))).file
+
+    seen = verify(project, bundle, "--gpus", "1").assert_status("success")
+    shutil.rmtree(STAND_IN)
+    missed = verify(project, bundle, "--gpus", "all").assert_status("error")
+
+    assert [gpu["compute_capability"] for gpu in seen.report["system"]["gpus"]] == ["8.0"]
+    assert missed.cause["kind"] == "gpu"
+
+
+def test_a_verification_that_is_stopped_leaves_a_true_report(project):
+    waiting = project.software("app", sanity_check_commands=["test -w $EBROOTAPP || sleep 600"])
+    bundle = export(project, project.build(waiting)).file
+
+    with project.building("Checking app/1.0", bundle, verb="verify") as process:
+        time.sleep(2)
+        process.terminate()
+        signalled, stopped = time.monotonic(), process.finish()
+
+    assert time.monotonic() - signalled < 10
+    assert (stopped.code, stopped.report["status"]) == (143, "interrupted")
+    assert stopped.statuses == {"app-1.0.eb": "skipped"}
+    assert not list((project.rig.cache / "work").glob(".scratch-*"))
 
 
 def test_runs_that_did_not_pass_in_full_are_refused(project):

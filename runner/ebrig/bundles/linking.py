@@ -20,6 +20,9 @@ class _Found(NamedTuple):
     packed: str | None
 
 
+_NOTHING = _Found((), None)
+
+
 class Linker:
     def __init__(
         self, prefix: str, contents: Contents, elves: Mapping[str, Elf], may_exist: Callable[[str], bool]
@@ -29,9 +32,9 @@ class Linker:
         self._contents = contents
         self._folders = set(contents.folders)
         self._elves = elves
-        self._may_exist = cache(may_exist)
+        self._may_exist = may_exist
         self._real_folder = cache(lambda folder: self._follow("", folder))
-        self._find = cache(self._search)
+        self._find, self._find_in = cache(self._search), cache(self._look_in)
 
     def uses(self, modules: Sequence[Module]) -> list[LibraryUse]:
         by_installation = {each.installation: each for each in modules}
@@ -101,16 +104,21 @@ class Linker:
         return _ORIGIN.sub(lambda _: posixpath.dirname(self._prefix + file), text) if "$" in text else text
 
     def _search(self, name: str, folders: tuple[str, ...]) -> _Found:
-        places = []
+        places: list[str] = []
         for folder in ["/"] if name.startswith("/") else folders:
-            real = self._real_folder(folder) if folder.startswith("/") else None
-            if real is None or not (path := self._follow(real, name)):
-                continue
-            if path.startswith(self._prefix) and path.removeprefix(self._prefix) in self._elves:
-                return _Found((), path.removeprefix(self._prefix))
-            if not self._holds(posixpath.dirname(path)):
-                places += [path] * self._may_exist(path)
+            if (found := self._find_in(folder, name)).packed:
+                return found
+            places += found.places
         return _Found(tuple(dict.fromkeys(places)), None)
+
+    def _look_in(self, folder: str, name: str) -> _Found:
+        real = self._real_folder(folder) if folder.startswith("/") else None
+        if real is None or not (path := self._follow(real, name)):
+            return _NOTHING
+        if path.startswith(self._prefix) and path.removeprefix(self._prefix) in self._elves:
+            return _Found((), path.removeprefix(self._prefix))
+        is_possible = not self._holds(posixpath.dirname(path)) and self._may_exist(path)
+        return _Found((path,), None) if is_possible else _NOTHING
 
     def _holds(self, path: str) -> bool:
         relative = path.removeprefix(self._prefix)

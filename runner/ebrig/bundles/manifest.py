@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Annotated, Any, Self
@@ -43,6 +43,16 @@ def as_name(raw: bytes) -> str:
 
 def lies_in(path: str, folders: Iterable[str]) -> bool:
     return f"{path}/".startswith(tuple(f"{folder}/" for folder in folders))
+
+
+def enclosing(path: str, folders: Container[str]) -> str | None:
+    """The outermost of many folders that is this path, or holds it."""
+    end = 0
+    while end >= 0:
+        end = path.find("/", end + 1)
+        if (folder := path if end < 0 else path[:end]) in folders:
+            return folder
+    return None
 
 
 def _text(text: str) -> str:
@@ -188,13 +198,7 @@ class Manifest(Contents):
         return f"{path}/".startswith(self._module_trees) and not self.installation_of(path)
 
     def installation_of(self, path: str) -> str | None:
-        """The outermost that holds it."""
-        end = 0
-        while end >= 0:
-            end = path.find("/", end + 1)
-            if (folder := path if end < 0 else path[:end]) in self.installations:
-                return folder
-        return None
+        return enclosing(path, self.installations)
 
     def closure(self, module: Module) -> list[Module]:
         return closure(module, [*self.left_out, *self.software])

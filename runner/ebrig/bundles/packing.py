@@ -9,7 +9,7 @@ from typing import IO
 
 from ebrig.bundles import describing, modulefiles
 from ebrig.bundles.linking import Linker
-from ebrig.bundles.manifest import LARGEST_MODULES, Manifest, Module, Software, as_name, lies_in, on_disk
+from ebrig.bundles.manifest import LARGEST_MODULES, Manifest, Module, Software, as_name, enclosing, lies_in, on_disk
 from ebrig.bundles.stacks import modules_of_stacks
 from ebrig.bundles.writer import Writer
 from ebrig.model.options import Options
@@ -43,6 +43,8 @@ class Packer:
         self._report = report
         self._options = options
         self._prefix = options.prefix
+        own = (node for node in plan.nodes if not node.stack)
+        self._by_installation = {f"{self._prefix}/{node.install_dir}": node for node in own}
         self._find = find
         self._is_at_hand = is_at_hand
         self._texts: dict[str, bytes] = {}
@@ -133,13 +135,10 @@ class Packer:
 
     def _may_exist(self, path: str) -> bool:
         """Run paths name every dependency's folder, so what can be looked up here is."""
-        for node in self._nodes.values():
-            if not node.stack and lies_in(path, [f"{self._prefix}/{node.install_dir}"]):
-                if node.id in self.packed or not self._is_at_hand(node.id):
-                    return node.id not in self.packed
-                return os.path.lexists(
-                    self._find(node.id).root / on_disk(path.removeprefix(f"{self._prefix}/"))
-                )
+        if node := self._owner_of(path):
+            if node.id in self.packed or not self._is_at_hand(node.id):
+                return node.id not in self.packed
+            return os.path.lexists(self._find(node.id).root / on_disk(path.removeprefix(f"{self._prefix}/")))
         for stack in self._options.stack:
             if lies_in(path, [str(stack), str(stack.resolve())]):
                 return os.path.lexists(on_disk(path)) or not stack.exists()
@@ -148,13 +147,11 @@ class Packer:
     def _owners(self, paths: Iterable[str], needed: Sequence[Node]) -> list[Node]:
         """The other builds of the run that these paths lie in."""
         taken = {node.install_dir for node in needed}
-        others: Mapping[str, Node] = {
-            f"{self._prefix}/{node.install_dir}": node
-            for node in self._nodes.values()
-            if not node.stack and node.install_dir not in taken and self._is_at_hand(node.id)
-        }
-        distinct = set(paths)
-        return [node for place, node in others.items() if any(lies_in(path, [place]) for path in distinct)]
+        owners = {node.id: node for node in map(self._owner_of, paths) if node and node.install_dir not in taken}
+        return [node for name, node in sorted(owners.items()) if self._is_at_hand(name)]
+
+    def _owner_of(self, path: str) -> Node | None:
+        return self._by_installation.get(enclosing(path, self._by_installation) or "")
 
     def _add_modules(self, writer: Writer) -> None:
         for name, text in sorted(self._texts.items()):

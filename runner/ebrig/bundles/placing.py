@@ -3,7 +3,7 @@
 import hashlib
 import os
 import stat
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -30,11 +30,12 @@ class Placement:
         self._paths = [*sorted(manifest.folders), *manifest.links, *manifest.files]
         self.missing: set[str] = set()
         self.different: set[str] = set()
+        self._left_over: list[Path] = []  # by an installation that was killed
         self._look()
 
     @property
     def is_needed(self) -> bool:
-        return bool(self.missing or self.different)
+        return bool(self.missing or self.different or self._left_over)
 
     def carry_out(self) -> None:
         """What differs is replaced: within an installation, by replacing all of that."""
@@ -53,7 +54,7 @@ class Placement:
             ):
                 tops[path] = path
         drafts = {top: self._draft(top) for top in dict.fromkeys(tops.values())}
-        with self._cleaning_up(drafts.values()) as made:
+        with self._drafting([*self._left_over, *drafts.values()]) as made:
             for path in sorted(changed.intersection(manifest.folders) - tops.keys() - modules):
                 self._place(path).mkdir()
                 made.append(self._place(path))
@@ -84,6 +85,13 @@ class Placement:
             if path in folders:
                 unreachable.add(path)
         self._look_at_shared_files()
+        reachable = (
+            path for path in self._manifest.installations if path.rpartition("/")[0] not in unreachable
+        )
+        drafts = map(self._draft, reachable)
+        self._left_over = [
+            draft for draft in drafts if os.path.lexists(draft) or os.path.lexists(_replaced(draft))
+        ]
 
     def _look_at_shared_files(self) -> None:
         """Other versions have their lines in these too, so ours are added to them."""
@@ -126,9 +134,6 @@ class Placement:
         def drafted(path: str) -> str:
             return names[tops[path]] + on_disk(path[len(tops[path]) :])
 
-        for draft in drafts.values():  # as an installation that was killed left them
-            remove_tree(draft)
-            remove_tree(_replaced(draft))
         for path in sorted(tops.keys() & manifest.folders):
             self._tick()
             os.mkdir(drafted(path))
@@ -166,8 +171,7 @@ class Placement:
             paths.difference(manifest.folders),
             key=lambda p: (ranks.get(p.removesuffix(".lua"), len(ranks)), p),
         ):
-            with self._cleaning_up([draft := self._draft(path)]):
-                remove_tree(draft)
+            with self._drafting([draft := self._draft(path)]):
                 if path in manifest.links:
                     draft.symlink_to(on_disk(manifest.links[path]))
                 else:
@@ -183,16 +187,15 @@ class Placement:
         draft.rename(place)
 
     @contextmanager
-    def _cleaning_up(self, drafts: Iterable[Path]) -> Iterator[list[Path]]:
-        """Yields a list for the folders that are made, and that go again if this fails."""
+    def _drafting(self, drafts: Sequence[Path]) -> Iterator[list[Path]]:
+        """They are absent before and after. Yields a list for new folders, which go again if this fails."""
         made: list[Path] = []
+        _clear(drafts)
         try:
             yield made
             made.clear()
         finally:
-            for draft in drafts:
-                remove_tree(draft)
-                remove_tree(_replaced(draft))
+            _clear(drafts)
             for folder in reversed(made):
                 with suppress(OSError):
                     folder.rmdir()
@@ -213,6 +216,12 @@ class Placement:
 
 def _replaced(draft: Path) -> Path:
     return draft.with_name(f"{draft.name}-replaced")
+
+
+def _clear(drafts: Iterable[Path]) -> None:
+    for draft in drafts:
+        remove_tree(draft)
+        remove_tree(_replaced(draft))
 
 
 def _write_file(

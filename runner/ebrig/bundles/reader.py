@@ -81,7 +81,8 @@ class Bundle:
             try:
                 yield stream
             except (*compression.FAULTS, ValueError) as error:
-                state = "is damaged or truncated" if stream.method else "is no bundle, or is damaged"
+                is_one = self._offsets or (stream.method and isinstance(error, compression.FAULTS))
+                state = "is damaged or truncated" if is_one else "is no bundle, or is damaged"
                 raise UsageError(f"{self.name} {state}: {str(error)[:200]}.", _ANOTHER_COPY) from None
 
     def _scan(self, stream: Decompressed) -> bytes | None:

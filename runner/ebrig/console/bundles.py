@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from ebrig.workflows.install import Installed
 
 _MOST_DIFFERENCES = 200
+_MOST_LIBRARIES = 30
 _ALWAYS_SHOWN = ("emulated", "verified")
 
 
@@ -40,7 +41,7 @@ def show_exported(exported: "Exported", file: TextIO) -> None:
             needs["libstdcxx"] and f"GLIBCXX_{needs['libstdcxx']}",
             *(f"CUDA capability {each}" for each in needs["cuda_capabilities"]),
         ],
-        "OS libraries": needs["os_libraries"],
+        "OS libraries": needs["os_libraries"][:_MOST_LIBRARIES] + ["..."] * bool(needs["os_libraries"][_MOST_LIBRARIES:]),
         "OS packages": [" or ".join(group) for group in needs["os_packages"]],
         "Image": [exported.image],
     }

@@ -11,7 +11,6 @@ from ebrig.bundles.manifest import LibraryUse, Manifest, Module, on_disk
 from ebrig.host import cpu, machine
 from ebrig.model.report import Finding
 from ebrig.process import capture
-from ebrig.store.trees import open_regular
 from ebrig.verification import fit, libraries
 from ebrig.verification.libraries import Library, System
 from ebrig.verification.results import Results
@@ -38,9 +37,10 @@ def check(manifest: Manifest, results: Results, root: Path | None = None) -> Non
     def find(use: LibraryUse) -> Library | None:
         return next(filter(None, map(library_at, [*use.places, *system.own_paths(use.library, arch)])), None)
 
+    all_uses = libraries.by_installation(manifest.needs.libraries, manifest)
     for software in manifest.software:
         absent = fit.check_left_out(manifest, software, is_there, "Install that first.", results)
-        uses = fit.not_from(absent, libraries.uses_of(software, manifest.needs.libraries, manifest))
+        uses = fit.not_from(absent, all_uses[software.installation])
         libraries.judge(manifest, software, uses, find, system, results)
         results.finished[software.module] = None
     libraries.list_os_packages(manifest, system, results)
@@ -62,9 +62,10 @@ def _check_cpu(manifest: Manifest, results: Results) -> None:
 
 
 def _read(path: Path) -> elf.Elf | None:
-    if not (file := open_regular(Path(os.path.realpath(path)))):
+    # The bundle names these paths, and merely opening a device may set it going.
+    if not os.path.isfile(path) or not os.access(path, os.R_OK):
         return None
-    with file:
+    with path.open("rb") as file:
         return elf.read(file.fileno())
 
 

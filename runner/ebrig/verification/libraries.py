@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 
 from ebrig.bundles.linking import newest
 from ebrig.bundles.manifest import LibraryUse, Manifest, Software
@@ -53,12 +54,14 @@ def is_of_the_driver(library: str) -> bool:
     return bool(_OF_THE_DRIVER.fullmatch(library))
 
 
-def uses_of(software: Software, uses: Iterable[LibraryUse], manifest: Manifest) -> list[LibraryUse]:
-    """Narrowed to its own files. Those in no installation count as the last software's."""
-    own = {manifest.relative(software.installation or "")}
-    owners = own | {None} if software is manifest.software[-1] else own
-    narrowed = ((use, [f for f in use.files if manifest.installation_of(f) in owners]) for use in uses)
-    return [use.model_copy(update={"files": files}) for use, files in narrowed if files]
+def by_installation(uses: Iterable[LibraryUse], manifest: Manifest) -> dict[str | None, list[LibraryUse]]:
+    """Each narrowed to the files there. Those in no installation count as the last software's."""
+    narrowed: dict[str | None, list[LibraryUse]] = defaultdict(list)
+    for use in uses:
+        for place, files in groupby(use.files, manifest.installation_of):
+            owner = f"{manifest.needs.prefix}/{place}" if place else manifest.software[-1].installation
+            narrowed[owner].append(use.model_copy(update={"files": list(files)}))
+    return narrowed
 
 
 def judge(

@@ -46,6 +46,7 @@ class Trial:
         self._results = results
         self._progress = progress
         self._programs = unpacked.programs
+        self._uses = libraries.by_installation(unpacked.uses, unpacked.manifest)
 
     def run(self, emulator: qemu.Emulator | None) -> None:
         libraries.list_os_packages(self._manifest, self._probe.system, self._results)
@@ -75,7 +76,8 @@ class Trial:
         with self._containers.run("check", "environment", self._loading(requested)) as answers:
             before, after = answers.variables("environment-before"), answers.variables("environment-after")
             loaded = after.get("LOADEDMODULES", "").split(":")
-            if any(each.installation and each.load_as not in loaded for each in requested):
+            real = [each for each in requested if self._manifest.relative(each.module_file) in self._manifest.files]
+            if not after or any(each.load_as not in loaded for each in real):  # the others are aliases
                 finding = Finding(
                     kind="module",
                     message="The requested modules cannot all be loaded at once.",
@@ -96,7 +98,7 @@ class Trial:
         absent = fit.check_left_out(
             manifest, software, lambda each: each.module in self._unpacked.provided, _GIVE_A_STACK, results
         )
-        uses = fit.not_from(absent, libraries.uses_of(software, self._unpacked.uses, manifest))
+        uses = fit.not_from(absent, self._uses[software.installation])
         searches = list(dict.fromkeys((use.library, *use.places) for use in uses))
         versioned = {(use.library, *use.places) for use in uses if use.versions}
         can_load = bool(self._probe.facts.modules_tool) and not absent
@@ -166,9 +168,8 @@ class Trial:
             if name.rpartition("/")[0] in (place, f"{place}/bin", f"{place}/sbin")
         ]
         paths = [f"{self._manifest.needs.prefix}/{name}" for name in own]
-        return self._run_emulated(
-            software, [shlex.join(["timeout", "-k1", "10", path, "--version"]) for path in paths]
-        )
+        calls = [shlex.join(["timeout", "-k1", "10", path, "--version"]) for path in paths]
+        return self._run_emulated(software, [f"{call} >/dev/null" for call in calls])
 
     def _run_emulated(self, software: Software, commands: Sequence[str]) -> list[_Ran]:
         if not commands:

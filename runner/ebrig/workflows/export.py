@@ -117,6 +117,9 @@ class _FinishedRun:
             raise UsageError(
                 f"{folder} installed nothing, so there is nothing to export.", "Build it in full."
             )
+        modules = [node.module for node in self._requested]
+        if twice := next((module for module in modules if modules.count(module) > 1), None):
+            raise UsageError(f"{folder} has two builds of {twice}, and a prefix holds one.", "Build one alone.")
         here = load_settings(flags).options()
         self._cache_directory = cache_directory(here if here.cache_dir else self.options)
         self._cache = BuildCache(self._cache_directory)

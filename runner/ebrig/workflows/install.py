@@ -106,18 +106,18 @@ def _place(bundle: Bundle, destination: Path, force: bool, progress: Progress, w
 
 @contextmanager
 def _alone_in(destination: Path, watchdog: Watchdog) -> Iterator[None]:
-    """If the installation fails, the folders that were made for it go again."""
+    """The lock goes afterwards, and so do the folders that were made for an installation that failed."""
     made = [folder for folder in [destination, *destination.parents] if not os.path.lexists(folder)]
     try:
         with locked(destination / OWN_NAMES.removeprefix("."), watchdog.check):
-            yield
-    except BaseException:
+            try:
+                yield
+            finally:
+                (destination / f"{OWN_NAMES}.lock").unlink(missing_ok=True)
+    finally:
         with suppress(OSError):
-            if made and os.listdir(destination) == [f"{OWN_NAMES}.lock"]:
-                (destination / f"{OWN_NAMES}.lock").unlink()
             for folder in made:
-                folder.rmdir()
-        raise
+                folder.rmdir()  # raises at the first that holds something
 
 
 def _rebuilding(manifest: Manifest, prefix: str) -> str:
