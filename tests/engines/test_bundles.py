@@ -237,7 +237,8 @@ def test_a_build_dependency_that_is_linked_to_goes_in_too(project):
 
 
 @pytest.mark.parametrize(
-    ("scheme", "system"), [("HierarchicalMNS", "debian-12"), pytest.param("EasyBuildMNS", "debian-11", marks=pytest.mark.slow)]
+    ("scheme", "system"),
+    [("HierarchicalMNS", "debian-12"), pytest.param("EasyBuildMNS", "debian-11", marks=pytest.mark.slow)],
 )
 def test_toolchains_aliases_and_hidden_modules_load_under_both_tools(project, scheme, system):
     project.software("GCCcore", CORE["version"], moduleclass="compiler")
@@ -265,8 +266,12 @@ def test_environment_modules_makes_of_the_tcl_what_lmod_makes_of_the_lua(project
 
     theirs = project.rig.run(*container, project.rig.image("debian-11")["reference"], "bash", "-c", script)
 
-    lmods = testbed.run("env", "-i", "bash", "-c", modules.environment_after(LMOD, project.folder / "modules"))
-    assert [line for line in theirs.stdout.splitlines() if "_modshare=" not in line] == lmods.splitlines(), theirs
+    lmods = testbed.run(
+        "env", "-i", "bash", "-c", modules.environment_after(LMOD, project.folder / "modules")
+    )
+    assert [line for line in theirs.stdout.splitlines() if "_modshare=" not in line] == lmods.splitlines(), (
+        theirs
+    )
     assert "T_EXECUTED=yes" in lmods
 
 

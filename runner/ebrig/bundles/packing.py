@@ -2,14 +2,23 @@
 
 import os
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
 from ebrig.bundles import describing, modulefiles
 from ebrig.bundles.linking import Linker
-from ebrig.bundles.manifest import LARGEST_MODULES, Manifest, Module, Software, as_name, enclosing, lies_in, on_disk
+from ebrig.bundles.manifest import (
+    LARGEST_MODULES,
+    Manifest,
+    Module,
+    Software,
+    as_name,
+    enclosing,
+    lies_in,
+    on_disk,
+)
 from ebrig.bundles.stacks import modules_of_stacks
 from ebrig.bundles.writer import Writer
 from ebrig.model.options import Options
@@ -147,7 +156,9 @@ class Packer:
     def _owners(self, paths: Iterable[str], needed: Sequence[Node]) -> list[Node]:
         """The other builds of the run that these paths lie in."""
         taken = {node.install_dir for node in needed}
-        owners = {node.id: node for node in map(self._owner_of, paths) if node and node.install_dir not in taken}
+        owners = {
+            node.id: node for node in map(self._owner_of, paths) if node and node.install_dir not in taken
+        }
         return [node for name, node in sorted(owners.items()) if self._is_at_hand(name)]
 
     def _owner_of(self, path: str) -> Node | None:

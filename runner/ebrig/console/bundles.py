@@ -41,7 +41,8 @@ def show_exported(exported: "Exported", file: TextIO) -> None:
             needs["libstdcxx"] and f"GLIBCXX_{needs['libstdcxx']}",
             *(f"CUDA capability {each}" for each in needs["cuda_capabilities"]),
         ],
-        "OS libraries": needs["os_libraries"][:_MOST_LIBRARIES] + ["..."] * bool(needs["os_libraries"][_MOST_LIBRARIES:]),
+        "OS libraries": needs["os_libraries"][:_MOST_LIBRARIES]
+        + ["..."] * bool(needs["os_libraries"][_MOST_LIBRARIES:]),
         "OS packages": [" or ".join(group) for group in needs["os_packages"]],
         "Image": [exported.image],
     }

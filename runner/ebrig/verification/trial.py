@@ -76,7 +76,11 @@ class Trial:
         with self._containers.run("check", "environment", self._loading(requested)) as answers:
             before, after = answers.variables("environment-before"), answers.variables("environment-after")
             loaded = after.get("LOADEDMODULES", "").split(":")
-            real = [each for each in requested if self._manifest.relative(each.module_file) in self._manifest.files]
+            real = [
+                each
+                for each in requested
+                if self._manifest.relative(each.module_file) in self._manifest.files
+            ]
             if not after or any(each.load_as not in loaded for each in real):  # the others are aliases
                 finding = Finding(
                     kind="module",

@@ -22,6 +22,7 @@ from ebrig.model.report import Finding, Report
 from ebrig.process import Watchdog
 from ebrig.reports import stored
 from ebrig.runs import records
+from ebrig.store.ownership import clear_abandoned
 from ebrig.store.publishing import scratch_folder, sharing
 
 
@@ -94,6 +95,7 @@ def _checked_format(wishes: Wishes) -> str:
 def _writing(output: Path) -> Iterator[Path]:
     """Yields a path on the same filesystem, which is gone afterwards."""
     try:
+        clear_abandoned(output.absolute().parent)
         with scratch_folder(output.absolute().parent) as scratch:
             (scratch / "draft").mkdir()
             yield scratch / "draft" / output.name
@@ -119,7 +121,9 @@ class _FinishedRun:
             )
         modules = [node.module for node in self._requested]
         if twice := next((module for module in modules if modules.count(module) > 1), None):
-            raise UsageError(f"{folder} has two builds of {twice}, and a prefix holds one.", "Build one alone.")
+            raise UsageError(
+                f"{folder} has two builds of {twice}, and a prefix holds one.", "Build one alone."
+            )
         here = load_settings(flags).options()
         self._cache_directory = cache_directory(here if here.cache_dir else self.options)
         self._cache = BuildCache(self._cache_directory)

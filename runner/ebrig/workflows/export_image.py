@@ -22,7 +22,7 @@ from ebrig.runs.log import Log
 from ebrig.store.publishing import scratch_folder, sharing
 from ebrig.verification import fit
 from ebrig.verification.results import Results, Verification
-from ebrig.workflows import images
+from ebrig.workflows import images, leftovers
 from ebrig.workflows import options as checked
 from ebrig.workflows.trial import Site, runtime_source
 
@@ -42,6 +42,7 @@ def write_image(
     """Returns the image's name, the faults that kept it from being written, and what else was found."""
     options, tick = _options(ran, flags), watchdog.check
     source, cache = runtime_source(options), cache_directory(options)
+    leftovers.clear(options)
     with sharing(cache), scratch_folder(cache / "work") as scratch, opened(packed, tick) as bundle:
         manifest, results = bundle.manifest, Results(Verification(bundle=bundle.name))
         packer = _apptainer(options, "sif", scratch) if form == "sif" else None

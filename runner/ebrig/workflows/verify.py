@@ -2,7 +2,9 @@
 
 import platform
 import shlex
+import signal
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +14,7 @@ from ebrig.bundles import cautions
 from ebrig.bundles.manifest import Manifest
 from ebrig.bundles.reader import Bundle, opened
 from ebrig.config import cache_directory
-from ebrig.errors import EbrigError, UsageError, as_host_error
+from ebrig.errors import EbrigError, Interrupted, UsageError, as_host_error
 from ebrig.host import cpu, machine
 from ebrig.images.recipe import Recipe
 from ebrig.model.options import Options
@@ -23,13 +25,14 @@ from ebrig.model.request import BuildRequest
 from ebrig.model.text import printable
 from ebrig.process import Watchdog
 from ebrig.reports import stored
+from ebrig.reports.journal import Journal
 from ebrig.runs.directory import RunDirectory
 from ebrig.runs.secrets import without_secrets
 from ebrig.store.publishing import scratch_folder, sharing
 from ebrig.verification import account, fit, host, qemu
 from ebrig.verification.results import Results, Verification, VerificationReport
 from ebrig.verification.trial import log_name
-from ebrig.workflows import images
+from ebrig.workflows import images, leftovers
 from ebrig.workflows import options as checked
 from ebrig.workflows.trial import Site, runtime_source
 
@@ -56,24 +59,25 @@ def verify(
         subject = f"verify-{log_name(manifest.software[-1])}-{source.name if source else 'host'}"
         request = without_secrets(BuildRequest(easyconfigs=(), options=options))
         summary = Summary(request, RunDirectory.claim(options.out, subject), source=source)
-        results = Results(Verification(bundle=printable(bundle.name), cpu=emulated))
-        try:
-            if on_host:
-                host.check(manifest, results)
-                results.notes += account.of_the_host(manifest, results)
-            elif fit.check_architecture(manifest, str(options.arch), results):
-                _in_containers(bundle, options, summary, results, progress, watchdog)
-        except UsageError:
-            summary.run.release()
-            raise
-        except EbrigError as error:
-            summary.cut_short_by = error
-        except Exception as error:
-            summary.cut_short_by = as_host_error(error)
-        own = ["--host"] * on_host + (["--cpu", emulated] if emulated else [])
-        report = _report(manifest, summary, results, [str(path), *own], on_host)
-        report = images.proxy_secrets(options).mask_model(report)
-        stored.save(report, summary.run.path)
+        results = Results(Verification(bundle=bundle.name, cpu=emulated))
+        words = [str(path), *["--host"] * on_host, *(["--cpu", emulated] if emulated else [])]
+        secrets = images.proxy_secrets(options)
+        with (journal := Journal(summary.run.path, secrets)).kept():
+            killed = replace(summary, cut_short_by=Interrupted(signal.SIGKILL), expected=[])
+            journal.add_report(_report(manifest, killed, results, words, on_host))
+            try:
+                if on_host:
+                    host.check(manifest, results)
+                    results.notes += account.of_the_host(manifest, results)
+                elif fit.check_architecture(manifest, str(options.arch), results):
+                    _in_containers(bundle, options, summary, results, progress, watchdog)
+            except UsageError:
+                summary.run.release()
+                raise
+            except Exception as error:
+                summary.cut_short_by = error if isinstance(error, EbrigError) else as_host_error(error)
+            report = secrets.mask_model(_report(manifest, summary, results, words, on_host))
+            stored.save(report, summary.run.path)
     return report
 
 
@@ -88,6 +92,7 @@ def _in_containers(
     source, manifest, name = summary.source, bundle.manifest, results.details.cpu
     assert source
     emulator = qemu.emulator_of(name, source.arch) if name else None
+    leftovers.clear(options)
     engine = images.connect(options, source.needs_apptainer)
     summary.engine = EngineInfo(name=engine.name, version=engine.version)
     site = Site(engine, source, options, summary.run.log, progress, watchdog)
