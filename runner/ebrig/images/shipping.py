@@ -3,6 +3,7 @@
 import hashlib
 import io
 import json
+import os
 import re
 import shlex
 import tarfile
@@ -69,8 +70,12 @@ def with_software(
 
 
 def write(layers: Layers, reference: str, arch: str, stream: IO[bytes], tick: Tick) -> None:
+    def announce(member: tarfile.TarInfo) -> None:
+        member.uid, member.gid = os.getuid(), os.getgid()  # Apptainer insists on giving them to their owner
+        stream.write(member.tobuf(tarfile.GNU_FORMAT))
+
     def put(name: str, size: int, content: IO[bytes]) -> None:
-        stream.write(_header(name, size).tobuf(tarfile.GNU_FORMAT))
+        announce(_header(name, size))
         _copy(content, stream.write, tick)
         stream.write(bytes(-size % tarfile.BLOCKSIZE))
 
@@ -80,6 +85,10 @@ def write(layers: Layers, reference: str, arch: str, stream: IO[bytes], tick: Ti
         put(name or _blob(digest), len(data), io.BytesIO(data))
         return {"digest": digest, "size": len(data)}
 
+    for name in ("blobs", "blobs/sha256"):
+        folder = _header(name, 0, 0o755)
+        folder.type = tarfile.DIRTYPE
+        announce(folder)
     described: list[dict[str, Any]] = []
     for path in layers.files:
         digest, size = _digest(path, tick), path.stat().st_size
