@@ -161,6 +161,7 @@ def test_avx2_fails_on_nehalem_and_passes_on_haswell(project):
     assert (new.report["system"]["microarch"], new.report["system"]["emulated"]) == ("haswell", True)
 
 
+@pytest.mark.slow
 def test_an_instruction_that_qemu_lacks_is_no_verdict(project):
     wide = MAIN % ("", 'if (count > 1) __asm__("vpaddd %zmm0, %zmm0, %zmm0")')
     bundle = export(project, project.build(program(project, "wide", wide))).file
@@ -201,7 +202,7 @@ def test_libraries_that_only_the_build_image_had_are_named(project):
     assert not (project.folder / "image.tar").exists()
 
 
-@pytest.mark.parametrize("where", ["beside", "at the prefix"])
+@pytest.mark.parametrize("where", ["beside", pytest.param("at the prefix", marks=pytest.mark.slow)])
 def test_what_a_stack_gave_is_left_out_and_listed(project, where):
     stack, example = project.folder / "stack", hello(project)
     library = export(project, project.build("hello/libgreet-1.0.eb", "--prefix", stack), "library.tar.zst")
@@ -336,7 +337,8 @@ def test_an_oci_image_runs_the_software_directly(project):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("name", "form", "scheme"), [("hello.sif", "sif", ""), ("hello.tar", "oci", "oci-archive:")]
+    ("name", "form", "scheme"),
+    [("hello.sif", "sif", ""), ("hello.tar", "oci", "oci-archive:"), ("hello.tar", "oci", "docker-archive:")],
 )
 def test_apptainer_makes_and_runs_both_image_formats(cluster_project, name, form, scheme):
     project = cluster_project
