@@ -344,7 +344,10 @@ def test_apptainer_makes_and_runs_both_image_formats(cluster_project, name, form
     project = cluster_project
     export(project, project.build(hello(project)), name, "--format", form)
 
-    command = ["apptainer", "--silent", "run", "--unsquash", scheme + name, "hello"]
-    ran = project.rig.run(*command, cwd=project.folder, env={"LD_LIBRARY_PATH": "/elsewhere"})
+    command = ["apptainer", "--silent", "run", "--disable-cache", "--unsquash", scheme + name, "hello"]
+    helpers = f"{project.rig.environment['PATH']}:{testbed.TESTBED}/apptainer/bin"  # such as unsquashfs
+    ran = project.rig.run(
+        *command, cwd=project.folder, env={"PATH": helpers, "LD_LIBRARY_PATH": "/elsewhere"}
+    )
 
     assert ran.stdout == "Hello, EasyBuild!\n", ran
