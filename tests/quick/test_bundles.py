@@ -119,6 +119,18 @@ def test_times_owners_modes_and_logs_leave_no_trace(run, export):
     assert described["software"][-1]["sanity_commands"] == ["app"]
 
 
+def test_the_openssl_wrapper_needs_the_os_package_and_no_server(run, export):
+    (run.app / "bin/openssl").symlink_to("/usr/bin/openssl")
+    call = "echo | openssl s_client -proxy me@proxy.example:3128 -connect server.example:443 | grep ok"
+    run.builds[-1].sanity_commands = ["openssl version", call]
+
+    described = manifest_of(export())
+
+    assert described["needs"]["os_packages"] == [["openssl"]]
+    assert described["software"][-1]["sanity_commands"] == ["openssl version"]
+    assert ".example" not in json.dumps(described)
+
+
 def test_bytecode_is_still_fresh_once_installed(ebrig, run, export, prefix):
     write(run.app / "m.py", "x = 1")
     py_compile.compile(run.app / "m.py", invalidation_mode=py_compile.PycInvalidationMode.TIMESTAMP)

@@ -23,7 +23,8 @@ from ebrig.model.report import Build, Report
 from ebrig.model.text import version_numbers
 
 # The build directory, the staged inputs, and EasyBuild's temporary directory, whose name is random.
-_OF_THE_BUILD = re.compile(r"(?<![\w.-])(?:/ebrig/|/tmp/eb-)[^\s'\";|&)]*")
+# And the OpenSSL wrapper's call to a public server, through the build's proxy.
+_OF_THE_BUILD = re.compile(r"(?<![\w.-])(?:/ebrig/|/tmp/eb-)[^\s'\";|&)]*|(?<=openssl s_client )[^|;]*")
 
 
 def software(node: Node, build: Build, module: Module, only_in_lua: list[str]) -> Software:

@@ -103,7 +103,7 @@ class Software(Module):
     sources: list[FileHash] = []
     patches: list[FileHash] = []
     sanity_commands: list[Text] = []
-    sanity_commands_left_out: list[Text] = []  # they use files that only the build had
+    sanity_commands_left_out: list[Text] = []  # they use the build's files, or the internet
     os_packages: list[list[Text]] = []  # one of each list will do
     only_in_lua: list[Text] = []  # statements that its Tcl module lacks
 

@@ -122,7 +122,11 @@ class Packer:
                     )
             elif not writer.holds(name):
                 writer.add_file(name, os.fsencode(path))
-        return describing.software(node, built.build, self._module(node), lacking)
+        software = describing.software(node, built.build, self._module(node), lacking)
+        # EasyBuild's wrapper, which most stacks have, stands for this package without declaring it.
+        if writer.contents.links.get(f"{node.install_dir}/bin/openssl", "").startswith(("/usr/", "/bin/")):
+            software.os_packages = [*software.os_packages, ["openssl"]]
+        return software
 
     def _module(self, node: Node) -> Module:
         module_file = str(node.module_file)

@@ -35,7 +35,9 @@ def of_a_trial(unpacked: Unpacked, probe: Probe, results: Results) -> Iterator[F
         message = "These ELF files are for another architecture, and were not checked."
         yield Finding(kind="architecture", message=message, evidence=_some(unpacked.foreign))
     if details.commands_not_run:
-        message = "These sanity commands were not run: they need files of the build, or what is named above."
+        message = (
+            "These sanity commands were not run: they need the build's files, the internet or a requirement."
+        )
         yield Finding(kind="not-run", message=message, evidence=_some(details.commands_not_run))
     yield from _on_gpus(unpacked.manifest, probe.gpus)
     if details.cpu:
