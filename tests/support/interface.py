@@ -5,28 +5,50 @@ Run it to record what is new: python -m tests.support.interface > tests/fixtures
 
 import inspect
 
+from pydantic import TypeAdapter
 from typer.main import get_command
 
 import ebrig
+from ebrig.bundles.difference import Comparison
+from ebrig.bundles.manifest import Manifest
+from ebrig.catalog.entry import OperatingSystem
 from ebrig.cli import app
+from ebrig.model.jobs import GitLabJob, SlurmJob
 from ebrig.model.options import Options
 from ebrig.model.report import Report
 from ebrig.model.reproduction import Reproduction
+from ebrig.reports.matrix import MatrixReport
+from ebrig.verification.results import Verification
+from ebrig.workflows.export import Exported
+from ebrig.workflows.install import Installed
 from ebrig.workflows.plan import Outlook
 from ebrig.workflows.understanding import Compared
 
-DOCUMENTS = {"report": Report, "plan": Outlook, "reproduce": Reproduction, "compare": Compared}
+DOCUMENTS = {
+    "report": Report,
+    "plan": Outlook,
+    "reproduce": Reproduction,
+    "compare": Compared,
+    "matrix": MatrixReport,
+    "export": Exported,
+    "manifest": Manifest,
+    "compare-bundles": Comparison,
+    "verification": Verification,
+    "install": Installed,
+}
 
 
 def offered():
     lines = set(_commands(get_command(app), "ebrig"))
     lines |= {f"setting {name}" for name in Options.model_fields}
+    for table, model in {"systems": OperatingSystem, "slurm": SlurmJob, "gitlab": GitLabJob}.items():
+        lines |= {f"setting {table}.{name}" for name in model.model_fields}
     for name in ebrig.__all__:
         value = getattr(ebrig, name)
         parameters = inspect.signature(value).parameters if inspect.isfunction(value) else []
         lines |= {f"python {name}", *(f"python {name}({each})" for each in parameters)}
     for name, model in DOCUMENTS.items():
-        schema = model.model_json_schema(mode="serialization")
+        schema = TypeAdapter(model).json_schema(mode="serialization")
         lines |= set(_fields(schema, schema.get("$defs", {}), f"json {name}"))
     return lines
 

@@ -42,10 +42,15 @@ class _SiteRecipe(ImageSource):
         return text_digest(self._text, *names, *contents)
 
 
+class _AnyBootstrapParser(SingularityParser):  # type: ignore[misc]
+    def _check_bootstrap(self, line: str) -> None:
+        """spython refuses all but docker, which matters only for converting a definition."""
+
+
 class _Definition(_SiteRecipe):
     def __init__(self, path: Path, text: str, arch: str) -> None:
         try:
-            stages = SingularityParser(str(path)).recipe.values()
+            stages = _AnyBootstrapParser(str(path)).recipe.values()
         except (Exception, SystemExit) as error:  # spython exits on what it does not like
             raise UsageError(f"Cannot read the definition {path}: {error!r}.", "Check its syntax.") from None
         names = [word for stage in stages for line in stage.files for word in line.split()[:1]]

@@ -103,7 +103,9 @@ def prune(
     system = catalogue().get(only_os).id if only_os else None
     engine = connect(options)
     images = [
-        image for image in inventory.newest_first(engine) if system in (None, image.labels[inventory.OS])
+        image
+        for image in inventory.newest_first(engine)
+        if system in (None, image.labels[inventory.OS].removesuffix("-runtime"))
     ]
     doomed = images if everything else inventory.superseded(images)
     result: dict[str, list[str]] = {"removed": [], "kept": []}
