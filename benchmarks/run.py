@@ -18,7 +18,7 @@ from uuid import uuid4
 from contenders import Contenders, packages_of
 from measuring import EBRIG, Cost, Figure, in_turns, ratio, run
 
-from ebrig.cache.builds import BuildCache, Record
+from ebrig.cache.builds import BuildCache, EntryRecord
 from ebrig.config import cache_directory
 from ebrig.model.choices import LAST_EASYBUILD_4
 from ebrig.model.report import Build
@@ -150,7 +150,7 @@ def many_cached(both: Contenders) -> Iterator[Figure]:
             (tree / str(node.module_file)).parent.mkdir(parents=True)
             (tree / f"{node.module_file}.lua").touch()
             build = Build(easyconfig=node.easyconfig, status="built")
-            record = Record(
+            record = EntryRecord(
                 inputs=node.inputs, build=build, has_installation=True, system="", created=datetime.now(UTC)
             )
             made.append(BuildCache(cache()).publish(node, record, tree).folder)

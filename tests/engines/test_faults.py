@@ -182,10 +182,11 @@ def own_daemon(project):
 
 
 @pytest.mark.slow
-def test_dockers_daemon_dies(project):
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])
+def test_dockers_daemon_dies(project, number):
     waiting = Waiting(project)
     with own_daemon(project) as daemon, waiting.compiling() as process:
-        daemon.kill()
+        daemon.send_signal(number)
         result = process.finish().assert_status("error")
 
     assert (result.cause["kind"], result.statuses["app-1.0.eb"]) == ("engine", "interrupted")
@@ -367,3 +368,21 @@ def test_a_strict_umask_the_c_locale_and_a_uid_with_no_name(project, each_releas
     result = project.build(app, *options, env=variables, umask=0o077).assert_status("success")
 
     assert result.installed("app", "who") == "user54321\n"
+
+
+def test_a_strict_umask_and_awkward_paths_for_the_cache_and_the_sources(any_project):
+    awkward = any_project.folder / "a b,c:d\xe9"
+    any_project.software("base", folder=awkward.name)
+    (awkward / "base-1.0.eb").rename(any_project.folder / "base-1.0.eb")
+    app = any_project.software(
+        "app", dependencies=[("base", "1.0")], install='cp $EBROOTBASE/done "$PREFIX/seen"'
+    )
+    any_project.rig.cache.rename(awkward / "cache")
+    options = ["--cache-dir", awkward / "cache", "--sources", awkward]
+
+    results = [any_project.build(app, *options, umask=0o077).assert_status("success") for _ in range(2)]
+
+    assert (results[1].statuses["base-1.0.eb"], results[1].installed("app", "seen")) == (
+        "cached",
+        "base 1.0\n",
+    )

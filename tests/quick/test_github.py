@@ -41,6 +41,14 @@ def test_a_pull_request_is_read_across_its_pages(ebrig, server):
     assert reports[0]["posted"]["date"] == "2024-03-01T18:00:00Z"
 
 
+def test_the_api_may_be_on_a_host_of_its_own(ebrig, server):
+    with github.serving() as api:
+        api.add_comment(7, posts.comment())
+        assert len(parsed(ebrig("report", "parse", server.pull, "--github-api-url", api.url))) == 1
+
+    assert (server.requests, api.requests[0][2]) == ([], f"Bearer {github.TOKEN}")
+
+
 def test_a_comment_is_followed_to_its_full_report_and_its_log(ebrig, server):
     log = server.add_gist("gcc -c a.c\n" * 500 + "a.c:3:1: error: unknown type name 'x'\n")
     full = server.add_gist(posts.full_report(log=log))

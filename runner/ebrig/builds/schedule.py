@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 from ebrig.host import machine
 from ebrig.model.plan import BuildPlan, Node
 
-_MIB_A_COMPILER = 1536
 _USUAL_SECONDS = 60
 # Rough times on a few cores, for software that has not been built here before.
 _LONG_SECONDS = {
@@ -40,7 +39,7 @@ class Cores:
 
     def __init__(self, jobs: int | None, cores: int | None = None, memory_mib: int | None = None) -> None:
         self._all = cores or machine.cores()
-        usable = max(1, min(self._all, (memory_mib or machine.usable_memory_mib()) // _MIB_A_COMPILER))
+        usable = max(1, min(self._all, (memory_mib or machine.usable_memory_mib()) // machine.MIB_A_COMPILER))
         # Configuring and installing use one core, so even a small host gains from a second build.
         self._jobs = jobs or min(usable, max(2, usable // 4), 16)
         self._total = max(usable, self._jobs)

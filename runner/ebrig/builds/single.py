@@ -12,8 +12,7 @@ from ebrig.builds.bench import Bench
 from ebrig.builds.hardware import gpus_missing
 from ebrig.builds.prefix import Prefix, Tree
 from ebrig.builds.verdict import Evidence, Verdict, judge
-from ebrig.cache import builds as cached_builds
-from ebrig.cache.builds import BuildCache
+from ebrig.cache.builds import BuildCache, EntryRecord
 from ebrig.cache.sources import KeptSources
 from ebrig.easybuild import layout
 from ebrig.easybuild.events import Configuration, Record
@@ -176,7 +175,7 @@ def _put_away(bench: Bench, setup: Setup, outcome: Outcome, tree: Tree, work: Pa
 
 def _publish(bench: Bench, setup: Setup, outcome: Outcome, tree: Tree) -> Path:
     facts = setup.facts
-    record = cached_builds.Record(
+    record = EntryRecord(
         inputs=tree.node.inputs,
         build=outcome.build,
         findings=outcome.findings,

@@ -95,12 +95,8 @@ class Summary:
         failures_first = sorted(outcomes, key=lambda outcome: outcome.build.status != "failed")
         findings = [finding for outcome in failures_first for finding in outcome.findings]
         if error := self.cut_short_by:
-            kind = error.kind
-            if not any(finding.kind == kind for finding in findings):
-                cause = Finding(
-                    kind=kind, message=error.message, evidence=error.evidence, advice=error.remedy
-                )
-                findings.insert(0, cause)
+            if not any(finding.kind == error.kind for finding in findings):
+                findings.insert(0, Finding.of(error))
         elif not outcomes:
             advice = "Check options that filter easyconfigs, such as --filter-ecs."
             findings.append(

@@ -37,7 +37,7 @@ _USED = "used"
 _DAMAGED = "damaged"
 
 
-class Record(BaseModel):
+class EntryRecord(BaseModel):
     schema_version: Literal[1] = 1
     inputs: dict[str, str]
     build: Build
@@ -66,9 +66,9 @@ class Entry:
         return (self.folder / _DAMAGED).exists()
 
     @cached_property
-    def record(self) -> Record | None:
+    def record(self) -> EntryRecord | None:
         with suppress(OSError, ValueError):
-            return Record.model_validate_json((self.folder / _RECORD).read_bytes())
+            return EntryRecord.model_validate_json((self.folder / _RECORD).read_bytes())
         return None
 
     def last_used(self) -> datetime:
@@ -117,7 +117,7 @@ class BuildCache:
         """The right to build it, unless another run has that."""
         return try_lock(self._folder / node.key)
 
-    def publish(self, node: Node, record: Record, tree: Path) -> Entry:
+    def publish(self, node: Node, record: EntryRecord, tree: Path) -> Entry:
         """Move a tree into the cache. The caller holds the claim, and has found no sound entry."""
         entry = self.entry(node.key)
         with publishing(entry.folder) as draft:

@@ -127,6 +127,7 @@ _SETTINGS: dict[str, Any] = {
     "baseline": _switch("Also build a failed easyconfig as it was before the change."),
     "github_user": _value("NAME", "Whom comment.md names as its author."),
     "github_url": _value("URL", f"Where pull requests are. Default: {choices.GITHUB}."),
+    "github_api_url": _value("URL", "Its REST API, if that is not where GitHub usually has it."),
     "github_account": _value("NAME", f"Whose repositories they are in. Default: {choices.GITHUB_ACCOUNT}."),
     "git_mirror": _value("URL|DIR", "A mirror that holds EasyBuild's three git repositories."),
 }
@@ -141,7 +142,7 @@ _FLAGS = _SETTINGS | OF_EASYBUILD
 ALL = tuple(_FLAGS)
 OF_A_RECIPE = ("os", "arch", "base_image", "bootstrap", "recipe", "mirror", "ca_certificate", "packages")
 OF_AN_IMAGE = (*OF_A_RECIPE, "engine", "proxy", "network", "cache_dir")
-OF_GITHUB = ("github_url", "proxy", "offline")
+OF_GITHUB = ("github_url", "github_api_url", "proxy", "offline")
 
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON, alone on standard output.")]
 Verbose = Annotated[bool, typer.Option("--verbose", "-v", help="Show the logs as they are written.")]

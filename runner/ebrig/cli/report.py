@@ -64,7 +64,7 @@ def parse(
 
 
 @app.command()
-@options.taking("github_url", "github_account", "proxy")
+@options.taking("github_url", "github_api_url", "github_account", "proxy")
 def post(
     flags: options.Flags,
     run: _Run,

@@ -42,12 +42,9 @@ def read_text(what: str, path: Path) -> str:
 
 
 def paste_damage(text: str) -> str | None:
-    """What copying from a web page leaves behind, and a parser's message does not name."""
-    for mark, name in (("\N{NO-BREAK SPACE}", "a no-break space"), ("```", "a Markdown fence")):
-        if mark in text:
-            line = text.count("\n", 0, text.index(mark)) + 1
-            return f"Line {line} has {name}: take it out."
-    return None
+    """A code fence that has no partner, or is one of several, which a parser's message does not name."""
+    before, fence, _ = text.partition("```")
+    return f"Line {len(f'{before}.'.splitlines())} has a Markdown fence: take it out." if fence else None
 
 
 def settings_files() -> list[Path]:

@@ -22,7 +22,6 @@ from ebrig.process import TICK_SECONDS, Watchdog
 from ebrig.runs.matrix import MatrixDirectory
 
 _GRACE_SECONDS = 8
-_MIB_A_CORE = 1536
 _PR_SET_PDEATHSIG = 1
 
 
@@ -63,7 +62,7 @@ class Local:
         except Interrupted as error:
             _stop(running, error.signal_number)
             for child in running:
-                yield child.cell, Ending("interrupted", Finding(kind=error.kind, message=error.message))
+                yield child.cell, Ending("interrupted", Finding.of(error))
             raise
         finally:
             _stop(running, signal.SIGTERM)
@@ -97,7 +96,7 @@ class Local:
 
 def _usual_number_at_once() -> int:
     """A second cell fills the time in which the first uses one core, if both can compile without swapping."""
-    return 2 if machine.usable_memory_mib() >= 2 * machine.cores() * _MIB_A_CORE else 1
+    return 2 if machine.usable_memory_mib() >= 2 * machine.cores() * machine.MIB_A_COMPILER else 1
 
 
 def _stop(children: Sequence[_Child], signal_number: int) -> None:

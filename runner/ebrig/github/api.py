@@ -57,8 +57,9 @@ class GitHub:
     def __init__(self, options: Options, url: str | None = None) -> None:
         """The token belongs to the configured GitHub, so a client of another `url` goes without."""
         url = url or options.github_url
-        self._api = _PUBLIC_API if url == GITHUB else f"{url}/api/v3"
-        self._origins = {origin_of(url), *_PUBLIC_HOSTS}
+        configured = options.github_api_url if url == options.github_url else None
+        self._api = configured or (_PUBLIC_API if url == GITHUB else f"{url}/api/v3")
+        self._origins = {origin_of(url), origin_of(self._api), *_PUBLIC_HOSTS}
         tokens = (os.environ.get(name, "").strip() for name in _TOKEN_VARIABLES)
         self._token = next(filter(None, tokens), None) if url == options.github_url else None
         self._proxies = {name.removesuffix("_proxy"): value for name, value in proxies(options).items()}

@@ -5,6 +5,7 @@ import platform
 import pwd
 from pathlib import Path
 
+MIB_A_COMPILER = 1536  # the memory to allow for each one that runs
 PROXY_VARIABLES = ("http_proxy", "https_proxy", "ftp_proxy", "no_proxy")
 
 

@@ -148,6 +148,9 @@ Gpus = Annotated[
 CpuTarget = Annotated[str, matching(r"[\w .,:;=+/-]+", "a CPU name or compiler flags")]
 ModulePath = Annotated[str, matching(r"(?!/|(.*/)?\.\.(/|$))[^:\0]+", "a folder within the stack")]
 GitHubName = Annotated[str, matching(r"[\w-]+", "a name on GitHub")]
+WebAddress = Annotated[
+    str, AfterValidator(lambda url: url.rstrip("/")), matching(r"https?://[\w.:/~-]+", "a web address")
+]
 Repeatable = BeforeValidator(_as_list)
 
 
@@ -194,8 +197,7 @@ class Options(BaseModel):
     no_cache: bool = False
     baseline: bool = False
     github_user: GitHubName | None = None
-    github_url: Annotated[
-        str, AfterValidator(lambda url: url.rstrip("/")), matching(r"https?://[\w.:/~-]+", "a web address")
-    ] = choices.GITHUB
+    github_url: WebAddress = choices.GITHUB
+    github_api_url: WebAddress | None = None
     github_account: GitHubName = choices.GITHUB_ACCOUNT
     git_mirror: NameOrPath | None = None

@@ -28,6 +28,19 @@ class Progress:
         """Whole lines from the log that is being written."""
 
 
+class PhasesOnly(Progress):
+    """Passes on what is happening, but no warnings and nothing of builds."""
+
+    def __init__(self, progress: Progress) -> None:
+        self._progress = progress
+
+    def phase(self, description: str) -> None:
+        self._progress.phase(description)
+
+    def log(self, lines: bytes) -> None:
+        self._progress.log(lines)
+
+
 class Questions(Protocol):
     def confirm(self, question: str) -> bool:
         """Raises UsageError if there is nobody to ask."""

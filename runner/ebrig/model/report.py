@@ -1,9 +1,11 @@
 """The one record of a run. Every view of it, and the JSON Schema, derive from these classes."""
 
 from datetime import datetime
-from typing import Literal
+from typing import Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field
+
+from ebrig.errors import EbrigError
 
 SCHEMA_VERSION = 1
 
@@ -147,6 +149,10 @@ class Finding(_Record):
     evidence: list[str] = []
     advice: str = ""
     easyconfig: str | None = None
+
+    @classmethod
+    def of(cls, error: EbrigError) -> Self:
+        return cls(kind=error.kind, message=error.message, evidence=error.evidence, advice=error.remedy)
 
 
 class RunInfo(_Record):

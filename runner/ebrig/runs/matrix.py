@@ -19,7 +19,7 @@ from ebrig.store.publishing import try_lock, write_atomically
 CELLS = "cells.json"
 
 
-class Record(BaseModel):
+class MatrixRecord(BaseModel):
     schema_version: int = Field(default=1, ge=1, le=1)
     file: Path | None = None
     is_all_in_file: bool = False  # the command line named no easyconfig and no axis
@@ -77,11 +77,11 @@ class MatrixDirectory:
             for log in traces:
                 log.rename(attempt / "output.log")
 
-    def load(self) -> Record | None:
+    def load(self) -> MatrixRecord | None:
         if not os.path.exists(self.path / CELLS):
             return None
-        return records.read(Record, self.path / CELLS)
+        return records.read(MatrixRecord, self.path / CELLS)
 
-    def save(self, record: Record) -> None:
+    def save(self, record: MatrixRecord) -> None:
         """Its cells must be without their secrets."""
         write_atomically(self.path / CELLS, record.model_dump_json(indent=1) + "\n")

@@ -10,6 +10,7 @@ from ebrig import engines
 from ebrig.bundles import compression
 from ebrig.bundles.reader import opened
 from ebrig.config import cache_directory
+from ebrig.config.settings import BASE_CHOICES
 from ebrig.engines import Engine
 from ebrig.errors import HostError
 from ebrig.images import shipping
@@ -24,9 +25,9 @@ from ebrig.verification import fit
 from ebrig.verification.results import Results, Verification
 from ebrig.workflows import images, leftovers
 from ebrig.workflows import options as checked
-from ebrig.workflows.trial import Site, runtime_source
+from ebrig.workflows.site import Site, runtime_source
 
-_THE_SYSTEM = ("os", "base_image", "bootstrap", "image", "recipe")
+_THE_SYSTEM = ("os", *BASE_CHOICES)
 _THE_SITE = ("arch", "mirror", "ca_certificate")
 
 

@@ -10,7 +10,7 @@ from ebrig.config import cache_directory
 from ebrig.errors import HostError
 from ebrig.host import emulation, machine
 from ebrig.model.plan import BuildPlan, Node
-from ebrig.model.progress import Progress
+from ebrig.model.progress import PhasesOnly, Progress
 from ebrig.model.report import Finding
 from ebrig.model.request import BuildRequest
 from ebrig.store.publishing import sharing
@@ -47,7 +47,9 @@ def plan(request: BuildRequest, progress: Progress) -> Outlook:
         declared_arch = options.arch
         update |= {"arch": machine.architecture(), "optarch": None, "compile_for": None}
     with sharing(cache_directory(options)):
-        run = Run(request.model_copy(update={"options": options.model_copy(update=update)}), _Quiet(progress))
+        run = Run(
+            request.model_copy(update={"options": options.model_copy(update=update)}), PhasesOnly(progress)
+        )
     logs_are_wanted = bool(options.out)
     try:
         with run.watchdog.catching_signals(), run.underway():
@@ -58,13 +60,6 @@ def plan(request: BuildRequest, progress: Progress) -> Outlook:
     finally:
         if not logs_are_wanted:
             run.directory.release()
-
-
-class _Quiet(Progress):
-    """The warnings are part of the result."""
-
-    def __init__(self, progress: Progress) -> None:
-        self.phase, self.log = progress.phase, progress.log  # type: ignore[method-assign]
 
 
 def _can_run(arch: str) -> bool:

@@ -8,6 +8,7 @@ from functools import cache
 from pathlib import Path
 
 from ebrig.config import cache_directory
+from ebrig.config.settings import BASE_CHOICES
 from ebrig.diagnosis import blocks_of_log, diagnose
 from ebrig.easybuild import arguments, history, releases
 from ebrig.errors import HostError, UsageError
@@ -28,7 +29,6 @@ from ebrig.workflows import baseline
 from ebrig.workflows import options as checked
 
 _WHAT_TO_BUILD = "Name it after the report, or give --from-pr N."
-_BASE_CHOICES = ("base_image", "bootstrap", "image", "recipe")
 
 
 class Reproducer:
@@ -118,7 +118,7 @@ class Reproducer:
                 raise UsageError("Nothing was started.", f"Use a {options.arch} host, or give --arch.")
 
     def run(self, progress: Progress) -> Reproduction:
-        chose_a_base = any(getattr(self._request.options, name) for name in _BASE_CHOICES)
+        chose_a_base = any(getattr(self._request.options, name) for name in BASE_CHOICES)
         ours = baseline.build(self._request, progress, None if chose_a_base else self._theirs.image)
         result = self.outlook(ours)
         doubts = self._fidelity(ours).doubts() if comparison.passed(ours) else []

@@ -34,7 +34,7 @@ from ebrig.verification.results import Results, Verification, VerificationReport
 from ebrig.verification.trial import log_name
 from ebrig.workflows import images, leftovers
 from ebrig.workflows import options as checked
-from ebrig.workflows.trial import Site, runtime_source
+from ebrig.workflows.site import Site, runtime_source
 
 _OF_A_CONTAINER = ("os", "arch", "base_image", "bootstrap", "image", "recipe", "packages", "gpus")
 

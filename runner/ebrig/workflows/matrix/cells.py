@@ -1,10 +1,7 @@
 """From a matrix file and flags to cells, each with the request of one build."""
 
 import fnmatch
-import itertools
-import math
 import re
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -22,15 +19,14 @@ from ebrig.errors import UsageError, suggestion, unknown
 from ebrig.host import machine
 from ebrig.model.choices import ARCHITECTURES, AXES
 from ebrig.model.jobs import GitLabJob, SlurmJob
-from ebrig.model.matrix import MOST_CELLS, Cell, MatrixRequest
+from ebrig.model.matrix import Cell, MatrixRequest
 from ebrig.model.options import Options, first_complaint
 from ebrig.model.report import Finding
 from ebrig.model.request import BuildRequest
-from ebrig.model.text import plain_name
 from ebrig.runs.secrets import without_secrets
 from ebrig.workflows.matrix import changed
+from ebrig.workflows.matrix.points import Point, Selection, check_size, names_of, product, projected
 
-Point = tuple[str | None, ...]  # a value for each axis
 _UNSET = {"optarch": ("", "native", "default"), "gpus": ("", "none")}
 
 
@@ -84,16 +80,16 @@ class Matrix:
             self._check_selectors([*crossed, *written[0]], [*included, *written[1]])
         else:
             self._check_selectors(list(crossed), list(included))
-        excluded, excused = _Selection(self._table.exclude), _Selection(self._table.allow_failure)
+        excluded, excused = Selection(self._table.exclude), Selection(self._table.allow_failure)
         kept = {point: cell for point, cell in crossed.items() if point not in excluded} | included
         if not kept:
             raise UsageError(
                 f"The matrix is empty: {self._place('matrix', 'exclude')} removes every cell.",
                 "Exclude fewer, or add a value to an axis.",
             )
-        _check_size(len(kept))
+        check_size(len(kept))
         cells = [
-            self._cell(name, p, *kept[p], p in excused) for p, name in zip(kept, _names(kept), strict=True)
+            self._cell(name, p, *kept[p], p in excused) for p, name in zip(kept, names_of(kept), strict=True)
         ]
         _check_images(cells)
         if self.request.changed is not None and not self.request.easyconfigs:
@@ -165,14 +161,14 @@ class Matrix:
                         f"{self._place(*entry.keys)} is the same cell as {repeated}.", "Keep one."
                     )
                 included.setdefault(point, cell)
-            _check_size(len(included))
+            check_size(len(included))
         return crossed, included
 
     def _resolved(self, axes: Axes, entry: Entry) -> Iterator[tuple[Point, tuple[Options, Entry]]]:
         settings = self.settings
         if self._file and entry.options:
             settings = settings.with_table(self._file, entry.options, beats_systems=True)
-        for values in _product(axes):
+        for values in product(axes):
             options = self._options(settings.overridden(dict(zip(axes, values, strict=True))))
             yield tuple(getattr(options, axis) for axis in AXES), (options, entry)
 
@@ -191,9 +187,9 @@ class Matrix:
             (self._table.exclude, crossed),
             (self._table.allow_failure, crossed + included),
         ):
-            seen = cache(lambda axes, points=points: {_projected(point, axes) for point in points})
+            seen = cache(lambda axes, points=points: {projected(point, axes) for point in points})
             for entry in entries:
-                if seen(tuple(entry.axes)).isdisjoint(_product(entry.axes)):
+                if seen(tuple(entry.axes)).isdisjoint(product(entry.axes)):
                     having = {a: sorted(str(value or "none") for (value,) in seen((a,))) for a in entry.axes}
                     listed = "; ".join(
                         f"{axis} is {', '.join(values[:12])}" for axis, values in having.items()
@@ -233,36 +229,7 @@ class Matrix:
         return self._file.place(*keys)
 
 
-class _Selection:
-    """Answers in the same time for any number of entries."""
-
-    def __init__(self, entries: Sequence[Entry]) -> None:
-        self._values: dict[tuple[str, ...], set[Point]] = {}
-        for entry in entries:
-            self._values.setdefault(tuple(entry.axes), set()).update(_product(entry.axes))
-
-    def __contains__(self, point: Point) -> bool:
-        return any(_projected(point, axes) in values for axes, values in self._values.items())
-
-
 _flags_for = cache(optarch.flags_for)
-
-
-def _projected(point: Point, axes: Sequence[str]) -> Point:
-    return tuple(point[AXES.index(axis)] for axis in axes)
-
-
-def _product(axes: Axes) -> Iterator[Point]:
-    _check_size(math.prod(map(len, axes.values())))
-    return itertools.product(*axes.values())
-
-
-def _check_size(count: int) -> None:
-    if count > MOST_CELLS:
-        raise UsageError(
-            f"The matrix has {count:,} cells, and the limit is {MOST_CELLS:,}.",
-            "Split it into several files.",
-        )
 
 
 def _check_cpu_target(target: str) -> None:
@@ -286,16 +253,6 @@ def _check_images(cells: Sequence[Cell]) -> None:
 def _names_something(cell: Cell) -> bool:
     naming = ("--from-pr", "--from-commit", "--easystack")
     return bool(cell.request.easyconfigs) or any(word.startswith(naming) for word in cell.request.eb_args)
-
-
-def _names(points: dict[Point, tuple[Options, Entry]]) -> Iterator[str]:
-    """Fit for a folder and for a job, and the same on every host."""
-    seen: Counter[str] = Counter()
-    for system, arch, easybuild, target, gpus in points:
-        parts = [system or "image", arch, f"eb{Path(str(easybuild)).name}", target, gpus and f"gpus-{gpus}"]
-        name = "-".join(plain_name(part.lstrip("-")[:40]).replace("+", "_") for part in parts if part)
-        seen[name] += 1
-        yield name if seen[name] == 1 else f"{name}--{seen[name]}"
 
 
 def _narrowed_to_changes(request: MatrixRequest) -> MatrixRequest:

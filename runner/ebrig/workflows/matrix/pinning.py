@@ -9,7 +9,7 @@ from ebrig.builds.targets import TargetFinder
 from ebrig.config import cache_directory
 from ebrig.config import cell as cell_settings
 from ebrig.easybuild import easystack, releases
-from ebrig.errors import EbrigError, HostError, UsageError
+from ebrig.errors import HostError, UsageError
 from ebrig.executors import command
 from ebrig.model.matrix import Cell
 from ebrig.model.options import Options
@@ -54,15 +54,11 @@ def pin(cells: Sequence[Cell], progress: Progress, watchdog: Watchdog) -> None:
                 known[request.eb_args] = pinned.eb_args
         except HostError as error:
             for cell in group:
-                cell.obstacle = finding_of(error)
+                cell.obstacle = Finding.of(error)
             continue
         for cell in group:
             options = cell.request.options.model_copy(update={"easybuild": pinned.options.easybuild})
             cell.request, cell.subject = pinned.model_copy(update={"options": options}), subject
-
-
-def finding_of(error: EbrigError) -> Finding:
-    return Finding(kind=error.kind, message=error.message, evidence=error.evidence, advice=error.remedy)
 
 
 def _pinned_somehow(request: BuildRequest, progress: Progress, watch: Watch) -> tuple[BuildRequest, str]:

@@ -13,12 +13,11 @@ from ebrig.errors import HostError, UsageError
 from ebrig.host import emulation, machine
 from ebrig.model.matrix import Cell
 from ebrig.model.plan import BuildPlan, Node
-from ebrig.model.progress import Progress
+from ebrig.model.progress import PhasesOnly, Progress
 from ebrig.model.report import Finding
 from ebrig.model.request import BuildRequest
 from ebrig.process import Watchdog
 from ebrig.store.publishing import sharing
-from ebrig.workflows.matrix.pinning import finding_of
 from ebrig.workflows.run import Run
 
 # These are about the node that builds, and change nothing of what is needed.
@@ -41,11 +40,11 @@ def prepare(cells: Sequence[Cell], progress: Progress, watchdog: Watchdog) -> It
                 yield finding.model_copy(update={"message": f"{cell.name}: {finding.message}"})
 
 
-class _Preparation(Progress):
+class _Preparation(PhasesOnly):
     """Shows no warnings: they would be about this host, not the one that builds."""
 
     def __init__(self, progress: Progress, watchdog: Watchdog) -> None:
-        self.phase, self.log = progress.phase, progress.log  # type: ignore[method-assign]
+        super().__init__(progress)
         self._watchdog = watchdog
 
     def of(self, request: BuildRequest, native: Cell) -> list[Finding]:
@@ -73,7 +72,7 @@ class _Preparation(Progress):
             with sharing(cache):
                 run = Run(request.model_copy(update={"options": options}), self)
         except UsageError as error:
-            return [finding_of(error)]
+            return [Finding.of(error)]
         run.watchdog = self._watchdog
         lacking: list[Finding] = []
         try:
@@ -90,7 +89,7 @@ class _Preparation(Progress):
                         advice = f"The logs are in {run.directory.path}."
                         lacking += [f.model_copy(update={"advice": advice}) for f in outcome.findings[:1]]
         except (UsageError, HostError) as error:
-            lacking.append(finding_of(error))
+            lacking.append(Finding.of(error))
         finally:
             if not lacking:  # else the findings name its logs
                 run.directory.release()

@@ -16,12 +16,12 @@ from ebrig.model.report import Finding, Report
 from ebrig.process import Watchdog
 from ebrig.reports import junit, matrix_files
 from ebrig.runs.directory import REPORT, RunDirectory
-from ebrig.runs.matrix import MatrixDirectory, Record
+from ebrig.runs.matrix import MatrixDirectory, MatrixRecord
 from ebrig.store.publishing import write_atomically
 from ebrig.workflows import baseline
 from ebrig.workflows.matrix import outcomes
 from ebrig.workflows.matrix.cells import Matrix
-from ebrig.workflows.matrix.pinning import finding_of, pin
+from ebrig.workflows.matrix.pinning import pin
 from ebrig.workflows.matrix.prepare import prepare
 from ebrig.workflows.matrix.underway import Manner, Result, Underway
 
@@ -123,7 +123,7 @@ def one_cell(request: MatrixRequest, name: str, progress: Progress) -> Report:
             with cell_settings.applying(command.marks(request.file)):
                 report = baseline.build(cell.with_options(out=run.path).request, progress)
     except UsageError as error:  # the job that merges must learn of it
-        cell.obstacle = finding_of(error).model_copy(update={"kind": "refused"})
+        cell.obstacle = Finding.of(error).model_copy(update={"kind": "refused"})
     if cell.obstacle:
         report = outcomes.conclude(cell, run.path, Ending("error", cell.obstacle))
     write_atomically(run.path / "junit.xml", junit.render_all({name: report}))
@@ -131,7 +131,7 @@ def one_cell(request: MatrixRequest, name: str, progress: Progress) -> Report:
 
 
 def _settle(
-    record: Record, cells: Sequence[Cell], manner: Manner, progress: Progress, watchdog: Watchdog
+    record: MatrixRecord, cells: Sequence[Cell], manner: Manner, progress: Progress, watchdog: Watchdog
 ) -> None:
     if record.executor == "slurm":
         slurm_queue.check_available()
@@ -155,7 +155,7 @@ def _named_directory(matrix: Matrix, flag: str) -> MatrixDirectory:
     return MatrixDirectory(out)
 
 
-def _as_before(request: MatrixRequest, earlier: Record) -> tuple[Matrix, list[Cell]]:
+def _as_before(request: MatrixRequest, earlier: MatrixRecord) -> tuple[Matrix, list[Cell]]:
     """For a bare --resume. A matrix that a file describes is read afresh, so that mended settings count."""
     replaced = BASE_CHOICES if request.flags.keys() & set(BASE_CHOICES) else ()
     flags = {name: value for name, value in earlier.flags.items() if name not in replaced} | request.flags
@@ -172,9 +172,9 @@ def _as_before(request: MatrixRequest, earlier: Record) -> tuple[Matrix, list[Ce
     return matrix, cells
 
 
-def _record(matrix: Matrix, executor: str, cells: list[Cell]) -> Record:
+def _record(matrix: Matrix, executor: str, cells: list[Cell]) -> MatrixRecord:
     request = matrix.request
-    return Record(
+    return MatrixRecord(
         file=matrix.file,
         is_all_in_file=not replace(request, file=None).names_a_matrix,
         flags=matrix.public_flags().model_dump(mode="json", include=set(request.flags)),

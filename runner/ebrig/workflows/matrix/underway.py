@@ -18,10 +18,9 @@ from ebrig.model.progress import Progress
 from ebrig.model.report import Finding
 from ebrig.process import Watchdog
 from ebrig.reports.matrix import MatrixReport
-from ebrig.runs.matrix import MatrixDirectory, Record
+from ebrig.runs.matrix import MatrixDirectory, MatrixRecord
 from ebrig.workflows.matrix import outcomes
 from ebrig.workflows.matrix.cells import Matrix
-from ebrig.workflows.matrix.pinning import finding_of
 from ebrig.workflows.matrix.prepare import prepare
 
 _SECONDS_BETWEEN_SAVES = 2
@@ -43,7 +42,7 @@ class Result:
 
 class Underway:
     def __init__(
-        self, directory: MatrixDirectory, record: Record, progress: Progress, watchdog: Watchdog
+        self, directory: MatrixDirectory, record: MatrixRecord, progress: Progress, watchdog: Watchdog
     ) -> None:
         self._directory = directory
         self._record = record
@@ -86,7 +85,7 @@ class Underway:
             signal = error.signal_number
             self._conclude(self._slurm.cancel(self._queued(), error))
         except HostError as error:
-            self.findings.append(finding_of(error))
+            self.findings.append(Finding.of(error))
         finally:
             self._save()
         report = outcomes.gather(
@@ -124,7 +123,7 @@ class Underway:
             try:
                 self._slurm.submit(cell, matrix.slurm, self._record.file)
             except HostError as error:
-                self._conclude([(cell, Ending("error", finding_of(error)))])
+                self._conclude([(cell, Ending("error", Finding.of(error)))])
             if time.monotonic() - saved > _SECONDS_BETWEEN_SAVES:
                 self._save()
                 saved = time.monotonic()
