@@ -1,5 +1,6 @@
 """After each fault the report is true, finished work is kept, nothing is left, and the command works."""
 
+import gzip
 import os
 import signal
 import socketserver
@@ -386,3 +387,29 @@ def test_a_strict_umask_and_awkward_paths_for_the_cache_and_the_sources(any_proj
         "cached",
         "base 1.0\n",
     )
+
+
+def test_no_secret_reaches_the_cache_or_a_bundle(project):
+    leaky = {"install": 'env > "$PREFIX/environment"'}
+    project.software("base", **leaky, extra="import os\ndescription = os.environ['SITE_TOKEN']\n")
+    app = project.software("app", dependencies=[("base", "1.0")], **leaky)
+    given = ["--env", "SITE_TOKEN=s3cret-token", "--env", "https_proxy=http://name:s3cret-word@127.0.0.1:9"]
+    run = project.build(app, *given).assert_status("success")
+
+    assert project.ebrig("export", run.directory, "-o", "app.tar.gz").code == 0
+
+    files = [path for path in project.rig.cache.rglob("*") if path.is_file()]
+    assert {"environment", "events.jsonl"} <= {path.name for path in files}
+    assert [path for path in files if b"s3cret" in path.read_bytes()] == []
+    packed = gzip.decompress((project.folder / "app.tar.gz").read_bytes())
+    assert (b"SITE_TOKEN=****" in packed, b"s3cret" in packed) == (True, False)
+
+
+def test_a_flood_of_events_stops_the_build(project):
+    line = '{"event": "started", "more": "%01000d"}'
+    app = project.software("app", build=f"yes \"$(printf '{line}' 0)\" >> /ebrig/work/events.jsonl")
+
+    result = project.build(app, "--timeout=2m").assert_status("failed")
+
+    assert "more than 64 MB of events" in result.cause["evidence"][-1]
+    assert containers_of(project) == []

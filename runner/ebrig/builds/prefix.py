@@ -69,6 +69,11 @@ class Prefix:
             Path(str(place)): path for place, path in installations.items() if self._is_free(str(place))
         }
         self._mount_points = set(usable)
+        # Whatever the umask: as root, Lmod does not look into a folder that others cannot read.
+        for folder in {
+            self._root / parent for path in [*self._files, *self._links] for parent in path.parents
+        }:
+            folder.chmod(folder.stat().st_mode | stat.S_IROTH | stat.S_IXOTH)
         mounts = [Mount(path, f"{self._target}/{place}") for place, path in usable.items()]
         return [Mount(self._root, self._target, writable=True), *mounts]
 
