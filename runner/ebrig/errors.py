@@ -37,6 +37,10 @@ class HostError(EbrigError):
         self.kind = kind
 
 
+class GitError(HostError):
+    """A repository could not be fetched or read."""
+
+
 class TimedOut(EbrigError):
     exit_code = 1
     kind = "timeout"

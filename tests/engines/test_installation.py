@@ -39,12 +39,15 @@ def test_installed_from_a_git_url_it_builds_an_easyconfig(project):
 
 
 def test_quickstart_needs_no_registry_and_can_be_run_again(folder):
-    checkout, rig = testbed.copy_of_checkout(folder / "ebrig"), Rig("podman-root")
+    checkout, rig = (
+        testbed.copy_of_checkout(folder / "ebrig"),
+        Rig("podman-root").with_cache_in(folder / "cache"),
+    )
 
     first, second = (rig.run(checkout / "scripts/quickstart") for _ in range(2))
 
-    for result in (first, second):
-        assert "Status: success (2 of 2 succeeded" in result.stdout, result
+    assert "Status: success (2 of 2 succeeded" in first.stdout, first
+    assert "Status: success (1 of 1 succeeded" in second.stdout, second
     reports = sorted(checkout.glob("ebrig-runs/*/report.md"))
     assert f"Report: {reports[1]}\n" in second.stdout
     assert json.loads(reports[0].with_name("report.json").read_text())["image"]["base"] == "--bootstrap"

@@ -9,7 +9,7 @@ from pydantic import TypeAdapter
 from typer.main import get_command
 
 import ebrig
-from ebrig.bundles.difference import Comparison
+from ebrig.bundles.difference import BundleComparison
 from ebrig.bundles.manifest import Manifest
 from ebrig.catalog.entry import OperatingSystem
 from ebrig.cli import app
@@ -32,7 +32,7 @@ DOCUMENTS = {
     "matrix": MatrixReport,
     "export": Exported,
     "manifest": Manifest,
-    "compare-bundles": Comparison,
+    "compare-bundles": BundleComparison,
     "verification": Verification,
     "install": Installed,
 }

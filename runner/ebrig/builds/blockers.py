@@ -16,7 +16,7 @@ from ebrig.easybuild.events import Record
 from ebrig.easybuild.tasks import Setup
 from ebrig.model.plan import BuildPlan, NamedFile, Node, Problem
 from ebrig.model.report import Finding
-from ebrig.model.text import version_numbers
+from ebrig.model.text import at_most, version_numbers
 
 _ONLY_FOR_X86 = (
     *(
@@ -70,8 +70,7 @@ def lacks_os_packages(node: Node, groups: list[list[str]], reason: str, advice: 
 
 def _blocker(node: Node, kind: str, summary: str, evidence: list[str], advice: str) -> Finding:
     message = f"{node.easyconfig} cannot be built: {summary}."
-    more = [f"and {len(evidence) - _MOST_LISTED} more"] if evidence[_MOST_LISTED:] else []
-    shown = evidence[:_MOST_LISTED] + more
+    shown = at_most(_MOST_LISTED, evidence)
     return Finding(kind=kind, message=message, evidence=shown, advice=advice, easyconfig=node.easyconfig)
 
 

@@ -17,7 +17,7 @@ from ebrig.host import cpu, machine
 from ebrig.images import inventory
 from ebrig.model.container import Image
 from ebrig.model.plan import BuildPlan, Node
-from ebrig.model.text import plain_name
+from ebrig.model.text import at_most, plain_name
 from ebrig.runs.secrets import is_secret
 from ebrig.store.hashing import file_digest, listing_digest, remembered_digest, text_digest
 
@@ -149,7 +149,7 @@ def why_not_cached(node: Node, builds: BuildCache) -> str:
         return "never built, or pruned"
     newest_first = sorted(records, key=lambda record: record.created, reverse=True)
     changes = min((list(_changes(record.inputs, node.inputs)) for record in newest_first), key=len)
-    return "; ".join([*changes[:4], *([f"and {len(changes) - 4} more"] if changes[4:] else [])])
+    return "; ".join(at_most(4, changes))
 
 
 def _changes(old: dict[str, str], new: dict[str, str]) -> Iterable[str]:

@@ -14,16 +14,16 @@ class Difference(BaseModel):
     values: list[str | None]  # one for each bundle; None where it has no such thing
 
 
-class Comparison(BaseModel):
+class BundleComparison(BaseModel):
     bundles: list[str]
     identical: bool
     files: list[Difference]
     facts: list[Difference]  # where they came from, and what they need
 
 
-def compare(names: Sequence[str], manifests: Sequence[Manifest]) -> Comparison:
+def compare(names: Sequence[str], manifests: Sequence[Manifest]) -> BundleComparison:
     files, facts = (_differences([view(each) for each in manifests]) for view in (_files, _facts))
-    return Comparison(
+    return BundleComparison(
         bundles=list(map(printable, names)), identical=not files + facts, files=files, facts=facts
     )
 

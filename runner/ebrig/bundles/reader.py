@@ -16,6 +16,7 @@ from ebrig.bundles.manifest import File, as_name
 from ebrig.bundles.writer import check_limits
 from ebrig.config.files import missing
 from ebrig.errors import UsageError
+from ebrig.model.text import at_most
 
 _ANOTHER_COPY = "Get a whole copy of what ebrig export wrote. Nothing was written."
 
@@ -129,9 +130,8 @@ class Bundle:
         ):
             faults = [f"{manifest.CHECKSUMS} is missing, or differs from the manifest"]
         if faults:
-            more = [f"and {len(faults) - 10} more"] * (len(faults) > 10)
             message = f"{self.name} is damaged: it does not match its manifest."
-            raise UsageError(message, _ANOTHER_COPY, [*faults[:10], *more])
+            raise UsageError(message, _ANOTHER_COPY, at_most(10, faults))
 
     def _file_stamp(self) -> tuple[int, int]:
         status = os.fstat(self._file.fileno())

@@ -49,9 +49,9 @@ def export(
 
     if form not in (None, *_FORMATS):
         raise unknown("format", str(form), _FORMATS)
-    wishes = exporting.Wishes(output, form, not no_deps, allow_partial, force)
+    request = exporting.ExportRequest(output, form, not no_deps, allow_partial, force)
     with showing_progress(verbose) as progress:
-        exported = exporting.export(run, wishes, flags, progress)
+        exported = exporting.export(run, request, flags, progress)
     shown.show_exported(exported, sys.stderr if as_json else sys.stdout)
     if as_json:
         print(shown.as_json(exported))

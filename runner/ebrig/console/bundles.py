@@ -9,7 +9,7 @@ from ebrig.console.results import finding_lines, say, show_report
 from ebrig.model.report import Finding, Report
 
 if TYPE_CHECKING:
-    from ebrig.bundles.difference import Comparison
+    from ebrig.bundles.difference import BundleComparison
     from ebrig.workflows.export import Exported
     from ebrig.workflows.install import Installed
 
@@ -74,7 +74,7 @@ def show_installed(installed: "Installed", file: TextIO) -> None:
     say([*_lines(installed.findings), *[""] * bool(installed.findings), *closing[installed.status]], file)
 
 
-def show_differences(comparison: "Comparison") -> None:
+def show_differences(comparison: "BundleComparison") -> None:
     if comparison.identical:
         say(["The bundles are identical: the same files, from the same origin, with the same needs."])
         return

@@ -8,7 +8,7 @@ from typing import TextIO
 from ebrig.console.results import finding_lines, say, show_table
 from ebrig.model.choices import AXES
 from ebrig.model.matrix import Cell
-from ebrig.model.text import duration
+from ebrig.model.text import at_most, duration
 from ebrig.reports.matrix import MatrixReport, failures
 
 _MOST_CAUSES = 10
@@ -55,5 +55,4 @@ def show_matrix(matrix: MatrixReport, directory: Path, is_detached: bool, file: 
 
 
 def _some(names: Sequence[str]) -> str:
-    more = f" and {len(names) - _MOST_NAMES} more" if names[_MOST_NAMES:] else ""
-    return ", ".join(names[:_MOST_NAMES]) + more
+    return ", ".join(at_most(_MOST_NAMES, names))

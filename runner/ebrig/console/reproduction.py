@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, TextIO
 from ebrig.console.results import finding_lines, say, show_report, show_table
 from ebrig.diagnosis import Diagnosis
 from ebrig.model.reproduction import Reproduction
+from ebrig.model.text import at_most
 from ebrig.reports.comparison import describe
 
 if TYPE_CHECKING:
@@ -82,8 +83,7 @@ def show_comparison(compared: "Compared") -> None:
 
 
 def _failed_tests(tests: list[str]) -> list[str]:
-    more = [f"and {len(tests) - _MOST_TESTS} more"] if tests[_MOST_TESTS:] else []
-    return ["", "Failed tests:", *(f"  {test}" for test in [*tests[:_MOST_TESTS], *more])] if tests else []
+    return ["", "Failed tests:", *(f"  {test}" for test in at_most(_MOST_TESTS, tests))] if tests else []
 
 
 def _cell(value: str | None) -> str:

@@ -10,7 +10,7 @@ from datetime import datetime
 from pathlib import Path, PurePosixPath
 
 from ebrig.config import cache_directory, cell, proxies
-from ebrig.errors import EbrigError, HostError, UsageError
+from ebrig.errors import EbrigError, GitError, HostError, UsageError
 from ebrig.model.options import Options
 from ebrig.model.text import moment
 from ebrig.process import Watch, capture, stream
@@ -91,7 +91,7 @@ class Repository:
         destination.mkdir(parents=True, exist_ok=True)
         with scratch_folder(self._folder.parent) as scratch:
             if self.ask("archive", f"--output={scratch}/files.tar", commit, "--", *paths) is None:
-                raise HostError(f"git could not read {', '.join(paths[:3])} in {self.name} at {commit}.")
+                raise GitError(f"git could not read {', '.join(paths[:3])} in {self.name} at {commit}.")
             with tarfile.open(scratch / "files.tar") as archive:
                 for member in archive:
                     name = PurePosixPath(member.name)
@@ -136,4 +136,4 @@ class Repository:
 
     def _unreachable(self, said: str) -> EbrigError:
         remedy = "Check the network and --proxy, or name a mirror with --git-mirror."
-        return HostError(f"git could not fetch {self.name}.", remedy, said.splitlines()[-5:], kind="download")
+        return GitError(f"git could not fetch {self.name}.", remedy, said.splitlines()[-5:], kind="download")

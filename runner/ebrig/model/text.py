@@ -1,6 +1,7 @@
 """Small conversions of text, and making text from logs safe to show."""
 
 import re
+from collections.abc import Sequence
 from datetime import UTC, datetime
 
 from ebrig.errors import UsageError
@@ -12,6 +13,11 @@ _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff
 def printable(text: str) -> str:
     """Drop what would steer a terminal or void an XML file; keep tabs and newlines."""
     return _UNPRINTABLE.sub("", _ESCAPE_SEQUENCES.sub("", text))
+
+
+def at_most(count: int, lines: Sequence[str]) -> list[str]:
+    """With a last line that counts those left out."""
+    return [*lines[:count], f"and {len(lines) - count} more"] if len(lines) > count else list(lines)
 
 
 def duration(seconds: float) -> str:

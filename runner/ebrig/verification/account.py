@@ -6,7 +6,7 @@ from ebrig.bundles.manifest import Manifest
 from ebrig.diagnosis import cuda
 from ebrig.host import cpu
 from ebrig.model.report import Finding, Gpu
-from ebrig.model.text import printable
+from ebrig.model.text import at_most, printable
 from ebrig.verification.probing import Probe
 from ebrig.verification.results import Results
 from ebrig.verification.unpacked import Unpacked
@@ -30,15 +30,17 @@ def of_a_trial(unpacked: Unpacked, probe: Probe, results: Results) -> Iterator[F
         f"{path} -> {end}" for path, end in unpacked.outside_links.items() if end in probe.absent
     ]:
         message = f"Links in the bundle lead to files that {probe.system.title} lacks."
-        yield Finding(kind="dangling-link", message=message, evidence=_some(dangling))
+        yield Finding(kind="dangling-link", message=message, evidence=at_most(_MOST_NAMED, dangling))
     if unpacked.foreign:
         message = "These ELF files are for another architecture, and were not checked."
-        yield Finding(kind="architecture", message=message, evidence=_some(unpacked.foreign))
+        yield Finding(kind="architecture", message=message, evidence=at_most(_MOST_NAMED, unpacked.foreign))
     if details.commands_not_run:
         message = (
             "These sanity commands were not run: they need the build's files, the internet or a requirement."
         )
-        yield Finding(kind="not-run", message=message, evidence=_some(details.commands_not_run))
+        yield Finding(
+            kind="not-run", message=message, evidence=at_most(_MOST_NAMED, details.commands_not_run)
+        )
     yield from _on_gpus(unpacked.manifest, probe.gpus)
     if details.cpu:
         details.programs_only_read = sorted(
@@ -63,7 +65,10 @@ def _on_the_cpu(unpacked: Unpacked, name: str, ran: Sequence[str], read: Sequenc
     yield Finding(
         kind="emulated",
         message=f"Programs that ran on {name}, under qemu: {len(ran)}; that were only read: {len(read)}.",
-        evidence=[*_some([f"ran: {path}" for path in ran]), *_some([f"only read: {path}" for path in read])],
+        evidence=[
+            *at_most(_MOST_NAMED, [f"ran: {path}" for path in ran]),
+            *at_most(_MOST_NAMED, [f"only read: {path}" for path in read]),
+        ],
         advice="A library ran there only as far as these programs used it.",
     )
 
@@ -75,7 +80,3 @@ def _on_gpus(manifest: Manifest, gpus: Sequence[Gpu]) -> Iterator[Finding]:
         yield from cuda.misfits(
             toolkits[-1].lstrip(".").partition("-")[0], gpus, manifest.needs.cuda_capabilities
         )
-
-
-def _some(lines: Sequence[str]) -> list[str]:
-    return [*lines[:_MOST_NAMED], *[f"and {len(lines) - _MOST_NAMED} more"] * (len(lines) > _MOST_NAMED)]

@@ -12,7 +12,7 @@ from ebrig.host import cpu, machine
 from ebrig.model.report import Finding
 from ebrig.process import capture
 from ebrig.verification import fit, libraries
-from ebrig.verification.libraries import Library, System
+from ebrig.verification.libraries import Library, OsLibraries
 from ebrig.verification.results import Results
 
 
@@ -21,7 +21,7 @@ def check(manifest: Manifest, results: Results, root: Path | None = None) -> Non
     arch = machine.architecture()
     if not fit.check_architecture(manifest, arch, results):
         return
-    system = System("this host", _packages(manifest), _output("ldconfig", "-p"))
+    system = OsLibraries("this host", _packages(manifest), _output("ldconfig", "-p"))
 
     def places(path: str) -> list[Path]:
         return [*([root / on_disk(path).lstrip("/")] if root else []), Path(on_disk(path))]

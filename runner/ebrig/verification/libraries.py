@@ -35,7 +35,7 @@ class Library:
 
 
 @dataclass(frozen=True)
-class System:
+class OsLibraries:
     title: str
     packages: Container[str]
     library_cache: str  # as `ldconfig -p` prints it
@@ -69,7 +69,7 @@ def judge(
     software: Software,
     uses: Sequence[LibraryUse],
     find: Callable[[LibraryUse], Library | None],
-    system: System,
+    system: OsLibraries,
     results: Results,
 ) -> None:
     closure = manifest.closure(software)
@@ -105,7 +105,7 @@ def judge(
         results.fail(software, "libraries", _missing(name, sorted(set(paths)), absent, system))
 
 
-def list_os_packages(manifest: Manifest, system: System, results: Results) -> None:
+def list_os_packages(manifest: Manifest, system: OsLibraries, results: Results) -> None:
     for software in manifest.software:
         for group in software.os_packages:
             installed = next((name for name in group if name in system.packages), None)
@@ -122,7 +122,7 @@ def _gives(packages: Iterable[str], library: str) -> bool:
     return any(re.search(pattern, package, re.IGNORECASE) for pattern in patterns for package in packages)
 
 
-def _provider(library: Library, lacking: Sequence[str], system: System, is_packed: bool) -> str:
+def _provider(library: Library, lacking: Sequence[str], system: OsLibraries, is_packed: bool) -> str:
     if is_packed:
         return f"the bundle's own {library.path} lacks"
     family = max(lacking, key=version_numbers).rpartition("_")[0]
@@ -143,7 +143,9 @@ def _too_old(library: str, provider: str, files: dict[str, list[str]]) -> Findin
     )
 
 
-def _missing(library: str, files: Sequence[str], absent: Sequence[Sequence[str]], system: System) -> Finding:
+def _missing(
+    library: str, files: Sequence[str], absent: Sequence[Sequence[str]], system: OsLibraries
+) -> Finding:
     advice = (
         "Make it a dependency or an OS dependency of the easyconfig. If the nodes have it, add --packages."
     )

@@ -10,13 +10,13 @@ from ebrig.easybuild.events import ImageFacts, ModulesTool
 from ebrig.model.report import Gpu
 from ebrig.verification.containers import Answers, Containers
 from ebrig.verification.host import packages_in
-from ebrig.verification.libraries import System
+from ebrig.verification.libraries import OsLibraries
 
 
 @dataclass(frozen=True)
 class Probe:
     facts: ImageFacts
-    system: System
+    system: OsLibraries
     gpus: list[Gpu]
     absent: set[str]  # of the paths that were asked about
 
@@ -39,7 +39,7 @@ def probe(containers: Containers, paths: Sequence[str]) -> Probe:
             packages=packages_in(answers.text("packages")),
         )
         title = f"{name} {facts.os_version or ''}".strip() if name else "the image"
-        system = System(title, facts.packages, answers.raw("known-libraries"))
+        system = OsLibraries(title, facts.packages, answers.raw("known-libraries"))
         absent = {paths[number] for number in answers.numbers("absent-targets") if number < len(paths)}
         return Probe(facts, system, _gpus(answers), absent)
 

@@ -13,7 +13,7 @@ def is_about_bundles(sources: Sequence[str]) -> bool:
     return any(map(looks_like_bundle, sources))
 
 
-def compare(sources: Sequence[str]) -> difference.Comparison:
+def compare(sources: Sequence[str]) -> difference.BundleComparison:
     if len(sources) < 2:
         raise UsageError("There is only one bundle here.", "Give two or more.")
     if runs := [source for source in sources if Path(source).is_dir()]:

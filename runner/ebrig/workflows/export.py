@@ -27,7 +27,7 @@ from ebrig.store.publishing import scratch_folder, sharing
 
 
 @dataclass(frozen=True)
-class Wishes:
+class ExportRequest:
     output: Path
     format: str | None  # None leaves it to the file's name
     with_dependencies: bool
@@ -46,17 +46,17 @@ class Exported:
     findings: list[Finding] = field(default_factory=list)
 
 
-def export(folder: Path, wishes: Wishes, flags: Mapping[str, Any], progress: Progress) -> Exported:
-    form = _checked_format(wishes)
-    run = _FinishedRun(folder, flags, wishes.allows_partial)
+def export(folder: Path, request: ExportRequest, flags: Mapping[str, Any], progress: Progress) -> Exported:
+    form = _checked_format(request)
+    run = _FinishedRun(folder, flags, request.allows_partial)
     watchdog = Watchdog(load_settings(flags).options().timeout)
     progress.phase("Packing")
-    with watchdog.catching_signals(), _writing(wishes.output) as draft:
+    with watchdog.catching_signals(), _writing(request.output) as draft:
         packed = draft if form == "bundle" else draft.with_name("bundle")
-        method = compression.method_for(wishes.output.name) if form == "bundle" else "zstd"
-        manifest, findings = run.pack(packed, str(method), wishes.with_dependencies, watchdog)
+        method = compression.method_for(request.output.name) if form == "bundle" else "zstd"
+        manifest, findings = run.pack(packed, str(method), request.with_dependencies, watchdog)
         exported = Exported(
-            file=str(wishes.output),
+            file=str(request.output),
             format=form,
             software=[each.module for each in manifest.software],
             left_out=[each.module for each in manifest.left_out],
@@ -72,19 +72,19 @@ def export(folder: Path, wishes: Wishes, flags: Mapping[str, Any], progress: Pro
             exported.findings = [*faults, *findings, *notes]
             exported.file = None if faults else exported.file
         if exported.file:
-            draft.replace(wishes.output)
+            draft.replace(request.output)
     return exported
 
 
-def _checked_format(wishes: Wishes) -> str:
-    output = wishes.output
-    form = wishes.format or ("sif" if output.suffix == ".sif" else "bundle")
+def _checked_format(request: ExportRequest) -> str:
+    output = request.output
+    form = request.format or ("sif" if output.suffix == ".sif" else "bundle")
     if form == "bundle" and not compression.method_for(output.name):
         remedy = "End its name in .tar.zst or .tar.gz, or give --format sif or oci."
         raise UsageError(f"{output} is not the name of a bundle.", remedy)
-    if form != "bundle" and not wishes.with_dependencies:
+    if form != "bundle" and not request.with_dependencies:
         raise UsageError("An image without its dependencies would not run.", "Leave out --no-deps.")
-    if output.is_dir() or (os.path.lexists(output) and not wishes.replaces):
+    if output.is_dir() or (os.path.lexists(output) and not request.replaces):
         raise UsageError(f"{output} exists already.", "Choose another name, or replace a file with --force.")
     if not output.absolute().parent.is_dir():
         raise missing("folder", output.absolute().parent)

@@ -9,7 +9,7 @@ from ebrig.builds.targets import TargetFinder
 from ebrig.config import cache_directory
 from ebrig.config import cell as cell_settings
 from ebrig.easybuild import easystack, releases
-from ebrig.errors import HostError, UsageError
+from ebrig.errors import GitError, HostError, UsageError
 from ebrig.executors import command
 from ebrig.model.matrix import Cell
 from ebrig.model.options import Options
@@ -64,9 +64,7 @@ def pin(cells: Sequence[Cell], progress: Progress, watchdog: Watchdog) -> None:
 def _pinned_somehow(request: BuildRequest, progress: Progress, watch: Watch) -> tuple[BuildRequest, str]:
     try:
         return _pinned(request, progress, watch)
-    except HostError as error:
-        if not error.message.startswith("git "):
-            raise
+    except GitError as error:
         # As on a node with no network, after --prepare.
         try:
             with cell_settings.applying(cell_settings.fetched()):
