@@ -3,16 +3,20 @@
 import os
 import stat
 import tempfile
+import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from uuid import uuid4
 
 import filelock
 
+from ebrig.errors import Interrupted
 from ebrig.process import TICK_SECONDS
 from ebrig.store.ownership import held, scratch_prefix
 from ebrig.store.trees import remove_tree
+
+_SECONDS_TO_TIDY = 1.5
 
 
 def lock_of(path: Path) -> filelock.BaseFileLock:
@@ -54,8 +58,21 @@ def scratch_folder(parent: Path) -> Iterator[Path]:
     with held(folder):
         try:
             yield folder
-        finally:
-            remove_tree(folder)
+        except Interrupted:
+            # Half an image can take long to remove. The next command clears what is left of it.
+            remover = threading.Thread(target=_remove_what_can_be, args=[folder], daemon=True)
+            remover.start()
+            remover.join(_SECONDS_TO_TIDY)
+            raise
+        except BaseException:
+            _remove_what_can_be(folder)
+            raise
+        remove_tree(folder)
+
+
+def _remove_what_can_be(folder: Path) -> None:
+    with suppress(OSError):  # it would hide the fault that matters
+        remove_tree(folder)
 
 
 @contextmanager
