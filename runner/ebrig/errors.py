@@ -64,8 +64,8 @@ def closest(name: str, valid: Iterable[str], cutoff: float = 0.5) -> str | None:
     return by_lower_case[matches[0]] if matches else None
 
 
-def suggestion(name: str, valid: Iterable[str]) -> str:
-    match = closest(name, valid)
+def suggestion(name: str, valid: Iterable[str], cutoff: float = 0.5) -> str:
+    match = closest(name, valid, cutoff)
     return f"Did you mean '{match}'?" if match else ""
 
 

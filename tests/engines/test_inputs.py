@@ -271,3 +271,9 @@ def test_tmux_builds_with_its_dependencies_from_real_sources(project):
     result = project.build("tmux-3.3a.eb", "--sources", sources).assert_status("success")
 
     assert result.statuses == dict.fromkeys(["libevent-2.1.12.eb", "ncurses-6.4.eb", "tmux-3.3a.eb"], "built")
+
+
+def test_a_name_that_is_like_no_other_gets_no_suggestion(project):
+    result = project.build("app.eb")
+
+    assert (result.code, "--robot-path" in result.stderr, "Did you mean" in result.stderr) == (2, True, False)

@@ -121,9 +121,11 @@ class TargetFinder:
         nearby = [path.name for place in places for path in place.glob("*.eb")]
         known = [*nearby, *self._in_robot_path, *self._shipped]
         same_software = [each for each in known if each.lower().split("-")[0] == name.lower().split("-")[0]]
+        # Among thousands of names, one is always somewhat alike.
+        likely = suggestion(name, same_software) or suggestion(name, known, cutoff=0.8)
         raise UsageError(
             f"There is no easyconfig {name} here, nor in EasyBuild {self._release().version}.",
-            suggestion(name, same_software or known) or "Check its name, or give its folder to --robot-path.",
+            likely or "Check its name, or give its folder to --robot-path.",
         )
 
     def _standard_input(self, given: tuple[Argument, ...]) -> list[Target]:

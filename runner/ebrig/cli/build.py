@@ -1,7 +1,5 @@
 """`ebrig build`, `ebrig plan` and `ebrig shell`."""
 
-import sys
-from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -27,17 +25,13 @@ def build(
     Arguments after -- go to EasyBuild.
     """
     from ebrig.console.progress import showing_progress
-    from ebrig.console.results import show_report
-    from ebrig.reports import VIEWS
+    from ebrig.console.results import conclude_run
     from ebrig.workflows import baseline
 
     request = _request(context, flags, easyconfigs)
     with showing_progress(verbose) as progress:
         report = baseline.build(request, progress)
-    with suppress(OSError):  # after a hang-up there is no terminal, and the exit code still counts
-        show_report(report, sys.stderr if as_json else sys.stdout)
-    if as_json:
-        print(VIEWS["json"](report), end="")
+    conclude_run(report, as_json)
     raise typer.Exit(report.exit_code)
 
 

@@ -1,7 +1,6 @@
 """`ebrig export`, `ebrig verify` and `ebrig install`."""
 
 import sys
-from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -79,15 +78,12 @@ def verify(
     """
     from ebrig.console.bundles import show_verification
     from ebrig.console.progress import showing_progress
-    from ebrig.reports import VIEWS
+    from ebrig.console.results import conclude_run
     from ebrig.workflows import verify as verifying
 
     with showing_progress(verbose) as progress:
         report = verifying.verify(bundle, flags, host, cpu, progress)
-    with suppress(OSError):  # after a hang-up there is no terminal, and the exit code still counts
-        show_verification(report, sys.stderr if as_json else sys.stdout)
-    if as_json:
-        print(VIEWS["json"](report), end="")
+    conclude_run(report, as_json, show_verification)
     raise typer.Exit(report.exit_code)
 
 

@@ -2,7 +2,7 @@
 
 import json
 import sys
-from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -73,6 +73,7 @@ def matrix(
     """
     from ebrig.console.matrix import show_matrix
     from ebrig.console.progress import showing_progress
+    from ebrig.console.results import conclude
     from ebrig.reports.matrix_files import as_json as matrix_json
     from ebrig.workflows.matrix import run
     from ebrig.workflows.matrix.underway import Manner
@@ -100,10 +101,9 @@ def matrix(
         result = (run.collect if collect else run.resume if resume else run.start)(request, manner, progress)
     report = result.report
     is_detached = detach and not report.signal and bool(report.counts.keys() & {"pending", "running"})
-    with suppress(OSError):  # after a hang-up there is no terminal, and the exit code still counts
-        show_matrix(report, result.directory, is_detached, sys.stderr if as_json else sys.stdout)
-    if as_json:
-        print(matrix_json(report), end="")
+    conclude(
+        partial(show_matrix, report, result.directory, is_detached), matrix_json(report) if as_json else None
+    )
     has_submitted_all = is_detached and not collect and "error" not in report.counts
     raise typer.Exit(0 if has_submitted_all else report.exit_code)
 
@@ -167,16 +167,12 @@ def _list(request: "MatrixRequest", as_json: bool) -> None:
 
 def _one_cell(request: "MatrixRequest", name: str, as_json: bool, verbose: bool) -> None:
     from ebrig.console.progress import showing_progress
-    from ebrig.console.results import show_report
-    from ebrig.reports import VIEWS
+    from ebrig.console.results import conclude_run
     from ebrig.workflows.matrix import run
 
     with showing_progress(verbose) as progress:
         report = run.one_cell(request, name, progress)
-    with suppress(OSError):
-        show_report(report, sys.stderr if as_json else sys.stdout)
-    if as_json:
-        print(VIEWS["json"](report), end="")
+    conclude_run(report, as_json)
     raise typer.Exit(report.exit_code)
 
 

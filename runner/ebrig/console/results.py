@@ -1,13 +1,16 @@
 """The closing words of a command."""
 
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TextIO
 
 from ebrig.errors import EbrigError
 from ebrig.model.report import Finding, Report
 from ebrig.model.text import duration, printable
+from ebrig.reports import VIEWS
 
 if TYPE_CHECKING:
     from ebrig.workflows.doctor import Check
@@ -45,6 +48,18 @@ def show_report(report: Report, file: TextIO) -> None:
     lines += ["", f"Status: {report.status} ({report.succeeded} of {report.total} succeeded, {took})"]
     lines += [f"Report: {directory / 'report.md'}"]
     say(lines, file)
+
+
+def conclude(show: Callable[[TextIO], None], json_text: str | None) -> None:
+    """With JSON on standard output, the words for people go to standard error."""
+    with suppress(OSError):  # after a hang-up there is no terminal, and the exit code still counts
+        show(sys.stdout if json_text is None else sys.stderr)
+    if json_text is not None:
+        print(json_text, end="")
+
+
+def conclude_run(report: Report, as_json: bool, show: Callable[[Report, TextIO], None] = show_report) -> None:
+    conclude(partial(show, report), VIEWS["json"](report) if as_json else None)
 
 
 def show_table(rows: Sequence[Mapping[str, Any]], file: TextIO | None = None) -> None:
