@@ -18,10 +18,10 @@ import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from ebrig.host import machine
-from ebrig.model.plan import BuildPlan, Node
-from ebrig.model.report import Build, EasyBuildInfo, Report, System
-from ebrig.model.request import BuildRequest
+from ebrig.core.host import machine
+from ebrig.core.plan import KeyedNode, KeyedPlan
+from ebrig.core.report import Build, EasyBuildInfo, Report, System
+from ebrig.core.request import BuildRequest
 
 EBRIG = str(Path(sys.executable).with_name("ebrig"))
 MODULE = "large/1.0"
@@ -56,12 +56,14 @@ def lay_out_run(run: Path, files: int, size: int) -> Path:
     fill(tree / "software" / MODULE, files, size)
     (tree / "modules/all/large").mkdir(parents=True)
     (tree / f"modules/all/{MODULE}.lua").write_text('setenv("EBVERSIONLARGE", "1.0")\n')
-    node = Node(id=MODULE, path="", name=tree.name, easyconfig="large-1.0.eb", requested=True, module=MODULE)
-    node.module_file, node.install_dir = f"modules/all/{MODULE}", f"software/{MODULE}"
+    node = KeyedNode(
+        id=MODULE, path="", name=tree.name, easyconfig="large-1.0.eb", requested=True, module=MODULE
+    )
+    node = node.replace(module_file=f"modules/all/{MODULE}", install_dir=f"software/{MODULE}")
     report = Report(status="success", succeeded=1, total=1, system=System(arch=machine.architecture()))
     report.builds = [Build(easyconfig=node.easyconfig, status="built")]
     report.easybuild = EasyBuildInfo(optarch="GENERIC")
-    records = {"report": report, "plan": BuildPlan(nodes=[node]), "request": BuildRequest(easyconfigs=())}
+    records = {"report": report, "plan": KeyedPlan(nodes=[node]), "request": BuildRequest(easyconfigs=())}
     for name, record in records.items():
         (run / f"{name}.json").write_text(record.model_dump_json())
     return tree

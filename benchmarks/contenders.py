@@ -10,7 +10,7 @@ from functools import cache
 from pathlib import Path
 
 from ebrig.cache.builds import BuildCache
-from ebrig.model.choices import DEFAULT_EASYBUILD, DEFAULT_PREFIX
+from ebrig.core.choices import DEFAULT_EASYBUILD, DEFAULT_PREFIX
 from measuring import EBRIG, Cost, run
 
 _PEER_RECIPE = """

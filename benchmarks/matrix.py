@@ -13,7 +13,7 @@ import tempfile
 from datetime import UTC, datetime
 from pathlib import Path
 
-from ebrig.model.report import Build, Finding, ImageInfo, Report, Step, System
+from ebrig.core.report import Build, Finding, ImageInfo, Report, Step, System
 
 SYSTEMS = ("debian-12", "debian-13", "rhel-8", "rhel-9", "ubuntu-22.04")
 ARCHITECTURES = ("x86_64", "aarch64")

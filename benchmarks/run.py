@@ -16,12 +16,12 @@ from pathlib import Path
 from uuid import uuid4
 
 from contenders import Contenders, packages_of
-from ebrig.cache.builds import BuildCache, EntryRecord
-from ebrig.config import cache_directory
-from ebrig.model.choices import LAST_EASYBUILD_4
-from ebrig.model.report import Build
-from ebrig.runs import records
-from ebrig.workflows.options import without_system
+from ebrig.cache.builds import BuildCache
+from ebrig.cache.entry import EntryRecord
+from ebrig.core.choices import LAST_EASYBUILD_4
+from ebrig.core.report import Build
+from ebrig.core.run_directory import RunDirectory
+from ebrig.core.settings import cache_directory, load_options
 from measuring import EBRIG, Cost, Figure, in_turns, ratio, run
 
 HELLO = Path(__file__).parents[1] / "examples" / "hello"
@@ -29,7 +29,7 @@ MOST_MEGABYTES = 150
 
 
 def cache() -> Path:
-    return cache_directory(without_system({}))
+    return cache_directory(load_options({}))
 
 
 def easyconfig(folder: Path, name: str, needs: list[str], **parameters: object) -> Path:
@@ -137,7 +137,7 @@ def many_cached(both: Contenders) -> Iterator[Figure]:
         top = easyconfig(folder, "top", [f"part{number}" for number in range(count)])
         both.ebrig("plan", top, "--out", run_folder)
         # Written directly, as building them would take an hour.
-        for node in records.plan(run_folder).nodes[:-1]:
+        for node in RunDirectory(run_folder).read_plan().nodes[:-1]:
             tree = Path(tempfile.mkdtemp(dir=cache() / "work"))
             (tree / str(node.install_dir)).mkdir(parents=True)
             (tree / str(node.module_file)).parent.mkdir(parents=True)

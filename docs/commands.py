@@ -21,7 +21,7 @@ INTRODUCTION = """\
 | `--verbose`, `-v` | Show the logs as they are written. |
 | `--yes`, `-y` | Answer yes to any question. Without it or a terminal, a question is exit 2. |
 """
-COMMON = ("as_json", "verbose", "yes", *(name for name in options.ALL if name not in options.OF_EASYBUILD))
+COMMON = (*options.OUTPUT, *(name for name in options.OF_A_BUILD if name not in options.OF_EASYBUILD))
 
 
 def sections(command: Any, name: str) -> Iterator[str]:

@@ -10,11 +10,11 @@ import sys
 import tempfile
 from pathlib import Path
 
-from ebrig.config import cache_directory
+from ebrig.core.process import Watch
+from ebrig.core.progress import Progress
+from ebrig.core.request import Options
+from ebrig.core.settings import cache_directory
 from ebrig.easybuild import releases
-from ebrig.model.options import Options
-from ebrig.model.progress import Progress
-from ebrig.process import Watch
 from measuring import EBRIG
 from real_stack import comparison, easyconfigs
 from real_stack.sources import Sources

@@ -5,7 +5,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from ebrig.host import apt
+from ebrig.core.host import apt
 
 
 class SourceArchive:

@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ebrig.store.hashing import file_digest
+from ebrig.core.files.hashing import file_digest
 from real_stack.sources import GCC_ARCHIVE, GCC_PATCH, HMMER_PATCH, Sources
 
 HOOKS = Path(__file__).with_name("hooks.py")

@@ -18,7 +18,7 @@ from agent.commands import Commands
 from agent.cores import Cores
 from agent.events import describe_error, shortened, text
 from agent.output import Output
-from agent.scene import Scene, quote
+from agent.shell_script import ShellScript, quote
 from agent.wrapping import wrap
 
 MYPY = False
@@ -50,9 +50,9 @@ class _Observer(object):
         self._events = events
         self._reducing_options = task["reducing_options"]
         self._environment = configuration.recordable_environment(task)
-        self._scene = Scene(task)
+        self._shell_script = ShellScript(task)
         self._output = Output(lambda: events.emit("output"))
-        self._commands = Commands(events, task["failed_output"], self._scene, self._output)
+        self._commands = Commands(events, task["failed_output"], self._shell_script, self._output)
         self._update_cores = Cores(task["share"], events).update if task["share"] else lambda: None
         self._extensions = extensions.Extensions(events, self._update_cores)
         self._depth = 0
@@ -96,7 +96,7 @@ class _Observer(object):
             original(block, step, methods)
         except easyblock.StopException:
             outcome = {"stopped": True}
-            self._scene.save()
+            self._shell_script.save()
             raise
         except BaseException:
             error = describe_error()

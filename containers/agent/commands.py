@@ -15,7 +15,7 @@ if MYPY:
 
     from agent.events import Events
     from agent.output import Output
-    from agent.scene import Scene
+    from agent.shell_script import ShellScript
 
 Command = collections.namedtuple("Command", "text exit_code directory output environment")
 
@@ -23,10 +23,10 @@ Command = collections.namedtuple("Command", "text exit_code directory output env
 class Commands(object):
     """A non-zero exit is often only a probe, so commands are remembered and blamed afterwards."""
 
-    def __init__(self, events, output_file, scene, output):
-        # type: (Events, str, Scene, Output) -> None
+    def __init__(self, events, output_file, shell_script, output):
+        # type: (Events, str, ShellScript, Output) -> None
         self._output = output
-        self._scene = scene
+        self._shell_script = shell_script
         self._events = events
         self._output_file = output_file
         self._failed = collections.deque(maxlen=20)  # type: Deque[Command]
@@ -43,10 +43,10 @@ class Commands(object):
         """The command behind the exception being handled, if any. Its output is saved for the host."""
         command = self._culprit(message)
         if command is None:
-            self._scene.save()
+            self._shell_script.save()
             return None
-        self._scene.save(command.directory, command.environment)
-        self._scene.remember(command.text)
+        self._shell_script.save(command.directory, command.environment)
+        self._shell_script.remember(command.text)
         with open(self._output_file, "wb") as file:
             file.write(command.output.encode("utf-8"))
         return {
@@ -88,7 +88,7 @@ class Commands(object):
             running = None if call.get("post_step_hook") else {"text": shortened(_joined(result or line))}
             self._events.emit("command", running=running)
             if running:
-                self._scene.save(details.get("work_dir"))
+                self._shell_script.save(details.get("work_dir"))
         return result
 
 

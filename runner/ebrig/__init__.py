@@ -4,18 +4,18 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from ebrig.errors import EbrigError
-    from ebrig.model.report import Report
-    from ebrig.workflows.api import build, load_report, parse_reports
+    from ebrig.builds.api import build, load_report, parse_reports
+    from ebrig.core.errors import EbrigError
+    from ebrig.core.report import Report
 
 __all__ = ["EbrigError", "Report", "build", "load_report", "parse_reports"]
 
 _HOMES = {
-    "EbrigError": "ebrig.errors",
-    "Report": "ebrig.model.report",
-    "build": "ebrig.workflows.api",
-    "load_report": "ebrig.workflows.api",
-    "parse_reports": "ebrig.workflows.api",
+    "EbrigError": "ebrig.core.errors",
+    "Report": "ebrig.core.report",
+    "build": "ebrig.builds.api",
+    "load_report": "ebrig.builds.api",
+    "parse_reports": "ebrig.builds.api",
 }
 
 

@@ -11,11 +11,10 @@ from pathlib import Path
 
 import zstandard
 
-from ebrig.host import machine
-from ebrig.model.options import Options
-from ebrig.model.plan import BuildPlan, Node
-from ebrig.model.report import Build, EasyBuildInfo, Report, System
-from ebrig.model.request import BuildRequest
+from ebrig.core.host import machine
+from ebrig.core.plan import KeyedNode, KeyedPlan
+from ebrig.core.report import Build, EasyBuildInfo, Report, System
+from ebrig.core.request import BuildRequest, Options
 
 LMOD = Path("/usr/share/lmod/lmod/libexec/lmod")
 
@@ -45,7 +44,7 @@ class LaidOutRun:
             "name": tree.name,
         }
         self.nodes.append(
-            Node(id=module, path="", software=name, dependencies=list(needs), **names, **places, **more)
+            KeyedNode(id=module, path="", software=name, dependencies=list(needs), **names, **places, **more)
         )
         self.builds.append(Build(status="built", **names))
         return tree / "software" / module
@@ -63,7 +62,7 @@ class LaidOutRun:
                 system=system,
                 easybuild=easybuild,
             ),
-            "plan": BuildPlan(nodes=self.nodes),
+            "plan": KeyedPlan(nodes=self.nodes),
             "request": BuildRequest(easyconfigs=(), options=Options(prefix=self.prefix)),
         }
         for name, record in records.items():

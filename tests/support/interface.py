@@ -9,24 +9,25 @@ from pydantic import TypeAdapter
 from typer.main import get_command
 
 import ebrig
-from ebrig.bundles.difference import BundleComparison
-from ebrig.bundles.manifest import Manifest
-from ebrig.catalog.entry import OperatingSystem
+from ebrig.builds.plan.command import PlanSummary
+from ebrig.bundle.comparison import BundleComparison
+from ebrig.bundle.export.command import Exported
+from ebrig.bundle.install import Installed
+from ebrig.bundle.manifest import Manifest
+from ebrig.bundle.verify.results import Verification
 from ebrig.cli import app
-from ebrig.model.jobs import GitLabJob, SlurmJob
-from ebrig.model.options import Options
-from ebrig.model.report import Report
-from ebrig.model.reproduction import Reproduction
-from ebrig.reports.matrix import MatrixReport
-from ebrig.verification.results import Verification
-from ebrig.workflows.export import Exported
-from ebrig.workflows.install import Installed
-from ebrig.workflows.plan import Outlook
-from ebrig.workflows.understanding import Compared
+from ebrig.core.report import Report
+from ebrig.core.request import Options
+from ebrig.images.catalog.entry import OperatingSystem
+from ebrig.matrix.gitlab.job_settings import GitLabJob
+from ebrig.matrix.report import MatrixReport
+from ebrig.reproduce.comparing import Compared
+from ebrig.reproduce.result import Reproduction
+from ebrig.slurm.job_settings import SlurmJob
 
 DOCUMENTS = {
     "report": Report,
-    "plan": Outlook,
+    "plan": PlanSummary,
     "reproduce": Reproduction,
     "compare": Compared,
     "matrix": MatrixReport,

@@ -6,7 +6,7 @@ import shutil
 from datetime import UTC, datetime, timedelta
 from xml.etree import ElementTree
 
-from ebrig.model.report import Report
+from ebrig.core.report import Report
 from tests.support import testbed
 
 M4_CELLS = {"debian-11-x86_64-eb4.9.4": "success", "debian-12-x86_64-eb4.9.4": "failed"}

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from ebrig.host import apt
+from ebrig.core.host import apt
 from real_stack.debian import SourceArchive
 
 CHECKOUT = Path(__file__).parents[2]

@@ -1,1 +1,1 @@
-"""Planning and running the builds of one request, one container for each easyconfig."""
+"""One run: resolve, plan, key, execute and report. pipeline.py is the place to start reading."""

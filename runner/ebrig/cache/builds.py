@@ -1,25 +1,18 @@
 """Dependencies that were built, each under the key of all that shaped it. An entry is never changed."""
 
 import json
-import os
-import stat
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
-from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
-from typing import Literal
 from uuid import uuid4
 
 from filelock import BaseFileLock
-from pydantic import BaseModel
 
-from ebrig.model.plan import Node
-from ebrig.model.report import Build, Finding
-from ebrig.store.hashing import file_digest
-from ebrig.store.publishing import (
+from ebrig.cache.entry import FILES, RECORD, USED, Entry, EntryRecord, listing
+from ebrig.cache.pending import PendingEntries
+from ebrig.core.files.publishing import (
     discard,
     locked,
     open_to_group,
@@ -28,92 +21,14 @@ from ebrig.store.publishing import (
     try_lock,
     write_atomically,
 )
-from ebrig.store.trees import copy_tree, move_tree, open_to_owner, walk
-
-_RECORD = "entry.json"
-_FILES = "files.json"
-_USED = "used"
-_DAMAGED = "damaged"
-
-
-class EntryRecord(BaseModel):
-    schema_version: Literal[1] = 1
-    inputs: dict[str, str]
-    build: Build
-    findings: list[Finding] = []
-    reductions: list[str] = []
-    has_installation: bool
-    system: str
-    created: datetime
-    bytes: int = 0
-
-
-@dataclass(frozen=True)
-class Entry:
-    folder: Path
-
-    @property
-    def key(self) -> str:
-        return self.folder.name
-
-    @property
-    def tree(self) -> Path:
-        return self.folder / "tree"
-
-    @property
-    def is_marked_damaged(self) -> bool:
-        return (self.folder / _DAMAGED).exists()
-
-    @cached_property
-    def record(self) -> EntryRecord | None:
-        with suppress(OSError, ValueError):
-            return EntryRecord.model_validate_json((self.folder / _RECORD).read_bytes())
-        return None
-
-    def last_used(self) -> datetime:
-        mark = self.folder / _USED
-        return datetime.fromtimestamp((mark if mark.exists() else self.folder).stat().st_mtime, UTC)
-
-    def can_be_removed(self) -> bool:
-        closed: list[OSError] = []
-        folders = [folder for folder, _, _ in os.walk(self.folder, onerror=closed.append)]
-        folders += [error.filename for error in closed if isinstance(error, PermissionError)]
-        return all(
-            os.access(folder, os.R_OK | os.W_OK | os.X_OK)
-            or (os.path.exists(folder) and os.stat(folder).st_uid == os.getuid())
-            for folder in folders
-        )
-
-    def note_use(self) -> None:
-        with suppress(OSError):
-            (self.folder / _USED).touch()
-
-    def check(self) -> list[str]:
-        """What differs from when it was published. No build uses it again if anything does.
-
-        Raises PermissionError if this user cannot read it, which is no damage.
-        """
-        try:
-            expected, found = json.loads((self.folder / _FILES).read_bytes()), _listing(self.tree)[0]
-            faults = [f"{name} is missing" for name in expected if name not in found]
-            for name in (name for name in found if found[name] != expected.get(name)):
-                faults.append(f"{name} {'has changed' if name in expected else 'was added'}")
-        except PermissionError:
-            raise
-        except (OSError, ValueError, TypeError, AttributeError) as error:
-            faults = [f"it cannot be read: {error}"]
-        faults += [] if self.record else [f"{_RECORD} cannot be read"]
-        with suppress(OSError):
-            if faults:
-                (self.folder / _DAMAGED).touch()
-            else:
-                (self.folder / _DAMAGED).unlink()
-        return faults
+from ebrig.core.files.trees import copy_tree, move_tree
+from ebrig.core.plan import KeyedNode
 
 
 class BuildCache:
     def __init__(self, cache: Path) -> None:
-        self._cache = cache
+        self.directory = cache
+        self.pending = PendingEntries(cache)
         self._folder = cache / "builds"
         self._leases = cache / "leases"
 
@@ -123,11 +38,11 @@ class BuildCache:
     def entries(self) -> list[Entry]:
         return [Entry(folder) for folder in sorted(self._folder.glob("[!.]*"))]
 
-    def earlier(self, node: Node) -> list[Entry]:
+    def earlier(self, node: KeyedNode) -> list[Entry]:
         """The entries of this easyconfig's name, under any key."""
         return [entry for entry in self._by_name[node.key.rpartition("-")[0]] if entry.record]
 
-    def last_build(self, node: Node) -> EntryRecord | None:
+    def last_build(self, node: KeyedNode) -> EntryRecord | None:
         """Its time and size are the best guess for the next one."""
         records = [entry.record for entry in self.earlier(node) if entry.record]
         return max(records, key=lambda record: record.created, default=None)
@@ -137,7 +52,7 @@ class BuildCache:
         return try_lock(self._folder / key)
 
     def publish(
-        self, node: Node, record: EntryRecord, tree: Path, stays: bool, tick: Callable[[], None]
+        self, node: KeyedNode, record: EntryRecord, tree: Path, stays: bool, tick: Callable[[], None]
     ) -> Entry:
         """Move a tree into the cache, or copy one that `stays`. Cut short, it leaves the tree as it is.
 
@@ -147,11 +62,11 @@ class BuildCache:
         with publishing(entry.folder) as draft:
             if stays:
                 copy_tree(tree, tree := draft / "tree", tick)
-            open_to_group(tree, self._cache, tick)
-            files, record.bytes = _listing(tree, tick)
-            (draft / _FILES).write_text(json.dumps(files))
-            (draft / _RECORD).write_text(record.model_dump_json(indent=2), encoding="utf-8")
-            (draft / _USED).touch()
+            open_to_group(tree, self.directory, tick)
+            files, record.bytes = listing(tree, tick)
+            (draft / FILES).write_text(json.dumps(files))
+            (draft / RECORD).write_text(record.model_dump_json(indent=2), encoding="utf-8")
+            (draft / USED).touch()
             if entry.folder.exists():
                 with suppress(PermissionError):  # it is out of the way, even if it cannot be removed
                     discard(entry.folder)
@@ -200,24 +115,3 @@ class BuildCache:
 def _drop(lease: Path) -> None:
     lease.unlink(missing_ok=True)
     lease.with_name(f".{lease.name}.lock").unlink(missing_ok=True)
-
-
-def _listing(tree: Path, tick: Callable[[], None] = lambda: None) -> tuple[dict[str, str], int]:
-    """What each file holds, and the size of them all. Hard links are read and counted once."""
-    files, size = {}, 0
-    known: dict[int, str] = {}
-    for path in walk(tree):
-        status = path.lstat()
-        if status.st_ino not in known:
-            size += status.st_size
-            if stat.S_ISLNK(status.st_mode):
-                known[status.st_ino] = f"-> {os.readlink(path)}"
-            else:
-                open_to_owner(path)
-                known[status.st_ino] = file_digest(path, tick) + (
-                    "*" if status.st_mode & stat.S_IXUSR else ""
-                )
-        files[str(path.relative_to(tree))] = (
-            known[status.st_ino] if status.st_nlink > 1 else known.pop(status.st_ino)
-        )
-    return files, size

@@ -5,10 +5,10 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+from ebrig.core.files.publishing import discard, publishing
+from ebrig.core.files.trees import copy_files, open_regular
+from ebrig.core.masking import Secrets
 from ebrig.easybuild import layout
-from ebrig.runs.masking import Secrets
-from ebrig.store.publishing import discard, publishing
-from ebrig.store.trees import copy_files, open_regular
 
 LOG = "plan.log"
 

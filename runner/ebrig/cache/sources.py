@@ -4,13 +4,13 @@ import hashlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from ebrig.model.plan import Node
-from ebrig.store.hashing import file_digest
-from ebrig.store.publishing import open_to_group, scratch_folder
-from ebrig.store.trees import link_or_copy, regular_files
+from ebrig.core.files.hashing import file_digest
+from ebrig.core.files.publishing import open_to_group, scratch_folder
+from ebrig.core.files.trees import link_or_copy, regular_files
+from ebrig.core.plan import PlannedNode
 
 
-class KeptSources:
+class SourceCache:
     def __init__(
         self, cache: Path, config_guess_sha256: str | None = None, only_pinned: bool = False
     ) -> None:
@@ -22,16 +22,16 @@ class KeptSources:
         self._folder = cache / "sources"
         self._common = [config_guess_sha256] if config_guess_sha256 else []
 
-    def lend(self, node: Node, destination: Path) -> None:
+    def copy_for(self, node: PlannedNode, destination: Path) -> None:
         """Lay out, as EasyBuild expects them, the files that this easyconfig can use."""
         destination.mkdir()
         for shelf, path in self._usable(node):
             link_or_copy(path, destination / path.relative_to(shelf))
 
-    def names(self, node: Node) -> set[str]:
+    def names(self, node: PlannedNode) -> set[str]:
         return {path.name for _, path in self._usable(node)}
 
-    def keep(self, node: Node, downloads: Path, was_accepted: Callable[[str], bool]) -> None:
+    def keep(self, node: PlannedNode, downloads: Path, was_accepted: Callable[[str], bool]) -> None:
         """A file that matches no SHA-256 is kept only if the build accepted it, and for it alone."""
         for path in regular_files(downloads):
             checksum = file_digest(path)
@@ -40,7 +40,7 @@ class KeptSources:
             elif was_accepted(path.name):
                 self._publish(path, self._by_easyconfig(node) / path.relative_to(downloads))
 
-    def _usable(self, node: Node) -> Iterator[tuple[Path, Path]]:
+    def _usable(self, node: PlannedNode) -> Iterator[tuple[Path, Path]]:
         for shelf in map(self._by_checksum, [*node.checksums, *self._common]):
             yield from ((shelf, path) for path in regular_files(shelf))
         # Before Python 3.9, EasyBuild packs a repository into other bytes, and then verifies nothing.
@@ -60,7 +60,7 @@ class KeptSources:
     def _by_checksum(self, checksum: str) -> Path:
         return self._folder / "by-checksum" / checksum
 
-    def _by_easyconfig(self, node: Node) -> Path:
+    def _by_easyconfig(self, node: PlannedNode) -> Path:
         return self._folder / "by-easyconfig" / str(node.sha256)
 
 

@@ -1,4 +1,4 @@
-"""The command line. Commands import their workflows in their bodies, which keeps `--help` quick."""
+"""The command line. Commands import the other packages in their bodies, which keeps `--help` quick."""
 
 import signal
 import sys
@@ -6,15 +6,16 @@ from typing import Annotated
 
 import typer
 
-from ebrig.cli import build, bundle, cache, host, image, matrix, passing, report, reproduce, streams
-from ebrig.errors import EbrigError, as_host_error
-from ebrig.resources import VERSION
+from ebrig.cli import build, bundle, cache, host, image, matrix, report, reproduce, streams
+from ebrig.cli.invocation import PassingCommand
+from ebrig.core.errors import EbrigError, as_host_error
+from ebrig.core.resources import VERSION
 
 app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
-app.command(cls=passing.PassingCommand)(build.build)
-app.command(cls=passing.PassingCommand)(build.plan)
-app.command(cls=passing.PassingCommand)(reproduce.reproduce)
-app.command(cls=passing.PassingCommand)(matrix.matrix)
+app.command(cls=PassingCommand)(build.build)
+app.command(cls=PassingCommand)(build.plan)
+app.command(cls=PassingCommand)(reproduce.reproduce)
+app.command(cls=PassingCommand)(matrix.matrix)
 app.command()(reproduce.diagnose)
 app.command()(reproduce.compare)
 app.command()(build.shell)
@@ -42,7 +43,7 @@ def root(
         bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
     ] = False,
 ) -> None:
-    """Build EasyBuild easyconfigs in a container of a chosen OS, and report what really happened."""
+    """Build EasyBuild easyconfigs in a container of the OS that you choose, and report the result."""
 
 
 def main() -> None:
@@ -54,7 +55,7 @@ def main() -> None:
         finally:
             streams.flush()
     except (EbrigError, OSError) as error:
-        from ebrig.console.results import show_error
+        from ebrig.cli.console.results import show_error
 
         failure = error if isinstance(error, EbrigError) else as_host_error(error)
         show_error(failure)

@@ -1,89 +1,63 @@
 """`ebrig build`, `ebrig plan` and `ebrig shell`."""
 
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ebrig.cli import options, passing
+from ebrig.cli import options
+from ebrig.cli.invocation import Invocation
+from ebrig.cli.options import argument, option, taking
 
 if TYPE_CHECKING:
-    from ebrig.model.request import BuildRequest
+    from ebrig.core.request import BuildRequest
 
 
-@options.taking(*options.ALL)
-def build(
-    context: typer.Context,
-    flags: options.Flags,
-    easyconfigs: passing.Easyconfigs = None,
-    as_json: options.Json = False,
-    verbose: options.Verbose = False,
-    yes: options.Yes = False,
-) -> None:
-    """Build easyconfigs with their dependencies, and write a run directory.
+@taking(*options.OF_A_BUILD, *options.OUTPUT)
+def build(call: Invocation, easyconfigs: options.Easyconfigs = None) -> None:
+    """Build easyconfigs and their dependencies, and write a run directory.
 
-    Arguments after -- go to EasyBuild.
+    The arguments after -- are passed to EasyBuild.
     """
-    from ebrig.console.progress import showing_progress
-    from ebrig.console.results import conclude_run
-    from ebrig.workflows import baseline
+    from ebrig.builds.command import build_and_report
 
-    request = _request(context, flags, easyconfigs)
-    with showing_progress(verbose) as progress:
-        report = baseline.build(request, progress)
-    conclude_run(report, as_json)
-    raise typer.Exit(report.exit_code)
+    request = _request(call, easyconfigs)
+    with call.progress() as progress:
+        report = build_and_report(request, progress)
+    call.finish_run(report)
 
 
-@options.taking(*options.ALL)
-def plan(
-    context: typer.Context,
-    flags: options.Flags,
-    easyconfigs: passing.Easyconfigs = None,
-    as_json: options.Json = False,
-    verbose: Annotated[
-        bool, typer.Option("--verbose", "-v", help="List every build and blocker, and show the logs.")
-    ] = False,
-    yes: options.Yes = False,
-) -> None:
-    """Say what build would do and what would stop it, without compiling. Exits 1 if anything would."""
-    from ebrig.console.outlook import show_outlook
-    from ebrig.console.progress import showing_progress
-    from ebrig.workflows import plan as planning
+@taking(*options.OF_A_BUILD, *options.OUTPUT)
+def plan(call: Invocation, easyconfigs: options.Easyconfigs = None) -> None:
+    """Show what a build would do and what would block it, without compiling.
 
-    request = _request(context, flags, easyconfigs)
-    with showing_progress(verbose) as progress:
-        outlook = planning.plan(request, progress)
-    if as_json:
-        print(outlook.model_dump_json(indent=2))
-    else:
-        show_outlook(outlook, everything=verbose)
-    raise typer.Exit(outlook.exit_code)
+    The exit code is 1 if anything is blocked. With --verbose, it lists every build and every blocker.
+    """
+    from ebrig.builds.plan.command import plan as make_plan
+    from ebrig.cli.console.plan import show_plan
+
+    request = _request(call, easyconfigs)
+    with call.progress() as progress:
+        summary = make_plan(request, progress)
+    call.finish(summary, lambda _: show_plan(summary, everything=call.verbose), summary.exit_code)
 
 
-@options.taking("engine", "network", "offline", "gpus", "env", "mount", "cache_dir")
+@taking("engine", "network", "offline", "gpus", "env", "mount", "cache_dir", "yes")
 def shell(
-    flags: options.Flags,
-    run: Annotated[Path, typer.Argument(metavar="RUN", help="A run directory.")],
-    easyconfig: Annotated[
-        str | None, typer.Argument(metavar="EASYCONFIG", help="Default: the first that failed.")
-    ] = None,
-    command: Annotated[
-        str | None, typer.Option("--command", "-c", metavar="COMMAND", help="Run this, and exit as it does.")
-    ] = None,
-    yes: options.Yes = False,
+    call: Invocation,
+    run: options.RunPath,
+    easyconfig: Annotated[str | None, argument("EASYCONFIG", "The default is the first that failed.")] = None,
+    command: Annotated[str | None, option("COMMAND", "Run only this command.", "--command", "-c")] = None,
 ) -> None:
-    """Open a failed build's container, in the directory and environment of the command that failed."""
-    from ebrig.console.progress import PlainProgress
-    from ebrig.console.questions import Terminal
-    from ebrig.workflows.shell import shell as open_shell
+    """Open a shell in a failed build's container, where the failed command ran."""
+    from ebrig.builds.shell import shell as open_shell
 
-    raise typer.Exit(open_shell(run, easyconfig, command, flags, PlainProgress(False), Terminal(yes)))
+    with call.progress(live=False) as progress:
+        raise typer.Exit(open_shell(run, easyconfig, command, call.flags, progress, call.questions()))
 
 
-def _request(context: typer.Context, flags: options.Flags, easyconfigs: list[str] | None) -> "BuildRequest":
-    from ebrig.model.request import BuildRequest
-    from ebrig.workflows.options import resolve
+def _request(call: Invocation, easyconfigs: list[str] | None) -> "BuildRequest":
+    from ebrig.core.request import BuildRequest
 
-    eb_args = passing.take_eb_args(context, flags)
-    return BuildRequest(easyconfigs=tuple(easyconfigs or ()), eb_args=eb_args, options=resolve(flags))
+    return BuildRequest(
+        easyconfigs=easyconfigs or (), eb_args=call.eb_args, options=call.options_with_system()
+    )

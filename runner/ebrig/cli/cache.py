@@ -1,73 +1,53 @@
 """`ebrig cache`."""
 
-import json
 from typing import Annotated
 
 import typer
 
-from ebrig.cli import options
+from ebrig.cli.invocation import Invocation
+from ebrig.cli.options import option, switch, taking
 
-app = typer.Typer(
-    help="List, check and remove the dependencies that are kept.", no_args_is_help=True, rich_markup_mode=None
-)
+app = typer.Typer(help="List, check and remove cached builds.", no_args_is_help=True, rich_markup_mode=None)
 
 
 @app.command("list")
-@options.taking("cache_dir")
-def list_entries(flags: options.Flags, as_json: options.Json = False) -> None:
-    """List the dependencies in the cache, the latest used first."""
-    from ebrig.console.cache import show_entries
-    from ebrig.workflows import cache
-    from ebrig.workflows.options import without_system
+@taking("cache_dir", "as_json")
+def list_entries(call: Invocation) -> None:
+    """List the cached builds. The most recently used come first."""
+    from ebrig.cache.commands import listing
+    from ebrig.cli.console.cache import show_entries
 
-    entries = cache.listing(without_system(flags))
-    if as_json:
-        print(json.dumps(entries, indent=2))
-    else:
-        show_entries(entries)
+    call.finish(listing(call.options()), show_entries)
 
 
 @app.command()
-@options.taking("cache_dir")
-def verify(flags: options.Flags, as_json: options.Json = False) -> None:
-    """Compare every entry with what was built. A damaged one is built again when needed, and gives exit 1."""
-    from ebrig.console.cache import show_verification
-    from ebrig.console.progress import showing_progress
-    from ebrig.workflows import cache
-    from ebrig.workflows.options import without_system
+@taking("cache_dir", "as_json")
+def verify(call: Invocation) -> None:
+    """Check the files of every cached build against their hashes.
 
-    with showing_progress(False) as progress:
-        result = cache.verify(without_system(flags), progress)
-    if as_json:
-        print(json.dumps(result, indent=2))
-    else:
-        show_verification(result)
-    raise typer.Exit(1 if result["damaged"] else 3 if "not_permitted" in result else 0)
+    The exit code is 1 if an entry is damaged. The next run that needs that entry builds it again.
+    """
+    from ebrig.cache import commands
+    from ebrig.cli.console.cache import show_verification
+
+    with call.progress() as progress:
+        result = commands.verify(call.options(), progress)
+    call.finish(result, show_verification, 1 if result["damaged"] else 3 if "not_permitted" in result else 0)
 
 
 @app.command()
-@options.taking("cache_dir")
+@taking("cache_dir", "as_json", "yes")
 def prune(
-    flags: options.Flags,
+    call: Invocation,
     older_than: Annotated[
-        str | None, typer.Option(metavar="TIME", help="Those that were not used for this long, such as 30d.")
+        str | None, option("TIME", "Remove entries unused for this long, such as 30d.")
     ] = None,
-    max_size: Annotated[
-        str | None, typer.Option(metavar="SIZE", help="The longest unused, until the rest fit in, say, 50G.")
-    ] = None,
-    everything: Annotated[bool, typer.Option("--all", help="All of them.")] = False,
-    yes: options.Yes = False,
-    as_json: options.Json = False,
+    max_size: Annotated[str | None, option("SIZE", "Shrink the cache to this size, such as 50G.")] = None,
+    everything: Annotated[bool, switch("--all", "Remove all entries.")] = False,
 ) -> None:
-    """Remove dependencies by age or size, but never one that a run is using."""
-    from ebrig.console.cache import show_pruning
-    from ebrig.console.questions import Terminal
-    from ebrig.workflows import cache
-    from ebrig.workflows.options import without_system
+    """Remove the cached builds that were used least recently. An entry that a run is using stays."""
+    from ebrig.cache import commands
+    from ebrig.cli.console.cache import show_pruning
 
-    result = cache.prune(without_system(flags), older_than, max_size, everything, Terminal(yes))
-    if as_json:
-        print(json.dumps(result, indent=2))
-    else:
-        show_pruning(result)
-    raise typer.Exit(3 if "not_permitted" in result else 0)
+    result = commands.prune(call.options(), older_than, max_size, everything, call.questions())
+    call.finish(result, show_pruning, 3 if "not_permitted" in result else 0)

@@ -1,82 +1,54 @@
 """`ebrig matrix` and `ebrig ci`."""
 
 import json
-import sys
-from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ebrig.cli import options, passing
-from ebrig.errors import HostError, UsageError, unknown
-from ebrig.model.choices import AXES, EXECUTORS
+from ebrig.cli import options
+from ebrig.cli.invocation import Invocation, PassingCommand
+from ebrig.cli.options import argument, option, switch, taking
+from ebrig.core.choices import AXES, EXECUTORS
+from ebrig.core.errors import HostError, UsageError, unknown
 
 if TYPE_CHECKING:
-    from ebrig.model.matrix import MatrixRequest
-    from ebrig.model.report import Finding
+    from ebrig.matrix.cell import MatrixRequest
 
 ci = typer.Typer(help="Print a matrix as a CI pipeline.", no_args_is_help=True, rich_markup_mode=None)
-
-_Names = Annotated[
-    list[str] | None,
-    typer.Argument(metavar="[FILE.toml] [EASYCONFIG...]", help="Default: [matrix] in ebrig.toml."),
-]
-_Only = Annotated[
-    list[str] | None,
-    typer.Option(metavar="CELL", help="A cell's name, a pattern, a value or AXIS=VALUE,... Repeatable."),
-]
+_Names = Annotated[list[str] | None, argument("[FILE.toml] [EASYCONFIG...]", "The default is ebrig.toml.")]
+_Only = Annotated[list[str] | None, option("CELL", "Select cells by name, pattern, value or AXIS=VALUE,...")]
 _Changed = Annotated[
-    str | None,
-    typer.Option(metavar="REF", help="Take the easyconfigs that are affected by changes since REF."),
+    str | None, option("REF", "Build the easyconfigs affected by changes since this commit.")
 ]
+_PREPARE = "Only download what the cells need. --no-prepare submits jobs without doing that first."
 
 
-def _switch(name: str, text: str) -> Any:
-    return typer.Option(name, help=text)
-
-
-def _default(name: str, what: str) -> Any:
-    return typer.Option(metavar=name, help=f"In place of this host's {what}, where the matrix names none.")
-
-
-@options.taking(*options.ALL, repeatable=AXES)
+@taking(*options.OF_A_BUILD, *options.OUTPUT, repeatable=AXES)
 def matrix(
-    context: typer.Context,
-    flags: options.Flags,
+    call: Invocation,
     names: _Names = None,
     only: _Only = None,
     changed: _Changed = None,
-    listing: Annotated[bool, _switch("--list", "Only print the cells.")] = False,
-    executor: Annotated[str | None, typer.Option(metavar="|".join(EXECUTORS), help="Default: local.")] = None,
-    resume: Annotated[bool, _switch("--resume", "Run those cells in --out that have no verdict.")] = False,
-    detach: Annotated[bool, _switch("--detach", "Do not wait for Slurm's jobs.")] = False,
+    listing: Annotated[bool, switch("--list", "List the cells, and build nothing.")] = False,
+    executor: Annotated[str | None, option("|".join(EXECUTORS), "The default is local.")] = None,
+    resume: Annotated[bool, switch("--resume", "Run the cells in --out that have no result yet.")] = False,
+    detach: Annotated[bool, switch("--detach", "Do not wait for the Slurm jobs.")] = False,
     collect: Annotated[
-        bool, _switch("--collect", "Wait for any jobs, and merge the reports in --out.")
+        bool, switch("--collect", "Wait for the jobs, and merge the reports in --out.")
     ] = False,
-    prepare: Annotated[
-        bool | None,
-        _switch("--prepare/--no-prepare", "Only gather what the cells need; or submit without that."),
-    ] = None,
-    cell: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Run this cell alone, as a build into --out.")
-    ] = None,
-    default_os: Annotated[str | None, _default("ID", "OS")] = None,
-    default_arch: Annotated[str | None, _default("ARCH", "architecture")] = None,
-    as_json: options.Json = False,
-    verbose: options.Verbose = False,
-    yes: options.Yes = False,
+    prepare: Annotated[bool | None, switch("--prepare/--no-prepare", _PREPARE)] = None,
+    cell: Annotated[str | None, option("NAME", "Run only this cell, as a single build into --out.")] = None,
+    default_os: Annotated[str | None, option("ID", "Use this OS if the matrix names none.")] = None,
+    default_arch: Annotated[str | None, option("ARCH", "Use this architecture if it names none.")] = None,
 ) -> None:
-    """Build on every system of a matrix, here or on Slurm, and merge the reports.
+    """Build on every system of a matrix, on this host or on Slurm, and merge the reports.
 
-    Repeat --os, --arch, --easybuild, --optarch or --gpus to make an axis.
+    Repeat --os, --arch, --easybuild, --optarch or --gpus to make an axis. Each combination is a cell.
     """
-    from ebrig.console.matrix import show_matrix
-    from ebrig.console.progress import showing_progress
-    from ebrig.console.results import conclude
-    from ebrig.reports.matrix_files import as_json as matrix_json
-    from ebrig.workflows.matrix import run
-    from ebrig.workflows.matrix.underway import Manner
+    from ebrig.cli.console.matrix import show_matrix, show_prepared
+    from ebrig.matrix import commands, views
+    from ebrig.matrix.cell import ExecutionOptions
 
     actions = {
         "--list": listing,
@@ -89,98 +61,78 @@ def matrix(
         raise UsageError(f"{' and '.join(chosen)} exclude each other.", "Keep one.")
     if executor not in (None, *EXECUTORS):
         raise unknown("executor", str(executor), EXECUTORS)
-    request = _request(context, flags, names, only, changed, os=default_os, arch=default_arch)
-    manner = Manner(executor, detach, prepare is not False, verbose)
+    request = _request(call, names, only, changed, os=default_os, arch=default_arch)
+    execution = ExecutionOptions(executor, detach, prepare is not False, call.verbose)
     if listing:
-        return _list(request, as_json)
+        _list(call, request)
+    with call.progress() as progress:
+        if cell:
+            own_report = commands.one_cell(request, cell, progress)
+        elif prepare:
+            lacking = commands.prepare_only(request, execution, progress)
+        else:
+            result = (commands.collect if collect else commands.resume if resume else commands.start)(
+                request, execution, progress
+            )
     if cell:
-        return _one_cell(request, cell, as_json, verbose)
-    with showing_progress(verbose) as progress:
-        if prepare:
-            return _show_prepared(run.prepare_only(request, manner, progress), as_json)
-        result = (run.collect if collect else run.resume if resume else run.start)(request, manner, progress)
+        call.finish_run(own_report)
+    if prepare:
+        call.finish(
+            {"findings": lacking},
+            lambda _: show_prepared(lacking),
+            HostError.exit_code * bool(lacking),
+            always=True,
+        )
     report = result.report
     is_detached = detach and not report.signal and bool(report.counts.keys() & {"pending", "running"})
-    conclude(
-        partial(show_matrix, report, result.directory, is_detached), matrix_json(report) if as_json else None
-    )
-    has_submitted_all = is_detached and not collect and "error" not in report.counts
-    raise typer.Exit(0 if has_submitted_all else report.exit_code)
+    code = 0 if is_detached and not collect and "error" not in report.counts else report.exit_code
+    document = json.loads(views.as_json(report)) if call.as_json else None
+    call.finish(document, lambda _: show_matrix(report, result.directory, is_detached), code, always=True)
 
 
-@ci.command(cls=passing.PassingCommand)
-@options.taking(*(name for name in options.ALL if name != "out"), repeatable=AXES)
-def gitlab(
-    context: typer.Context,
-    flags: options.Flags,
-    names: _Names = None,
-    only: _Only = None,
-    changed: _Changed = None,
-) -> None:
-    """Print a pipeline with a job for each cell, and a last one that merges their reports."""
-    from ebrig.workflows.matrix import pipeline
+@ci.command(cls=PassingCommand)
+@taking(*(name for name in options.OF_A_BUILD if name != "out"), repeatable=AXES)
+def gitlab(call: Invocation, names: _Names = None, only: _Only = None, changed: _Changed = None) -> None:
+    """Print a GitLab pipeline with a job for each cell, and a job that merges their reports."""
+    from ebrig.matrix.gitlab import pipeline
 
-    print(pipeline.gitlab(_request(context, flags, names, only, changed)), end="")
+    print(pipeline.gitlab(_request(call, names, only, changed)), end="")
 
 
 def _request(
-    context: typer.Context,
-    flags: options.Flags,
+    call: Invocation,
     names: list[str] | None,
     only: list[str] | None,
     changed: str | None,
     **defaults: str | None,
 ) -> "MatrixRequest":
-    from ebrig.model.matrix import MatrixRequest
+    from ebrig.matrix.cell import MatrixRequest
 
     files = [name for name in names or () if name == "-" or name.lower().endswith(".toml")]
     if len(files) > 1:
-        raise UsageError(f"{' and '.join(files)} are both matrix files.", "Name one.")
+        raise UsageError(f"{' and '.join(files)} are both matrix files.", "Name only one.")
     return MatrixRequest(
         file=(Path(files[0]) if files == ["-"] else Path(files[0]).absolute()) if files else None,
         easyconfigs=tuple(name for name in names or () if name not in files),
-        eb_args=passing.take_eb_args(context, flags),
-        axes={axis: flags.pop(axis) for axis in AXES if axis in flags},
-        flags=flags,
+        eb_args=call.eb_args,
+        axes={axis: call.flags[axis] for axis in AXES if axis in call.flags},
+        flags={name: value for name, value in call.flags.items() if name not in AXES},
         defaults={axis: value for axis, value in defaults.items() if value},
         only=tuple(only or ()),
         changed=changed,
     )
 
 
-def _list(request: "MatrixRequest", as_json: bool) -> None:
-    from ebrig.console.matrix import show_cells
-    from ebrig.console.results import say
-    from ebrig.workflows.matrix.cells import Matrix
+def _list(call: Invocation, request: "MatrixRequest") -> None:
+    from ebrig.cli.console.matrix import show_cells
+    from ebrig.cli.console.results import say
+    from ebrig.matrix.expansion import Matrix
 
     expanded = Matrix(request)
     cells = expanded.picked(expanded.cells())
-    if as_json:
-        rows = [cell.describe() | {"easyconfigs": cell.request.easyconfigs} for cell in cells]
-        print(json.dumps(rows, indent=2, ensure_ascii=False))
-    elif cells:
-        show_cells(cells)
     if request.changed is not None:
         found = [f"Affected: {name}" for name in expanded.request.easyconfigs]
-        say(found or [f"No easyconfig has changed since {request.changed}."], sys.stderr if as_json else None)
-
-
-def _one_cell(request: "MatrixRequest", name: str, as_json: bool, verbose: bool) -> None:
-    from ebrig.console.progress import showing_progress
-    from ebrig.console.results import conclude_run
-    from ebrig.workflows.matrix import run
-
-    with showing_progress(verbose) as progress:
-        report = run.one_cell(request, name, progress)
-    conclude_run(report, as_json)
-    raise typer.Exit(report.exit_code)
-
-
-def _show_prepared(lacking: "list[Finding]", as_json: bool) -> None:
-    from ebrig.console.results import finding_lines, say
-
-    lines = [line for finding in lacking for line in finding_lines(finding)]
-    say(lines or ["All that the cells need is in the cache."], sys.stderr if as_json else None)
-    if as_json:
-        print(json.dumps({"findings": [finding.model_dump() for finding in lacking]}, indent=2))
-    raise typer.Exit(HostError.exit_code if lacking else 0)
+        with call.for_people():
+            say(found or [f"No easyconfig has changed since {request.changed}."])
+    rows = [cell.describe() | {"easyconfigs": cell.request.easyconfigs} for cell in cells]
+    call.finish(rows, lambda _: show_cells(cells))

@@ -1,37 +1,44 @@
 """Each option, declared once so that it means the same in every command."""
 
 import functools
-import inspect
 from collections.abc import Callable, Iterable
+from inspect import Parameter, Signature, signature
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from ebrig.errors import unknown
-from ebrig.model import choices
+from ebrig.cli.invocation import EB_ARGS, Invocation
+from ebrig.core import choices
+from ebrig.core.errors import unknown
 
-Flags = dict[str, Any]  # the settings that were given on the command line
 Command = Callable[..., None]
 
 
 def taking(*names: str, repeatable: tuple[str, ...] = ()) -> Callable[[Command], Command]:
-    """Gives a command a flag for each of these settings. Those that are used reach it as `flags`."""
+    """Gives a command a flag for each of these names. They reach it in its first argument, an Invocation."""
     kinds = _FLAGS | {name: Annotated[list[str] | None, *_FLAGS[name].__metadata__] for name in repeatable}
     added = [
-        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=kinds[name])
+        Parameter(name, Parameter.KEYWORD_ONLY, default=None, annotation=kinds[name])
         for name in _FLAGS
         if name in names
     ]
 
     def decorate(command: Command) -> Command:
         @functools.wraps(command)
-        def with_flags(**given: Any) -> None:
+        def with_flags(context: typer.Context, **given: Any) -> None:
             flags = {name: value for name in names if (value := given.pop(name)) not in (None, [], ())}
-            command(flags=flags, **given)
+            output = {name: flags.pop(name) for name in OUTPUT if name in flags}
+            before = [
+                f"--{name.replace('_', '-')}={value}"
+                for name in OF_EASYBUILD
+                for value in flags.pop(name, ())
+            ]
+            command(Invocation(flags, (*context.meta.get(EB_ARGS, ()), *before), **output), **given)
 
-        own = inspect.signature(command).parameters.values()
-        parameters = [*(parameter for parameter in own if parameter.name != "flags"), *added]
-        with_flags.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        first, *own = signature(command).parameters.values()
+        parameters = [first.replace(name="context", annotation=typer.Context), *own, *added]
+        with_flags.__signature__ = Signature(parameters)  # type: ignore[attr-defined]
         with_flags.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
         return with_flags
 
@@ -46,7 +53,7 @@ def _completing(names: Callable[[], Iterable[str]]) -> Callable[[str], list[str]
 
 
 def _systems() -> Iterable[str]:
-    from ebrig.workflows.options import catalogue
+    from ebrig.images.selection import catalogue
 
     return catalogue().systems
 
@@ -68,86 +75,100 @@ def _switch(text: str, *spellings: str) -> Any:
     return Annotated[bool | None, typer.Option(*spellings, help=text)]
 
 
+def option(metavar: str, text: str, *spellings: str) -> Any:
+    return typer.Option(*spellings, metavar=metavar, help=text)
+
+
+def switch(spelling: str, text: str) -> Any:
+    return typer.Option(spelling, help=text)
+
+
+def argument(metavar: str, text: str) -> Any:
+    return typer.Argument(metavar=metavar, help=text)
+
+
 def format_option(names: tuple[str, ...]) -> Any:
     def check(name: str) -> str:
         if name not in names:
             raise unknown("format", name, names)
         return name
 
+    metavar, complete = "|".join(names), _completing(lambda: names)
     return typer.Option(
-        "--format", metavar="|".join(names), callback=check, autocompletion=_completing(lambda: names)
+        "--format", metavar=metavar, help="The format to print.", callback=check, autocompletion=complete
     )
 
 
-_OS = typer.Option(
-    "--os", metavar="ID", help="Such as debian-12. Default: the host's.", autocompletion=_completing(_systems)
-)
+_OS_HELP = "The operating system, such as debian-12. The default is this host's."
 # All default to None, which leaves the choice to the variables and the files.
 _SETTINGS: dict[str, Any] = {
-    "os": Annotated[str | None, _OS],
-    "arch": _choice(choices.ARCHITECTURES, "Default: the host's."),
-    "engine": _choice(choices.ENGINES, "Default: the first that works."),
+    "os": Annotated[
+        str | None, typer.Option("--os", metavar="ID", help=_OS_HELP, autocompletion=_completing(_systems))
+    ],
+    "arch": _choice(choices.ARCHITECTURES, "The CPU architecture. The default is this host's."),
+    "engine": _choice(choices.ENGINES, "The container engine. The default is the first that works."),
     "easybuild": _value(
         "RELEASE|DIR|COMMITS",
-        "A release, a folder of checkouts, develop[@DATE], or FRAMEWORK,EASYBLOCKS[,EASYCONFIGS]. "
-        f"Default: {choices.DEFAULT_EASYBUILD}.",
+        "The EasyBuild to use: a release, a folder of git checkouts, develop[@DATE], or the commits "
+        f"FRAMEWORK,EASYBLOCKS[,EASYCONFIGS]. The default is {choices.DEFAULT_EASYBUILD}.",
     ),
-    "base_image": _value("REF|FILE", "Start from this image or root-filesystem tarball."),
-    "bootstrap": _switch("Make the base from the host's package mirror, with no registry."),
-    "image": _value("REF|FILE", "Run this image, tarball or SIF as it is."),
-    "recipe": _value("FILE", "Build this Dockerfile or Apptainer definition instead."),
-    "mirror": _values("[ARCHIVE=]URL", "A package mirror for the image."),
-    "ca_certificate": _value("FILE", "Certificates for the image to trust, in PEM form."),
-    "proxy": _value("URL", "An HTTP proxy, for making the image and for downloads."),
-    "packages": _values("NAME", "One more OS package for the image."),
-    "apptainer_format": _choice(
-        choices.APPTAINER_FORMATS, "How Apptainer images are kept. Default: SIF if it can mount one."
-    ),
-    "network": _choice(choices.NETWORKS, "For containers and image builds."),
-    "offline": _switch("Give EasyBuild no network at all."),
-    "sources": _values("DIR", "A folder of source archives."),
-    "robot_path": _values("DIR", "A folder of more easyconfigs."),
-    "stack": _values("DIR", "An existing installation to build on."),
-    "stack_module_path": _values("DIR", "Where in a stack its modules are. Default: modules/all."),
+    "base_image": _value("REF|FILE", "Start the image from this image or root filesystem tarball."),
+    "bootstrap": _switch("Make the base image from this host's package mirror, without a registry."),
+    "image": _value("REF|FILE", "Use this image, tarball or SIF file without changing it."),
+    "recipe": _value("FILE", "Build the image from this Dockerfile or Apptainer definition."),
+    "mirror": _values("[ARCHIVE=]URL", "Install the image's packages from this mirror."),
+    "ca_certificate": _value("FILE", "Make the image trust the certificates in this PEM file."),
+    "proxy": _value("URL", "Use this HTTP proxy to build the image and to download files."),
+    "packages": _values("NAME", "Add this OS package to the image."),
+    "apptainer_format": _choice(choices.APPTAINER_FORMATS, "How Apptainer images are stored on disk."),
+    "network": _choice(choices.NETWORKS, "The network of containers and image builds."),
+    "offline": _switch("Run EasyBuild without any network access."),
+    "sources": _values("DIR", "Look for source archives in this folder."),
+    "robot_path": _values("DIR", "Look for easyconfigs in this folder."),
+    "stack": _values("DIR", "Take dependencies from this existing EasyBuild installation."),
+    "stack_module_path": _values("DIR", "The stack's folder of module files. The default is modules/all."),
     "stack_naming_scheme": _value("NAME", "The stack's module naming scheme, such as HierarchicalMNS."),
-    "stack_module_syntax": _choice(choices.MODULE_SYNTAXES, "The syntax of the stack's modules."),
-    "stack_hidden": _values("NAME", "Software that the stack installs as hidden modules."),
-    "env": _values("NAME[=VALUE]", "A variable for the builds."),
-    "not_secret": _values("NAME", "A variable of --env whose value is no secret, and need not be masked."),
-    "mount": _values("SRC[:DST][:rw]", "A path that builds may see."),
-    "prefix": _value("PATH", f"Where to install, in the container. Default: {choices.DEFAULT_PREFIX}."),
-    "python": _value("VERSION", "Which of the image's Pythons runs EasyBuild: 2.7, 3.6, ..."),
-    "optarch": _value("TARGET", "A CPU name such as zen2, GENERIC, or flags. Default: native."),
-    "compile_for": _value("TARGET", "A CPU target for the requested builds, which stop after compiling."),
-    "gpus": _value("all|IDS", "Pass these GPUs through, and fail if they are not seen."),
-    "jobs": _value("N", "How many builds at once. Default: by the host's cores and memory."),
-    "timeout": _value("TIME", "A limit for the whole run: 90 (seconds), 45m, 1h30m."),
-    "out": _value("DIR", "The run directory. Default: a new one in ./ebrig-runs."),
-    "work_dir": _value(
-        "DIR", "Where builds unpack and compile. Default: $TMPDIR in a Slurm job, else the run directory."
-    ),
-    "cache_dir": _value("DIR", "Where EasyBuild, sources and dependencies are kept."),
-    "no_cache": _switch("Plan and build everything afresh, and keep none of it.", "--no-cache/--cache"),
-    "baseline": _switch("Also build a failed easyconfig as it was before the change."),
-    "github_user": _value("NAME", "Whom comment.md names as its author."),
-    "github_url": _value("URL", f"Where pull requests are. Default: {choices.GITHUB}."),
-    "github_api_url": _value("URL", "Its REST API, if that is not where GitHub usually has it."),
-    "github_account": _value("NAME", f"Whose repositories they are in. Default: {choices.GITHUB_ACCOUNT}."),
-    "git_mirror": _value("URL|DIR", "A mirror that holds EasyBuild's three git repositories."),
+    "stack_module_syntax": _choice(choices.MODULE_SYNTAXES, "The syntax of the stack's module files."),
+    "stack_hidden": _values("NAME", "The stack has this software as a hidden module."),
+    "env": _values("NAME[=VALUE]", "Set this environment variable in the containers."),
+    "not_secret": _values("NAME", "Do not treat the value of this --env variable as a secret."),
+    "mount": _values("SRC[:DST][:rw]", "Mount this path in the containers. It is read-only without :rw."),
+    "prefix": _value("PATH", f"The installation path. The default is {choices.DEFAULT_PREFIX}."),
+    "python": _value("VERSION", "Run EasyBuild with this Python of the image, such as 2.7 or 3.6."),
+    "optarch": _value("TARGET", "The CPU to optimise for: a name, GENERIC, or flags. The default is native."),
+    "compile_for": _value("TARGET", "Compile the requested easyconfigs for this CPU, and then stop."),
+    "gpus": _value("all|IDS", "Give the containers these GPUs. It is an error if they cannot see them."),
+    "jobs": _value("N", "The number of builds at one time. The default depends on cores and memory."),
+    "timeout": _value("TIME", "The time limit of the whole run, such as 90 (seconds), 45m or 1h30m."),
+    "out": _value("DIR", "The run directory. The default is a new folder in ./ebrig-runs."),
+    "work_dir": _value("DIR", "Compile here. The default is $TMPDIR in a Slurm job, else the run directory."),
+    "cache_dir": _value("DIR", "The cache of EasyBuild releases, sources and built dependencies."),
+    "no_cache": _switch("Build every dependency again, and do not cache it.", "--no-cache/--cache"),
+    "baseline": _switch("If an easyconfig fails, also build its version from before the change."),
+    "github_user": _value("NAME", "The author's name in comment.md."),
+    "github_url": _value("URL", f"The server of the pull requests. The default is {choices.GITHUB}."),
+    "github_api_url": _value("URL", "The address of that server's REST API, if it is not the usual one."),
+    "github_account": _value("NAME", f"The repositories' owner. The default is {choices.GITHUB_ACCOUNT}."),
+    "git_mirror": _value("URL|DIR", "Fetch EasyBuild's three git repositories from this mirror."),
 }
 OF_EASYBUILD = {
-    "easystack": _values("FILE", "Build what this file lists."),
+    "easystack": _values("FILE", "Build the easyconfigs that this easystack file lists."),
     "from_pr": _values("N[@COMMIT|@DATE]", "Take easyconfigs from this pull request."),
     "from_commit": _values("COMMIT", "Take easyconfigs from this commit."),
     "include_easyblocks_from_pr": _values("N[@COMMIT|@DATE]", "Take easyblocks from this pull request."),
     "include_easyblocks_from_commit": _values("COMMIT", "Take easyblocks from this commit."),
 }
-_FLAGS = _SETTINGS | OF_EASYBUILD
-ALL = tuple(_FLAGS)
+OUTPUT = {
+    "as_json": _switch("Print the result as JSON. All other output goes to standard error.", "--json"),
+    "verbose": _switch("Show the logs while they are written.", "--verbose", "-v"),
+    "yes": _switch("Answer yes to every question.", "--yes", "-y"),
+}
+_FLAGS = _SETTINGS | OF_EASYBUILD | OUTPUT
+OF_A_BUILD = (*_SETTINGS, *OF_EASYBUILD)
 OF_A_RECIPE = ("os", "arch", "base_image", "bootstrap", "recipe", "mirror", "ca_certificate", "packages")
 OF_AN_IMAGE = (*OF_A_RECIPE, "engine", "proxy", "network", "cache_dir")
 OF_GITHUB = ("github_url", "github_api_url", "proxy", "offline")
 
-Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON, alone on standard output.")]
-Verbose = Annotated[bool, typer.Option("--verbose", "-v", help="Show the logs as they are written.")]
-Yes = Annotated[bool, typer.Option("--yes", "-y", help="Answer yes to any question.")]
+_EASYCONFIGS = "Easyconfig files, folders, easystack files, or names of easyconfigs that EasyBuild ships."
+Easyconfigs = Annotated[list[str] | None, argument("EASYCONFIG...", _EASYCONFIGS)]
+RunPath = Annotated[Path, argument("RUN", "A run directory.")]

@@ -1,86 +1,71 @@
 """`ebrig report`."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from ebrig.cli import options
-from ebrig.model.choices import REPORT_FORMATS
+from ebrig.cli.invocation import Invocation
+from ebrig.cli.options import argument, switch, taking
+from ebrig.core.choices import REPORT_FORMATS
 
-app = typer.Typer(
-    help="Show and post ebrig's reports, and read EasyBuild's.", no_args_is_help=True, rich_markup_mode=None
-)
-_Run = Annotated[Path, typer.Argument(metavar="RUN", help="A run directory, a report.json, or -.")]
+app = typer.Typer(help="Show, post and parse test reports.", no_args_is_help=True, rich_markup_mode=None)
+_Run = Annotated[Path, argument("RUN", "A run directory, a report.json, or - for standard input.")]
+_FOLLOW = "Also fetch the full reports and logs that it links to. This is the default for an address."
 
 
 @app.command()
-@options.taking("cache_dir")
+@taking("cache_dir", "as_json")
 def show(
-    flags: options.Flags,
-    run: _Run,
-    view: Annotated[str, options.format_option(REPORT_FORMATS)] = "markdown",
-    as_json: options.Json = False,
+    call: Invocation, run: _Run, view: Annotated[str, options.format_option(REPORT_FORMATS)] = "markdown"
 ) -> None:
     """Print the report of a run."""
-    from ebrig.console.progress import PlainProgress
-    from ebrig.reports import VIEWS, stored
-    from ebrig.workflows import cache, leftovers
-    from ebrig.workflows.options import without_system
+    from ebrig.builds.journal import load_report
+    from ebrig.cache.commands import pruned_from
+    from ebrig.matrix import views
+    from ebrig.reports import VIEWS
 
-    report = stored.load(run)
-    print(VIEWS["json" if as_json else view](report), end="")
-    settings = without_system(flags)
-    leftovers.clear(settings)
-    if pruned := cache.pruned_from(report, run, settings):
-        PlainProgress(False).warning(pruned)
+    report = load_report(run)
+    print((VIEWS | {"html": views.of_run})["json" if call.as_json else view](report), end="")
+    with call.progress(live=False) as progress:
+        if pruned := pruned_from(report, run, call.options()):
+            progress.warning(pruned)
 
 
 @app.command()
-@options.taking(*options.OF_GITHUB)
+@taking(*options.OF_GITHUB, "as_json")
 def parse(
-    flags: options.Flags,
-    source: Annotated[
-        str,
-        typer.Argument(
-            metavar="FILE",
-            help="A comment, a full report or a whole thread: a file, -, or its address on GitHub.",
-        ),
-    ],
-    follow: Annotated[
-        bool | None,
-        typer.Option(help="Fetch the full reports and logs that it links to. Default: only for an address."),
-    ] = None,
-    as_json: options.Json = False,
+    call: Invocation,
+    source: Annotated[str, argument("FILE", "A file, -, or an address on GitHub that holds test reports.")],
+    follow: Annotated[bool | None, typer.Option(help=_FOLLOW)] = None,
 ) -> None:
-    """Print the EasyBuild test reports in a text, as a JSON list of ebrig's."""
-    from ebrig.console.progress import PlainProgress
-    from ebrig.workflows.options import without_system
-    from ebrig.workflows.understanding import read_reports
+    """Convert EasyBuild's test reports to a JSON list of ebrig reports."""
+    from ebrig.reproduce.comparing import read_reports
 
-    reports = read_reports(source, without_system(flags), PlainProgress(False), follow)
-    print(json.dumps([report.model_dump(mode="json") for report in reports], indent=2, ensure_ascii=False))
+    with call.progress(live=False) as progress:
+        replace(call, as_json=True).finish(read_reports(source, call.options(), progress, follow), print)
 
 
 @app.command()
-@options.taking("github_url", "github_api_url", "github_account", "proxy")
+@taking("github_url", "github_api_url", "github_account", "proxy", "as_json", "yes")
 def post(
-    flags: options.Flags,
+    call: Invocation,
     run: _Run,
-    pull_request: Annotated[
-        int | None, typer.Option("--pr", metavar="N", min=1, help="Default: the one that it was built from.")
-    ] = None,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only print the comment.")] = False,
-    as_json: options.Json = False,
-    yes: options.Yes = False,
+    pr: Annotated[int | None, typer.Option(metavar="N", min=1, help="The default is the run's own.")] = None,
+    dry_run: Annotated[bool, switch("--dry-run", "Print the comment, and post nothing.")] = False,
 ) -> None:
-    """Comment on the pull request, with the full report as a gist. The token comes from GITHUB_TOKEN."""
-    from ebrig.workflows import post as posting
-    from ebrig.workflows.options import without_system
+    """Post a run's report as a comment on a pull request, with the full report in a gist.
 
-    result = posting.post(run, pull_request, without_system(flags), dry_run)
-    print(json.dumps(result, indent=2) if as_json else "\n".join(result["comments"]) or result["text"])
+    The token is read from GITHUB_TOKEN.
+    """
+    from ebrig.builds.journal import load_report
+    from ebrig.reports.github import posting
+
+    result = posting.post(load_report(run), run, pr, call.options(), dry_run)
+    call.finish(result, lambda _: print("\n".join(result["comments"]) or result["text"]))
 
 
 @app.command()

@@ -1,119 +1,69 @@
 """`ebrig reproduce`, `ebrig diagnose` and `ebrig compare`."""
 
-import json
-import sys
 from pathlib import Path
 from typing import Annotated
 
-import typer
+from ebrig.cli import options
+from ebrig.cli.invocation import Invocation
+from ebrig.cli.options import argument, option, switch, taking
 
-from ebrig.cli import options, passing
+_REPORT = "A file, -, a run directory, or the address of a comment, pull request or gist."
 
 
-@options.taking(*options.ALL)
+@taking(*options.OF_A_BUILD, *options.OUTPUT)
 def reproduce(
-    context: typer.Context,
-    flags: options.Flags,
-    report: Annotated[
-        str,
-        typer.Argument(
-            metavar="REPORT",
-            help="A file or -, a run directory, or the address of a comment, pull request or gist.",
-        ),
-    ],
-    easyconfigs: passing.Easyconfigs = None,
-    dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="Only say what would be built, and how.")
-    ] = False,
-    pick: Annotated[int | None, typer.Option(metavar="N", help="Which of several reports, from 1.")] = None,
-    at: Annotated[str | None, typer.Option(metavar="DATE", help="When they built it.")] = None,
-    their_log: Annotated[Path | None, typer.Option(metavar="FILE", help="The log of their failure.")] = None,
-    as_json: options.Json = False,
-    verbose: options.Verbose = False,
-    yes: options.Yes = False,
+    call: Invocation,
+    report: Annotated[str, argument("REPORT", _REPORT)],
+    easyconfigs: options.Easyconfigs = None,
+    dry_run: Annotated[bool, switch("--dry-run", "Show the chosen system, and build nothing.")] = False,
+    pick: Annotated[int | None, option("N", "Use report number N of several, counted from 1.")] = None,
+    at: Annotated[str | None, option("DATE", "The date of their build.")] = None,
+    their_log: Annotated[Path | None, option("FILE", "The log of their failed build.")] = None,
 ) -> None:
-    """Build on the closest match to someone's report, and say whether it fails in the same way.
+    """Build on the system that is closest to someone's report, and compare the results.
 
-    Any flag overrides what was chosen from the report.
+    Each option that you give replaces the value that ebrig chose from the report.
     """
-    from ebrig.console import reproduction as shown
-    from ebrig.console.progress import PlainProgress, showing_progress
-    from ebrig.console.questions import Terminal
-    from ebrig.model.text import moment
-    from ebrig.reproduction.attempt import Wishes
-    from ebrig.workflows.reproduce import Reproducer
+    from ebrig.cli.console.reproduction import show_choice, show_verdict
+    from ebrig.core.text import moment
+    from ebrig.reproduce.attempt import Overrides
+    from ebrig.reproduce.command import Reproducer
 
-    wishes = Wishes(
-        flags, easyconfigs or [], passing.take_eb_args(context, flags), moment(at) if at else None
-    )
-    reproducer = Reproducer(report, wishes, pick, their_log, PlainProgress(verbose), Terminal(yes))
-    for_people = sys.stderr if as_json else sys.stdout
-    if not dry_run:
+    overrides = Overrides(call.flags, easyconfigs or [], call.eb_args, moment(at) if at else None)
+    with call.progress(live=False) as progress:
+        reproducer = Reproducer(report, overrides, pick, their_log, progress, call.questions())
+        if dry_run:
+            call.finish(reproducer.summary(), show_choice, always=True)
         reproducer.settle()
-    result = reproducer.outlook()
-    shown.show_outlook(result, for_people)
-    if not dry_run:
-        reproducer.confirm()
-        with showing_progress(verbose) as progress:
-            result = reproducer.run(progress)
-        shown.show_verdict(result, for_people)
-    if as_json:
-        print(result.model_dump_json(indent=2))
-    raise typer.Exit(result.report.exit_code if result.report else 0)
+    with call.for_people():
+        show_choice(reproducer.summary())
+    reproducer.confirm()
+    with call.progress() as progress:
+        result = reproducer.run(progress)
+    call.finish(result, show_verdict, result.report.exit_code if result.report else 0, always=True)
 
 
+@taking("as_json")
 def diagnose(
-    log: Annotated[
-        Path, typer.Argument(metavar="LOG", help="A log, compressed or not, a run directory, or -.")
-    ],
-    as_json: options.Json = False,
+    call: Invocation, log: Annotated[Path, argument("LOG", "A log, a run directory, or -.")]
 ) -> None:
-    """Name the cause of a failure in a log, with its evidence and advice."""
-    from ebrig.console.reproduction import show_diagnosis
-    from ebrig.workflows.understanding import diagnose_path
+    """Find the cause of a failure in a log, and show the evidence and advice. The log may be compressed."""
+    from ebrig.cli.console.reproduction import show_diagnosis
+    from ebrig.reproduce.comparing import diagnose_path
 
-    diagnosis = diagnose_path(log)
-    if as_json:
-        findings = [finding.model_dump() for finding in diagnosis.findings]
-        print(json.dumps({**vars(diagnosis), "findings": findings}, indent=2, ensure_ascii=False))
-    else:
-        show_diagnosis(diagnosis)
+    call.finish(diagnose_path(log), show_diagnosis)
 
 
-@options.taking(*options.OF_GITHUB)
+@taking(*options.OF_GITHUB, "as_json")
 def compare(
-    flags: options.Flags,
-    sources: Annotated[
-        list[str],
-        typer.Argument(
-            metavar="A B...", help="Runs, reports or threads, as reproduce takes them; or bundles."
-        ),
-    ],
-    as_json: options.Json = False,
+    call: Invocation, sources: Annotated[list[str], argument("A B...", "Runs, reports or bundles.")]
 ) -> None:
-    """Say what differs between runs and reports, and what separates the passing from the failing.
+    """Show what differs between runs or reports, or which files differ between bundles."""
+    from ebrig.bundle import comparison
+    from ebrig.cli.console import bundles, reproduction
+    from ebrig.reproduce import comparing
 
-    Of bundles, it names the files that differ.
-    """
-    from ebrig.workflows import compare_bundles
-
-    if compare_bundles.is_about_bundles(sources):
-        from ebrig.console.bundles import show_differences
-
-        differences = compare_bundles.compare(sources)
-        if as_json:
-            print(differences.model_dump_json(indent=2))
-        else:
-            show_differences(differences)
-        return
-
-    from ebrig.console.progress import PlainProgress
-    from ebrig.console.reproduction import show_comparison
-    from ebrig.workflows import understanding
-    from ebrig.workflows.options import without_system
-
-    compared = understanding.compare(sources, without_system(flags), PlainProgress(False))
-    if as_json:
-        print(compared.model_dump_json(indent=2))
-    else:
-        show_comparison(compared)
+    if comparison.is_about_bundles(sources):
+        call.finish(comparison.compare(sources), bundles.show_differences)
+    with call.progress(live=False) as progress:
+        call.finish(comparing.compare(sources, call.options(), progress), reproduction.show_comparison)

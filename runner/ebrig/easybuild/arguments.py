@@ -4,25 +4,18 @@ import re
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
-from ebrig.errors import UsageError
+from ebrig.core.errors import UsageError
 
 # A build with one of these can end without a module, so nothing can be built on it.
 HALTING = ("stop", "sanity-check-only", "module-only", "skip")
-REDUCING = (
-    *HALTING,
-    "skip-test-step",
-    "skip-test-cases",
-    "skip-sanity-check",
-    "skip-extensions",
-    "ignore-test-failure",
-    "ignore-checksums",
-)
+_SKIPPING = ("skip-test-step", "skip-test-cases", "skip-sanity-check", "skip-extensions")
+REDUCING = (*HALTING, *_SKIPPING, "ignore-test-failure", "ignore-checksums")
 FOR_GPUS = ("cuda-compute-capabilities", "amdgcn-capabilities")
 FETCHING = ("fetch", "fetch-all")
 # These build nothing. They check or edit the named easyconfigs, and leave their dependencies alone.
 STYLE_CHECKS = ("check-contrib", "check-style")
 INJECTING = ("inject-checksums", "inject-checksums-to-json")
-_ERRANDS = (*STYLE_CHECKS, *INJECTING, "check-conflicts", "extended-dry-run", "fix-deprecated-easyconfigs")
+_UTILITIES = (*STYLE_CHECKS, *INJECTING, "check-conflicts", "extended-dry-run", "fix-deprecated-easyconfigs")
 # These name files on the host, in a list with commas and wildcards.
 FILE_OPTIONS = (
     "hooks",
@@ -87,15 +80,8 @@ _REFUSED = {
     ),
     "It builds nothing and needs no container: run eb itself (pip install easybuild).": (
         *("search", "search-filename", "search-short", "show-ec", "copy-ec", "create-index", "terse"),
-        *(
-            "list-easyblocks",
-            "list-software",
-            "list-toolchains",
-            "version",
-            "help",
-            "shorthelp",
-            "confighelp",
-        ),
+        *("list-easyblocks", "list-software", "list-toolchains"),
+        *("version", "help", "shorthelp", "confighelp"),
         *("show-default-configfiles", "show-default-moduleclasses", "avail-cfgfile-constants", "avail-hooks"),
         *("avail-easyconfig-constants", "avail-easyconfig-licenses", "avail-easyconfig-params"),
         *("avail-easyconfig-templates", "avail-job-backends", "avail-module-naming-schemes"),
@@ -113,7 +99,7 @@ _TRYING = (
 )
 _KNOWN = (
     *(*_REQUESTED_ONLY, *FETCHING, *FILE_OPTIONS, *SECRET_OPTIONS, *_PLANNING_ONLY, *_REMEDIES, *_TRYING),
-    *(*CHANGES, *_ERRANDS, *_SUBDIRS, "robot", "easystack"),
+    *(*CHANGES, *_UTILITIES, *_SUBDIRS, "robot", "easystack"),
 )
 _SHORT = {
     "a": "avail-easyconfig-params",
@@ -170,9 +156,9 @@ def parse(words: Sequence[str]) -> list[Argument]:
             )
     for argument in arguments:
         _check(argument)
-    if len(errands := sorted({each.flag for each in arguments if errand_among([each.flag])})) > 1:
+    if len(utilities := sorted({each.flag for each in arguments if utility_option_among([each.flag])})) > 1:
         raise UsageError(
-            f"EasyBuild would do only one of {' and '.join(errands)}.", "Run ebrig once for each."
+            f"EasyBuild would do only one of {' and '.join(utilities)}.", "Run ebrig once for each."
         )
     return _with_one_eula_list([argument for argument in arguments if argument.name != "robot"])
 
@@ -224,7 +210,7 @@ def _check_change(argument: Argument) -> None:
 
 def for_planning(arguments: Iterable[Argument]) -> list[str]:
     """Nearly all, so that a misspelt option is found before any build."""
-    return [str(argument) for argument in arguments if argument.name not in (*FETCHING, *_ERRANDS)]
+    return [str(argument) for argument in arguments if argument.name not in (*FETCHING, *_UTILITIES)]
 
 
 def for_build(arguments: Iterable[Argument], requested: bool, needed_by_others: bool) -> list[str]:
@@ -247,10 +233,10 @@ def only_fetch(words: Iterable[str]) -> bool:
     return any(word.removeprefix("--") in FETCHING for word in words)
 
 
-def errand_among(words: Iterable[str]) -> str | None:
+def utility_option_among(words: Iterable[str]) -> str | None:
     """The name of the option that makes this no build at all."""
     names = (word.partition("=")[0].removeprefix("--") for word in words)
-    return next((name for name in names if name in _ERRANDS), None)
+    return next((name for name in names if name in _UTILITIES), None)
 
 
 def secrets_among(words: Sequence[str]) -> list[str]:

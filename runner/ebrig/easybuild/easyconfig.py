@@ -4,7 +4,7 @@ import ast
 import codecs
 import warnings
 
-from ebrig.model.pasted import as_written
+from ebrig.core.pasted_text import as_written
 
 
 def readable(content: bytes) -> bytes:

@@ -6,9 +6,9 @@ from typing import Any
 
 import yaml
 
-from ebrig.config.files import paste_damage, read_text
-from ebrig.errors import UsageError, unknown
-from ebrig.model.pasted import as_written
+from ebrig.core.errors import UsageError, unknown
+from ebrig.core.files.reading import paste_damage, read_text
+from ebrig.core.pasted_text import as_written
 
 SUFFIXES = (".yml", ".yaml")
 _KEYS = ("easyconfigs", "easybuild_version", "robot")  # EasyBuild reads the last two and ignores them

@@ -1,14 +1,16 @@
-"""Decoding the agent's events into a record of what happened in one container."""
+"""Decoding the agent's events into what happened in one container."""
 
 import json
 import time
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Self
 
 from pydantic import BaseModel, TypeAdapter
 
-from ebrig.model.plan import Node, Resolved
-from ebrig.model.report import FailedCommand, FileHash, Step
+from ebrig.core.model import Model
+from ebrig.core.plan import ResolvedNode
+from ebrig.core.report import FailedCommand, FileHash, Step
 
 
 class ModulesTool(BaseModel):
@@ -41,7 +43,7 @@ class Configuration(BaseModel):
     cores: int
 
 
-class Failure(BaseModel):
+class Failure(Model):
     step: str | None = None
     error: str
     extension: str | None = None
@@ -82,14 +84,14 @@ _NUMBER = TypeAdapter(int)
 
 
 @dataclass
-class Record:
+class AgentEvents:
     started: bool = False
     image: ImageFacts | None = None
     configured: Configuration | None = None
     unfit: str | None = None  # why EasyBuild cannot work in this image
     gpus: list[SeenGpu] | None = None  # the latest look
     compiler_flags: str | None = None
-    nodes: list[Node] = field(default_factory=list)
+    nodes: list[ResolvedNode] = field(default_factory=list)
     reachable: list[str] = field(default_factory=list)
     sanity_commands: list[str] = field(default_factory=list)
     steps: list[Step] = field(default_factory=list)
@@ -107,6 +109,13 @@ class Record:
     installed: Installed | None = None
     ended: Ended | None = None
     garbled: str | None = None  # why a line made no sense; the record is then no proof of success
+
+    @classmethod
+    def of(cls, lines: Iterable[bytes]) -> Self:
+        events = cls()
+        for line in lines:
+            events.add(line)
+        return events
 
     def add(self, line: bytes) -> None:
         try:
@@ -143,7 +152,7 @@ class Record:
             case "compiler_flags":
                 self.compiler_flags = _TEXT.validate_python(event["flags"])
             case "node":
-                self.nodes.append(Node(**dict(Resolved.model_validate(event["node"]))))
+                self.nodes.append(ResolvedNode.model_validate(event["node"]))
             case "reachable":
                 self.reachable.append(_TEXT.validate_python(event["url"]))
             case "sanity_command":

@@ -7,7 +7,7 @@ from datetime import date
 from functools import cache
 from pathlib import Path
 
-from ebrig.config.files import read_bytes
+from ebrig.core.files.reading import read_bytes
 
 _TOOLCHAIN_IN_NAME = re.compile(
     r"-((?:GCC(?:core)?|foss(?:cuda)?|intel(?:cuda|-compilers)?|iccifort(?:cuda)?|gcccuda|NVHPC|PGI|gfbf|lfoss"

@@ -20,7 +20,7 @@ DOWNLOADS = "downloads"
 GENERATED = "generated"
 EVENTS = "events.jsonl"
 TASK = "task.json"
-SCENE = "scene.sh"  # runs its arguments in the directory and environment of the failed command
+SHELL_SCRIPT = "scene.sh"  # runs its arguments in the directory and environment of the failed command
 FAILED_OUTPUT = "failed-command.log"
 
 # The time that builds record, too. It is in 1980, as a zip file or a wheel can hold none earlier.

@@ -2,8 +2,8 @@
 
 import re
 
-from ebrig.errors import UsageError, closest, unknown
-from ebrig.host import cpu
+from ebrig.core.errors import UsageError, closest, unknown
+from ebrig.core.host import cpu
 
 GENERIC = "GENERIC"
 

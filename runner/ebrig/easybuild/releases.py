@@ -10,17 +10,17 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from pathlib import Path
 
-from ebrig import config
-from ebrig.config.files import missing
-from ebrig.errors import HostError, UsageError, suggestion
-from ebrig.github.git import BRANCH, COMMIT, Repository
-from ebrig.model.choices import DEFAULT_EASYBUILD
-from ebrig.model.options import Options
-from ebrig.model.progress import Progress
-from ebrig.model.text import moment, timestamp, version_numbers
-from ebrig.process import Watch, stream
-from ebrig.store.hashing import files_digest, text_digest
-from ebrig.store.publishing import locked, publishing, scratch_folder
+from ebrig.core import settings
+from ebrig.core.choices import DEFAULT_EASYBUILD
+from ebrig.core.errors import HostError, UsageError, suggestion
+from ebrig.core.files.hashing import files_digest, text_digest
+from ebrig.core.files.publishing import locked, publishing, scratch_folder
+from ebrig.core.files.reading import missing
+from ebrig.core.process import Watch, stream
+from ebrig.core.progress import Progress
+from ebrig.core.request import Options
+from ebrig.core.text import moment, timestamp, version_numbers
+from ebrig.easybuild.git import BRANCH, COMMIT, Repository
 
 # Each part, and a path that only that part has.
 _PARTS = {
@@ -86,12 +86,12 @@ def obtain(options: Options, progress: Progress, watch: Watch) -> Release:
         return _release(parts, _code_digest(parts))
     if not is_release(choice):
         return _from_git(options, progress, watch)
-    folder = config.cache_directory(options) / "easybuild" / choice
+    folder = settings.cache_directory(options) / "easybuild" / choice
     if not folder.is_dir():
         with locked(folder, watch.tick):
             if not folder.is_dir():
                 progress.phase(f"Fetching EasyBuild {choice}")
-                _fetch(choice, folder, config.proxies(options), watch)
+                _fetch(choice, folder, settings.proxies(options), watch)
     return _release(_parts_in(folder), (folder / _DIGEST_FILE).read_text())
 
 
@@ -103,7 +103,7 @@ def _from_git(options: Options, progress: Progress, watch: Watch) -> Release:
         repository = Repository(part, options, watch)
         # Checkouts are usually pulled together.
         revision = revisions[number] if revisions[number:] else f"{BRANCH}@{timestamp(max(dates))}"
-        parts[part] = folder = config.cache_directory(options) / "easybuild" / f"{part}-{revision}"
+        parts[part] = folder = settings.cache_directory(options) / "easybuild" / f"{part}-{revision}"
         if not folder.is_dir() or len(revisions) < len(_PARTS):
             progress.phase(f"Fetching {repository.name} at {revision}")
             revision = repository.commit(revision)

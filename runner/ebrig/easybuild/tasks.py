@@ -8,11 +8,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from ebrig.core.container import ContainerSpec, GpuRequest, Image, Mount
+from ebrig.core.plan import PlannedNode
+from ebrig.core.request import Options
 from ebrig.easybuild import arguments, layout, mpi
 from ebrig.easybuild.events import ImageFacts
-from ebrig.model.container import ContainerSpec, GpuRequest, Image, Mount
-from ebrig.model.options import Options
-from ebrig.model.plan import Node
 
 _MOST_CORES_IN_5 = 16  # its own default
 _CHOOSING_CORES = ("parallel", "max-parallel")
@@ -40,7 +40,7 @@ class Task:
 
     def revisit(self, image: Image, work: Path, scratch: Path, command: Sequence[str]) -> ContainerSpec:
         """The same container, running a command where the task left off."""
-        return self._spec(image, work, scratch, ["/bin/sh", _in_work(layout.SCENE), *command])
+        return self._spec(image, work, scratch, ["/bin/sh", _in_work(layout.SHELL_SCRIPT), *command])
 
     def _spec(self, image: Image, work: Path, scratch: Path, command: Sequence[str]) -> ContainerSpec:
         return ContainerSpec(
@@ -67,8 +67,8 @@ def _qemu_variables(model: str | None) -> dict[str, str]:
 
 
 @dataclass(frozen=True)
-class Setup:
-    """What the planning container and every build of a run have in common."""
+class AgentTasks:
+    """Makes the tasks of one run, from what all its containers have in common."""
 
     options: Options
     variables: Mapping[str, str]  # from --env
@@ -77,17 +77,21 @@ class Setup:
     runtime: Path
     shipped: Path | None
     inputs: Path
-    input_folders: Sequence[str]
-    optarch: str | None  # as this release of EasyBuild wants it
-    qemu_model: str | None
-    gpus: GpuRequest | None
     easybuild: str  # its version
+    input_folders: Sequence[str] = ()
+    optarch: str | None = None  # as this release of EasyBuild wants it
+    qemu_model: str | None = None
+    gpus: GpuRequest | None = None
     source_folders: Sequence[Path] = ()
     user_mounts: Sequence[Mount] = ()
     needs_root: bool = False  # to use them
     covers: Mapping[Path, Mount] = field(default_factory=dict)  # over ebrig's own folders in those mounts
     last_folders: Sequence[str] = ()  # searched after the easyconfigs that EasyBuild ships
     declared_arch: str | None = None  # to plan for, on another one
+
+    @property
+    def arch(self) -> str:
+        return self.declared_arch or self.facts.arch
 
     @property
     def robot_paths(self) -> list[str]:
@@ -137,14 +141,14 @@ class Setup:
         own = Mount(self.stack_at_prefix or prefix, self.options.prefix, writable=not self.stack_at_prefix)
         return self._task(instructions, [own])
 
-    def command_line(self, node: Node) -> list[str]:
+    def command_line(self, node: PlannedNode) -> list[str]:
         own = [*self._own_arguments(node.robot_paths), "--rebuild", *(["--hidden"] if node.hidden else [])]
         return ["eb", node.path, *own, *node.arguments]
 
     def build(
         self,
-        node: Node,
-        dependencies: Sequence[Node],
+        node: PlannedNode,
+        dependencies: Sequence[PlannedNode],
         own_mounts: Sequence[Mount],
         kept_sources: Path,
         may_download_config_guess: bool = True,
@@ -157,17 +161,17 @@ class Setup:
             "declared_arch": self.declared_arch,
             "reducing_options": arguments.REDUCING,
             "failed_output": _in_work(layout.FAILED_OUTPUT),
-            "scene": _in_work(layout.SCENE),
+            "shell_script": _in_work(layout.SHELL_SCRIPT),
             "share": f"{layout.SHARES}/{node.name}" if chosen.isdisjoint(_CHOOSING_CORES) else None,
             "may_download_config_guess": may_download_config_guess and not self.options.offline,
         }
         mounts = [*own_mounts, *self._source_mounts(kept_sources)]
         return self._task(instructions, mounts, self.gpus_for(node), dependencies)
 
-    def errand(self, node: Node, mounts: Sequence[Mount], kept_sources: Path) -> Task:
+    def utility(self, node: PlannedNode, mounts: Sequence[Mount], kept_sources: Path) -> Task:
         """It works on a copy of the easyconfig, which it leaves in the folder for generated ones."""
         instructions = {
-            "task": "errand",
+            "task": "utility",
             "arguments": [*self.command_line(node)[1:], "--ignore-osdeps", "--disable-trace"],
             "generated": _in_work(layout.GENERATED),
             "tools": layout.TOOLS,
@@ -179,7 +183,7 @@ class Setup:
         given = [Mount(path, f"{layout.SOURCES}/{number}") for number, path in enumerate(self.source_folders)]
         return [*given, Mount(kept, layout.KEPT_SOURCES)]
 
-    def gpus_for(self, node: Node) -> GpuRequest | None:
+    def gpus_for(self, node: PlannedNode) -> GpuRequest | None:
         """Other dependencies see none, so that they are the same with and without --gpus."""
         return self.gpus if node.requested or node.uses_gpus else None
 
@@ -197,7 +201,7 @@ class Setup:
         instructions: Mapping[str, Any],
         mounts: Sequence[Mount],
         gpus: GpuRequest | None = None,
-        dependencies: Sequence[Node] = (),
+        dependencies: Sequence[PlannedNode] = (),
     ) -> Task:
         options = self.options
         shared = [Mount(self.runtime, layout.RUNTIME), Mount(self.inputs, layout.INPUTS)]
@@ -216,7 +220,7 @@ class Setup:
             environment={**self._own_variables(), **self.variables, **self._module_path(dependencies)},
         )
 
-    def _module_path(self, dependencies: Sequence[Node]) -> dict[str, str]:
+    def _module_path(self, dependencies: Sequence[PlannedNode]) -> dict[str, str]:
         if not (roots := self.stack_module_paths):
             return {}
         # In a hierarchy, a stack's compiler brings only the stack's own modules into view.

@@ -1,11 +1,12 @@
 """Docker, Podman and Apptainer behind one interface. Nothing here knows of EasyBuild."""
 
 from pathlib import Path
+from pkgutil import resolve_name
 
+from ebrig.core.choices import ENGINE_CLASSES
+from ebrig.core.errors import HostError
+from ebrig.core.request import Options
 from ebrig.engines.interface import Engine
-from ebrig.errors import HostError
-from ebrig.model.choices import ENGINES
-from ebrig.model.options import Options
 
 __all__ = ["Engine", "connect"]
 
@@ -15,7 +16,7 @@ def connect(options: Options, cache: Path) -> Engine:
     if options.engine != "auto":
         return _connect(options.engine, options, cache)
     reasons = []
-    for name in ENGINES[1:]:
+    for name in ENGINE_CLASSES:
         try:
             return _connect(name, options, cache)
         except HostError as error:
@@ -29,15 +30,6 @@ def connect(options: Options, cache: Path) -> Engine:
 
 
 def _connect(name: str, options: Options, cache: Path) -> Engine:
-    # Imported here, since the Docker SDK is slow to load.
-    if name == "docker":
-        from ebrig.engines.docker import Docker
-
-        return Docker()
-    if name == "podman":
-        from ebrig.engines.podman import Podman
-
-        return Podman()
-    from ebrig.engines.apptainer import Apptainer
-
-    return Apptainer(cache / "images", options.apptainer_format)
+    # Imported only now, since the Docker SDK is slow to load.
+    kind: type[Engine] = resolve_name(ENGINE_CLASSES[name])
+    return kind.for_options(options, cache)

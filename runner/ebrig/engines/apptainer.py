@@ -9,18 +9,20 @@ import tempfile
 from collections.abc import Callable, Mapping
 from functools import cached_property
 from pathlib import Path
+from typing import Self
 
+from ebrig.core.choices import EMULATED_CPUS, OCI_ARCHITECTURES
+from ebrig.core.container import ContainerExit, ContainerSpec, GpuRequest, Image, ImageSpec, Mount
+from ebrig.core.errors import HostError
+from ebrig.core.files.publishing import scratch_folder
+from ebrig.core.files.trees import remove_tree
+from ebrig.core.host import machine
+from ebrig.core.process import Watch, attend, capture, stream
+from ebrig.core.request import Options
+from ebrig.core.text import version_numbers
 from ebrig.engines import identity, mounts
 from ebrig.engines.image_store import ImageStore
 from ebrig.engines.interface import Engine
-from ebrig.errors import HostError
-from ebrig.host import machine
-from ebrig.model.choices import EMULATED_CPUS, OCI_ARCHITECTURES
-from ebrig.model.container import ContainerExit, ContainerSpec, GpuRequest, Image, ImageSpec, Mount
-from ebrig.model.text import version_numbers
-from ebrig.process import Watch, attend, capture, stream
-from ebrig.store.publishing import scratch_folder
-from ebrig.store.trees import remove_tree
 
 # Any other APPTAINER_* variable acts as a flag, and could mount the caller's files.
 _KEPT_SETTINGS = (
@@ -65,6 +67,10 @@ class Apptainer(Engine):
         if self._is_singularity and version_numbers(self.version) < _OLDEST_SINGULARITY:
             remedy = "Use SingularityCE 3.10 or later, or Apptainer."
             raise HostError(f"{self.version} is too old.", remedy, kind="engine")
+
+    @classmethod
+    def for_options(cls, options: Options, cache: Path) -> Self:
+        return cls(cache / "images", options.apptainer_format)
 
     def check_works(self) -> None:
         self._try_container()

@@ -14,12 +14,12 @@ from docker.types import DeviceRequest, LogConfig, Mount, Ulimit
 from requests import RequestException
 from urllib3.exceptions import HTTPError
 
+from ebrig.core.container import ContainerExit, ContainerSpec, GpuRequest, Image, ImageSpec
+from ebrig.core.errors import HostError
+from ebrig.core.host import gpus
+from ebrig.core.process import Watch, attend, on_terminal, pump
 from ebrig.engines import identity, mounts, oci
 from ebrig.engines.interface import Engine
-from ebrig.errors import HostError
-from ebrig.host import gpus
-from ebrig.model.container import ContainerExit, ContainerSpec, GpuRequest, Image, ImageSpec
-from ebrig.process import Watch, attend, on_terminal, pump
 
 # The SDK lets the errors of its transport through. Not any OSError: a full disk is not Docker's fault.
 _SDK_ERRORS = (DockerException, RequestException, HTTPError, ConnectionError, TimeoutError)

@@ -8,10 +8,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from ebrig.host import machine
-from ebrig.model.container import ContainerSpec, Mount
-from ebrig.process import capture
-from ebrig.store import outputs
+from ebrig.core.container import ContainerSpec, Mount
+from ebrig.core.files import outputs
+from ebrig.core.host import machine
+from ebrig.core.process import capture
 
 # No host is likely to have given it to a person, and a user namespace of the usual size holds it.
 STAND_IN_UID = 65532

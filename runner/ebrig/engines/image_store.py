@@ -8,11 +8,11 @@ from pathlib import Path
 
 from pydantic import TypeAdapter
 
-from ebrig.model.container import Image, archive_name
-from ebrig.model.text import plain_name
-from ebrig.store.hashing import file_digest, files_digest
-from ebrig.store.publishing import publishing
-from ebrig.store.trees import remove_tree, walk
+from ebrig.core.container import Image, archive_name
+from ebrig.core.files.hashing import file_digest, files_digest
+from ebrig.core.files.publishing import publishing
+from ebrig.core.files.trees import remove_tree, walk
+from ebrig.core.text import plain_name
 
 _IMAGE = TypeAdapter(Image)
 _DESCRIPTION = "image.json"

@@ -3,10 +3,12 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import Self
 
-from ebrig.errors import HostError, UsageError
-from ebrig.model.container import ContainerExit, ContainerSpec, Image, ImageSpec
-from ebrig.process import Watch
+from ebrig.core.container import ContainerExit, ContainerSpec, Image, ImageSpec
+from ebrig.core.errors import HostError, UsageError
+from ebrig.core.process import Watch
+from ebrig.core.request import Options
 
 
 class Engine(ABC):
@@ -15,6 +17,10 @@ class Engine(ABC):
     name: str
     version: str
     recipe_format = "docker"
+
+    @classmethod
+    def for_options(cls, options: Options, cache: Path) -> Self:
+        return cls()
 
     def check_works(self) -> None:  # noqa: B027
         """A closer look than connecting takes, for `doctor`."""

@@ -5,8 +5,8 @@ import io
 from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
 
+from ebrig.core.container import ContainerSpec, Mount
 from ebrig.engines.identity import User
-from ebrig.model.container import ContainerSpec, Mount
 
 
 def prepare(mounts: Iterable[Mount]) -> list[Mount]:

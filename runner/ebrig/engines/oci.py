@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote, unquote_to_bytes
 
+from ebrig.core.choices import OCI_ARCHITECTURES
+from ebrig.core.container import ContainerSpec, Image
+from ebrig.core.files.ownership import owner
+from ebrig.core.host import machine
 from ebrig.engines.identity import User
-from ebrig.host import machine
-from ebrig.model.choices import OCI_ARCHITECTURES
-from ebrig.model.container import ContainerSpec, Image
-from ebrig.store.ownership import owner
 
 _OWNER_LABEL = "ebrig.container"
 _SCRATCH_LABEL = "ebrig.scratch"

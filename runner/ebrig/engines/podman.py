@@ -9,12 +9,12 @@ from contextlib import contextmanager
 from pathlib import Path
 from uuid import uuid4
 
+from ebrig.core.container import ContainerExit, ContainerSpec, GpuRequest, Image, ImageSpec
+from ebrig.core.errors import HostError
+from ebrig.core.host import gpus
+from ebrig.core.process import Watch, attend, capture, on_terminal, stream
 from ebrig.engines import identity, mounts, oci
 from ebrig.engines.interface import Engine
-from ebrig.errors import HostError
-from ebrig.host import gpus
-from ebrig.model.container import ContainerExit, ContainerSpec, GpuRequest, Image, ImageSpec
-from ebrig.process import Watch, attend, capture, on_terminal, stream
 
 
 class Podman(Engine):

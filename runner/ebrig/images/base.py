@@ -5,14 +5,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from ebrig.catalog import OperatingSystem
-from ebrig.config import cache_directory
-from ebrig.config.files import missing
-from ebrig.errors import UsageError
+from ebrig.core.container import archive_name
+from ebrig.core.errors import UsageError
+from ebrig.core.files.hashing import listing_digest, remembered_digest
+from ebrig.core.files.reading import missing
+from ebrig.core.request import Options
+from ebrig.core.settings import cache_directory
 from ebrig.images import rootfs
-from ebrig.model.container import archive_name
-from ebrig.model.options import Options
-from ebrig.store.hashing import listing_digest, remembered_digest
+from ebrig.images.catalog import OperatingSystem
 
 BOOTSTRAP = "--bootstrap"
 _REFERENCE = r"[A-Za-z0-9][\w.:/@+-]*"

@@ -5,18 +5,18 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
+from ebrig.core.container import Image, ImageSpec
+from ebrig.core.errors import HostError
+from ebrig.core.files.hashing import text_digest
+from ebrig.core.files.publishing import locked, scratch_folder
+from ebrig.core.log import Log
+from ebrig.core.process import Watch
+from ebrig.core.progress import Progress
 from ebrig.engines import Engine
-from ebrig.errors import HostError
 from ebrig.images import inventory, rootfs
 from ebrig.images.base import BOOTSTRAP, Base
 from ebrig.images.recipe import Recipe
 from ebrig.images.source import ImageSource, ReadyImage
-from ebrig.model.container import Image, ImageSpec
-from ebrig.model.progress import Progress
-from ebrig.process import Watch
-from ebrig.runs.log import Log
-from ebrig.store.hashing import text_digest
-from ebrig.store.publishing import locked, scratch_folder
 
 # What the log of a failed build may show, and the remedy for it.
 _REMEDIES = {

@@ -12,7 +12,7 @@ from pathlib import Path
 from spython.main.parse.parsers import DockerParser
 from spython.main.parse.writers import SingularityWriter
 
-from ebrig.errors import UsageError
+from ebrig.core.errors import UsageError
 from ebrig.images.base import named_base
 from ebrig.images.dockerfile import Dockerfile, Instruction
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from dockerfile_parse import DockerfileParser
 
-from ebrig.errors import UsageError
+from ebrig.core.errors import UsageError
 
 
 @dataclass(frozen=True)

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
+from ebrig.core.container import Image
+from ebrig.core.text import plain_name
 from ebrig.engines import Engine
-from ebrig.model.container import Image
-from ebrig.model.text import plain_name
 
 OS = "ebrig.os"
 ARCH = "ebrig.arch"

@@ -1,19 +1,21 @@
 """Rendering a catalogue entry. Both formats hold the same scripts."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from ebrig import templating
-from ebrig.catalog import OperatingSystem, archives
-from ebrig.config.files import read_text
-from ebrig.errors import UsageError, unknown
-from ebrig.images.base import choose_base
+from ebrig.core import templating
+from ebrig.core.choices import EMULATED_CPUS, OLDEST_MODULES_TOOLS
+from ebrig.core.container import Image
+from ebrig.core.errors import UsageError, unknown
+from ebrig.core.files.hashing import text_digest
+from ebrig.core.files.reading import read_text
+from ebrig.core.request import Options
+from ebrig.engines import Engine
+from ebrig.images.base import Base, choose_base
+from ebrig.images.catalog import OperatingSystem, archives
 from ebrig.images.source import ImageSource
-from ebrig.model.choices import EMULATED_CPUS, OLDEST_MODULES_TOOLS
-from ebrig.model.options import Options
-from ebrig.store.hashing import text_digest
 
 _TEMPLATES = {"docker": "image/Dockerfile.j2", "apptainer": "image/apptainer.def.j2"}
 _INSTALL_SCRIPTS = {
@@ -25,6 +27,8 @@ _INSTALL_SCRIPTS = {
 _CERTIFICATE = r"-----BEGIN CERTIFICATE-----([A-Za-z0-9+/=\s]+)-----END CERTIFICATE-----"
 # Docker passes a RUN to the shell as one argument, which may hold 128 kB.
 _CERTIFICATES_A_SCRIPT = 25
+# An easyconfig chose these names.
+_PACKAGE = re.compile(r"\w[\w.+-]*(?<!-)", re.ASCII)
 
 
 @dataclass(frozen=True)
@@ -156,3 +160,19 @@ def _certificates(path: Path) -> list[tuple[str, list[str]]]:
         (f"site-{number}", ["-----BEGIN CERTIFICATE-----", *body.split(), "-----END CERTIFICATE-----"])
         for number, body in enumerate(bodies, 1)
     ]
+
+
+class Derived(Recipe):
+    def __init__(self, recipe: Recipe, image: Image, engine: Engine, groups: Iterable[Sequence[str]]) -> None:
+        """Of each group of names, the first that this OS has is installed."""
+        self.system, self.name, self.arch = recipe.system, recipe.name, recipe.arch
+        self.has_stock_base = False
+        wanted = sorted({tuple(filter(_PACKAGE.fullmatch, group)) for group in groups} - {()})
+        given = f"{recipe.origin} with {', '.join(group[0] for group in wanted)}"
+        place = engine.file_of(image)
+        self.bases = [
+            Base("sif", given, str(place), image.digest)
+            if place
+            else Base("registry", given, image.reference)
+        ]
+        self.scripts = [templating.render("image/install-any.sh.j2", system=self.system, groups=wanted)]

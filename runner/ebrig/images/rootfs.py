@@ -11,11 +11,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
-from ebrig.catalog import OperatingSystem
-from ebrig.errors import HostError, UsageError
-from ebrig.host import apt, machine
-from ebrig.model.choices import DPKG_ARCHITECTURES, OCI_ARCHITECTURES
-from ebrig.process import Watch, stream
+from ebrig.core.choices import DPKG_ARCHITECTURES, OCI_ARCHITECTURES
+from ebrig.core.errors import HostError, UsageError
+from ebrig.core.host import apt, machine
+from ebrig.core.process import Watch, stream
+from ebrig.images.catalog import OperatingSystem
 
 _TARBALL_REMEDY = (
     "Give a root filesystem as .tar, .tar.gz, .tar.bz2 or .tar.xz, as mmdebstrap or docker export make."

@@ -8,14 +8,14 @@ from pathlib import Path
 
 from spython.main.parse.parsers import SingularityParser
 
-from ebrig.config.files import read_text
-from ebrig.errors import UsageError
+from ebrig.core.errors import UsageError
+from ebrig.core.files import outputs
+from ebrig.core.files.hashing import file_digest, text_digest
+from ebrig.core.files.reading import read_text
 from ebrig.images import conversion
 from ebrig.images.base import named_base
 from ebrig.images.dockerfile import Dockerfile
 from ebrig.images.source import ImageSource
-from ebrig.store import outputs
-from ebrig.store.hashing import file_digest, text_digest
 
 
 def read(path: Path, arch: str) -> ImageSource:

@@ -4,8 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from pathlib import Path
 
+from ebrig.core.files.hashing import text_digest
 from ebrig.images.base import Base
-from ebrig.store.hashing import text_digest
 
 
 class ImageSource(ABC):

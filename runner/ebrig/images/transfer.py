@@ -6,15 +6,15 @@ import tarfile
 from pathlib import Path
 from typing import Any
 
-from ebrig.config.files import missing
+from ebrig.core.container import Image
+from ebrig.core.errors import UsageError
+from ebrig.core.files.hashing import file_digest
+from ebrig.core.files.publishing import scratch_folder
+from ebrig.core.files.reading import missing
+from ebrig.core.process import Watch
 from ebrig.engines import Engine
-from ebrig.errors import UsageError
 from ebrig.images import inventory
 from ebrig.images.base import is_sif
-from ebrig.model.container import Image
-from ebrig.process import Watch
-from ebrig.store.hashing import file_digest
-from ebrig.store.publishing import scratch_folder
 
 _REMEDY = "Give a file that ebrig image save wrote. Any other image can be given to --image."
 

@@ -6,8 +6,8 @@ from pathlib import PurePosixPath
 
 from pydantic import BaseModel
 
-from ebrig.easybuild import configuration
-from ebrig.model.report import Report
+from ebrig.core import easybuild_options
+from ebrig.core.report import Report
 
 _OUTCOMES = ("status", "failed easyconfigs", "failed step", "cause", "failed tests")
 _ABSENT = {"option": "off", "package": "absent", "variable": "unset"}
@@ -131,10 +131,10 @@ def _aspects(report: Report) -> dict[str, str | None]:
 
 def _options(report: Report) -> dict[str, str]:
     options = {}
-    for name, value in configuration.settings_in(report.easybuild.configuration).items():
+    for name, value in easybuild_options.settings_in(report.easybuild.configuration).items():
         if value and name in ("hooks", "include-easyblocks"):
             value = ",".join(PurePosixPath(path).name for path in str(value).split(","))
-        if not configuration.is_harmless(name) and not str(value).startswith("/"):
+        if not easybuild_options.is_harmless(name) and not str(value).startswith("/"):
             options[f"--{name}"] = {True: "on", False: "off"}[value] if isinstance(value, bool) else value
     return options
 

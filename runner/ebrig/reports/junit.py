@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
-from ebrig.model.report import Build, Finding, Report
-from ebrig.model.text import printable
+from ebrig.core.report import Build, Finding, Report
+from ebrig.core.text import printable
 
 _ELEMENTS = {"failed": "failure", "interrupted": "error", "skipped": "skipped", "stopped": "skipped"}
 _COUNTS = {"failures": "failure", "errors": "error", "skipped": "skipped"}

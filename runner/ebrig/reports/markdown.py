@@ -5,10 +5,10 @@ import shlex
 from collections.abc import Iterable
 from datetime import UTC, datetime
 
-from ebrig import templating
-from ebrig.model.choices import GITHUB, GITHUB_ACCOUNT
-from ebrig.model.report import Build, Report
-from ebrig.model.text import printable, version_numbers
+from ebrig.core import templating
+from ebrig.core.choices import GITHUB, GITHUB_ACCOUNT
+from ebrig.core.report import Build, Report
+from ebrig.core.text import printable, version_numbers
 
 _EASYBUILD_ARCHITECTURES = {"aarch64": "AArch64", "ppc64le": "POWER"}
 _UNKNOWN = "UNKNOWN"

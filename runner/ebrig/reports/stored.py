@@ -1,17 +1,15 @@
 """A report's files in a run directory."""
 
-import json
 from pathlib import Path
 from typing import Any
 
-from pydantic import ValidationError
-
-from ebrig.config.files import missing, read_text
-from ebrig.errors import HostError, UsageError
-from ebrig.model.report import SCHEMA_VERSION, Report
-from ebrig.reports import VIEWS, journal
-from ebrig.runs.directory import REPORT, RunDirectory
-from ebrig.store.publishing import write_atomically
+from ebrig.core.errors import HostError, UsageError
+from ebrig.core.files.publishing import write_atomically
+from ebrig.core.files.reading import missing, read_text
+from ebrig.core.model import load_stored, parse_json
+from ebrig.core.report import Report
+from ebrig.core.run_directory import REPORT, RunDirectory
+from ebrig.reports import VIEWS
 
 # report.json comes last: once it exists, the run is over and the others are there.
 _FILES = {"markdown": "report.md", "comment": "comment.md", "junit": "junit.xml", "json": REPORT}
@@ -44,17 +42,15 @@ def conclude(report: Report, directory: RunDirectory) -> None:
 
 def load(run: Path) -> Report:
     """From a run directory, a report.json, or `-` for standard input."""
-    if str(run) == "-":
-        return _decode(read_text("report", run), "Standard input")
-    if not run.exists():
+    if str(run) != "-" and not run.exists():
         raise missing("run", run.absolute())
-    if run.is_dir() and not (run / REPORT).exists():
-        if report := journal.recover(run, save):
-            return report
-        still_running = "Its run has not ended." if (run / "logs").is_dir() else _REMEDY
-        raise UsageError(f"{run} holds no {REPORT}.", still_running)
     path = run / REPORT if run.is_dir() else run
-    return _decode(read_text("report", path), str(path))
+    if run.is_dir() and not path.exists():
+        raise UsageError(
+            f"{run} holds no {REPORT}.", "Its run has not ended." if (run / "logs").is_dir() else _REMEDY
+        )
+    origin = "Standard input" if str(run) == "-" else str(path)
+    return _report(parse_json(read_text("report", path), origin, _REMEDY), origin)
 
 
 def json_schema() -> dict[str, Any]:
@@ -67,33 +63,9 @@ def json_schema() -> dict[str, Any]:
 
 def decode_all(text: str, origin: str) -> list[Report]:
     """From one report, or from the list that `report parse` prints."""
-    document = _document(text, origin)
+    document = parse_json(text, origin, _REMEDY)
     return [_report(each, origin) for each in (document if isinstance(document, list) else [document])]
 
 
-def _decode(text: str, origin: str) -> Report:
-    return _report(_document(text, origin), origin)
-
-
-def _document(text: str, origin: str) -> Any:
-    try:
-        return json.loads(text)
-    except (ValueError, RecursionError) as error:
-        raise UsageError(f"{origin} is not JSON: {error}.", _REMEDY) from None
-
-
 def _report(document: Any, origin: str) -> Report:
-    version = document.get("schema_version") if isinstance(document, dict) else None
-    if not isinstance(version, int):
-        raise UsageError(f"{origin} is not a report: it has no schema_version.", _REMEDY)
-    if version > SCHEMA_VERSION:
-        raise UsageError(
-            f"{origin} has format version {version}, and this ebrig reads up to {SCHEMA_VERSION}.",
-            "Upgrade ebrig.",
-        )
-    try:
-        return Report.model_validate(document)
-    except ValidationError as error:
-        first = error.errors()[0]
-        place = ".".join(map(str, first["loc"]))
-        raise UsageError(f"{origin} is a damaged report, at {place}: {first['msg']}.", _REMEDY) from None
+    return load_stored(Report, document, origin, _REMEDY, "schema_version")

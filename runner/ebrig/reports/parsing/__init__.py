@@ -3,10 +3,10 @@
 import re
 from collections.abc import Iterator
 
-from ebrig.errors import UsageError
-from ebrig.model.pasted import as_typed, plain_lines
-from ebrig.model.report import Report
-from ebrig.model.text import printable
+from ebrig.core.errors import UsageError
+from ebrig.core.pasted_text import as_typed, plain_lines
+from ebrig.core.report import Report
+from ebrig.core.text import printable
 from ebrig.reports.parsing import comment, full_report, system_info
 
 _QUOTE_MARKS = re.compile(r"^[ \t]*(?:>[ \t]?)+", re.MULTILINE)

@@ -2,8 +2,8 @@
 
 import re
 
-from ebrig.host import cpu
-from ebrig.model.report import Gpu, Report, System
+from ebrig.core.host import cpu
+from ebrig.core.report import Gpu, Report, System
 from ebrig.reports.parsing import common
 
 _SYSTEM_LINE = re.compile(

@@ -2,7 +2,7 @@
 
 import re
 
-from ebrig.model.report import Build, Finding, Posted, Report, Status
+from ebrig.core.report import Build, Finding, Posted, Report, Status
 
 ARCHITECTURES = {
     "x86_64": "x86_64",

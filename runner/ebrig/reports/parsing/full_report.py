@@ -7,9 +7,9 @@ from contextlib import suppress
 from datetime import UTC
 from email.utils import parsedate_to_datetime
 
-from ebrig.model.report import Finding, Posted, Report, System
+from ebrig.core.report import Finding, Posted, Report, System
+from ebrig.core.secrets import is_secret
 from ebrig.reports.parsing import common
-from ebrig.runs.secrets import is_secret
 
 # Copied from a rendered page, a heading has lost its hashes and a bullet its marks.
 _HEADING = re.compile(

@@ -2,7 +2,7 @@
 
 import re
 
-from ebrig.model.report import Finding, Gpu, Posted, Report, System
+from ebrig.core.report import Finding, Gpu, Posted, Report, System
 from ebrig.reports.parsing import comment, common
 
 KIND = "system-info"

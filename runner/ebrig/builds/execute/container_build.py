@@ -1,0 +1,153 @@
+"""One easyconfig, built in its own container."""
+
+import time
+from collections.abc import Callable
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+from ebrig.builds.agent import AgentRunner
+from ebrig.builds.execute import storing
+from ebrig.builds.execute.executor import ReadyBuild
+from ebrig.builds.execute.outcome import Outcome
+from ebrig.builds.execute.prefix import Prefix, Tree
+from ebrig.builds.execute.verdict import Evidence, judge
+from ebrig.builds.resolve.gpus import gpus_missing
+from ebrig.builds.run import Run
+from ebrig.cache.sources import SourceCache
+from ebrig.core.container import ContainerExit, Mount
+from ebrig.core.errors import EbrigError, Interrupted, as_host_error
+from ebrig.core.files.publishing import is_short_of_room, scratch_folder, write_atomically
+from ebrig.core.files.trees import move_tree, remove_tree
+from ebrig.core.plan import KeyedNode
+from ebrig.core.report import Finding, Step
+from ebrig.easybuild import layout
+from ebrig.easybuild.events import AgentEvents
+from ebrig.easybuild.tasks import AgentTasks
+
+_SHARES = "cores"
+
+
+def give_cores(run: Run, node: KeyedNode, cores: int) -> None:
+    """Before its build starts, or while it runs."""
+    (run.scratch / _SHARES).mkdir(exist_ok=True)
+    write_atomically(run.scratch / _SHARES / node.name, str(cores))
+
+
+def perform(run: Run, agent: AgentRunner, tasks: AgentTasks, build: ReadyBuild) -> Outcome:
+    node, dependencies = build.node, build.dependencies
+    stays_in_run = node.requested or run.options.no_cache
+    if not stays_in_run and (earlier := storing.from_an_earlier_run(run, node)):
+        return earlier
+    started = time.monotonic()
+    work, record = (
+        agent.work_dir / node.name if agent.work_dir else run.directory.work(node.name),
+        AgentEvents(),
+    )
+    sources = SourceCache(run.cache.directory, tasks.facts.config_guess_sha256, run.options.no_cache)
+    gpus = tasks.gpus_for(node)
+    # Behind a firewall, each try costs half a minute.
+    tried_in_vain = run.scratch / "no-config-guess"
+    with scratch_folder(run.scratch) as scratch:
+        # Each is built on the filesystem where it will stay.
+        tree = Tree(node, run.directory.tree(node.name) if stays_in_run else scratch / "tree")
+        prefix = Prefix(tree, run.options.prefix)
+        sources.copy_for(node, scratch / "sources")
+        mounts = prefix.assemble(dependencies, tasks.stack_at_prefix)
+        mounts.append(Mount(run.scratch / _SHARES, layout.SHARES))
+        needed = [each.node for each in dependencies]
+        task = tasks.build(node, needed, mounts, scratch / "sources", not tried_in_vain.exists())
+        ending: ContainerExit | EbrigError
+        try:
+            ending = agent.perform(node.name, task, work, record, build.position)
+        except EbrigError as error:
+            ending = error
+        except OSError as error:
+            ending = as_host_error(error)
+        if gpus and record.gpus is not None and len(record.gpus) < max(1, len(gpus.ids)):
+            # Its GPU tests may have been skipped, so it has no verdict.
+            record.ended = None
+            ending = gpus_missing(gpus, agent.engine.name, [f"while building {node.easyconfig}"])
+        if record.lacks_config_guess:
+            tried_in_vain.touch()
+        prefix.take_apart()
+
+        evidence = Evidence(
+            node=node,
+            record=record,
+            ending=ending,
+            has_module=tree.has_module(),
+            failed_output=work / layout.FAILED_OUTPUT,
+            secrets=run.secrets,
+            log=run.directory.log(node.name),
+            last_lines=agent.last_lines(node.name),
+            dependencies=[dependency.node for dependency in dependencies],
+            disk_is_full=not (record.installed and record.installed.success)
+            and any(map(is_short_of_room, [run.directory.path, run.scratch, work])),
+        )
+        outcome = judge(evidence)
+        _add_record(outcome, record, time.monotonic() - started)
+        outcome.build.log, outcome.build.command_line = (
+            run.directory.log_entry(node.name),
+            tasks.command_line(node),
+        )
+        outcome.cut_short_by = ending if isinstance(ending, EbrigError) else None
+
+        try:
+            storing.keep(run, tasks.facts, node, outcome, tree)
+        finally:
+            masked = {
+                path.name for path in run.secrets.scrub(work) if path.is_relative_to(work / layout.DOWNLOADS)
+            }
+        is_accepted = _acceptance(node, tasks, record, outcome)
+        sources.keep(node, work / layout.DOWNLOADS, lambda name: name not in masked and is_accepted(name))
+        _put_work_away(run, node, outcome, work)
+    return outcome
+
+
+def _acceptance(
+    node: KeyedNode, tasks: AgentTasks, record: AgentEvents, outcome: Outcome
+) -> Callable[[str], bool]:
+    """Whether the build has shown a download of this name to be as good as the easyconfig demands."""
+    passed = outcome.build.status in ("built", "stopped") and "--ignore-checksums" not in outcome.reductions
+    # Under --fetch, EasyBuild 4 stops before it verifies anything.
+    verified = record.stopped_after not in ("fetch", "ready") or not tasks.easybuild.startswith("4.")
+    unchecked = {Path(file.name).name for file in node.files if not file.has_checksum}
+    return lambda name: passed and (verified or not node.checksums or name in unchecked)
+
+
+def _add_record(outcome: Outcome, record: AgentEvents, seconds: float) -> None:
+    build = outcome.build
+    build.started, build.seconds = datetime.now(UTC) - timedelta(seconds=seconds), round(seconds, 3)
+    build.steps = list(record.steps)
+    if record.current_step:
+        so_far = round(time.monotonic() - record.current_step_since, 3)
+        build.steps.append(Step(name=record.current_step, seconds=so_far))
+    build.sources, build.patches = record.fetched.sources, record.fetched.patches
+    build.compiler_flags, build.cores = record.compiler_flags, record.cores
+    build.sanity_commands = list(dict.fromkeys(record.sanity_commands))
+    outcome.configured = record.configured
+    outcome.reductions = record.installed.reductions if record.installed else []
+
+
+def _put_work_away(run: Run, node: KeyedNode, outcome: Outcome, work: Path) -> None:
+    # With a failure or a stop, the build directory is what one wants to look at.
+    is_clean = all(finding.kind in ("tolerated-tests", "secret") for finding in outcome.findings)
+    if outcome.build.status == "built" and is_clean:
+        remove_tree(work)
+    elif work != run.directory.work(node.name) and outcome.build.status != "interrupted":
+        # A scheduler that interrupts leaves no time to copy it.
+        outcome.findings += _move_to_run(run, node, work)
+
+
+def _move_to_run(run: Run, node: KeyedNode, work: Path) -> list[Finding]:
+    try:
+        move_tree(work, run.directory.work(node.name), run.watchdog.check_signals)
+    except Interrupted:
+        return []
+    except OSError as error:
+        remove_tree(run.directory.work(node.name))  # the report needs room too
+        message = f"The build directory of {node.easyconfig} could not be copied into the run directory."
+        advice = "ebrig shell needs it. Choose an --out with more room."
+        return [Finding(kind="disk-space", message=message, evidence=[str(error)[:300]], advice=advice)]
+    remove_tree(work)
+    return []

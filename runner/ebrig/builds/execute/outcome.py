@@ -1,0 +1,63 @@
+"""What became of one easyconfig, whether it was built or found in the cache."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+from ebrig.builds.execute.prefix import Tree
+from ebrig.cache.builds import BuildCache
+from ebrig.core.errors import EbrigError
+from ebrig.core.plan import KeyedNode, PlannedNode
+from ebrig.core.report import Build, BuildStatus, Finding
+from ebrig.core.request import Options
+from ebrig.easybuild import arguments
+from ebrig.easybuild.events import Configuration
+
+
+@dataclass
+class Outcome:
+    build: Build
+    findings: list[Finding] = field(default_factory=list)
+    reductions: list[str] = field(default_factory=list)
+    configured: Configuration | None = None
+    tree: Tree | None = None  # only if others can be built on it
+    cut_short_by: EbrigError | None = None
+
+    @classmethod
+    def of(
+        cls, node: PlannedNode, status: BuildStatus, findings: Iterable[Finding] = (), **fields: Any
+    ) -> "Outcome":
+        """`fields` are those of its entry in the report."""
+        named = node.model_dump(include={"easyconfig", "requested", "module", "sha256", "stack"})
+        derived = (
+            node.derived_image.image.reference if isinstance(node, KeyedNode) and node.derived_image else None
+        )
+        return cls(Build(status=status, derived_image=derived, **named, **fields), list(findings))
+
+    @property
+    def unusable_because(self) -> str | None:
+        """Why nothing can be built on it."""
+        if self.tree or self.build.stack:
+            return None
+        ending = {"failed": "failed", "stopped": "was stopped before it was installed"}.get(self.build.status)
+        return f"needs {self.build.easyconfig}, which {ending}" if ending else self.build.reason
+
+
+def uses_cache(node: PlannedNode, options: Options) -> bool:
+    return not (node.requested or node.stack or options.no_cache or arguments.only_fetch(node.arguments))
+
+
+def cached_outcome(cache: BuildCache, node: KeyedNode) -> Outcome | None:
+    entry = cache.entry(node.key)
+    tree = Tree(node, entry.tree)
+    if not entry.record or entry.is_marked_damaged or not tree.has_module():
+        return None
+    if entry.record.has_installation and not tree.installation():
+        return None
+    if any(finding.kind == "secret" for finding in entry.record.findings):
+        return None  # an earlier release masked it, and so altered the installation
+    entry.note_use()
+    kept = {name: getattr(entry.record.build, name) for name in ("sources", "patches", "sanity_commands")}
+    outcome = Outcome.of(node, "cached", entry.record.findings, cache_key=entry.key, **kept)
+    outcome.tree, outcome.reductions = tree, entry.record.reductions
+    return outcome

@@ -1,0 +1,149 @@
+"""Going through a plan in dependency order. A failure stops what depends on it, and nothing else."""
+
+import math
+import time
+from collections import deque
+from collections.abc import Iterator
+
+from filelock import BaseFileLock
+
+from ebrig.builds.execute import durations
+from ebrig.builds.execute.executor import Executor, ReadyBuild
+from ebrig.builds.execute.outcome import Outcome, cached_outcome, uses_cache
+from ebrig.builds.plan.step import LOG_NAME
+from ebrig.builds.run import Run
+from ebrig.core.errors import EbrigError
+from ebrig.core.plan import KeyedNode, KeyedPlan
+from ebrig.core.process import TICK_SECONDS
+from ebrig.core.progress import SIGN_OF_LIFE_SECONDS
+from ebrig.easybuild import arguments
+
+Outcomes = Iterator[tuple[KeyedNode, Outcome]]
+
+
+def execute(run: Run, plan: KeyedPlan, executor: Executor) -> Outcomes:
+    """Yields outcomes as they come. If the run is cut short, raises after those of the running builds."""
+    return BuildScheduler(run, plan, executor).outcomes()
+
+
+class BuildScheduler:
+    def __init__(self, run: Run, plan: KeyedPlan, executor: Executor) -> None:
+        self._run, self._plan, self._executor = run, plan, executor
+        self._wanted = plan.worth_building()
+        self._seconds = {node.id: self._expected_seconds(node) for node in plan.nodes}
+        self._chains = durations.chain_seconds(plan, self._seconds)
+        self._outcomes: dict[str, Outcome] = {}
+        self._awaited = {node.id: set(_built_first(node)) for node in plan.nodes}
+        self._dependants: dict[str, list[KeyedNode]] = {node.id: [] for node in plan.nodes}
+        for node in plan.nodes:
+            for name in self._awaited[node.id]:
+                self._dependants[name].append(node)
+        self._unblocked = deque(node for node in plan.nodes if not self._awaited[node.id])
+        self._ready: dict[str, KeyedNode] = {}
+        self._running: dict[str, BaseFileLock | None] = {}  # with the claim on each one's cache key
+        self._said_waiting_at: dict[str, float] = {}
+        self._stopped_by: BaseException | None = None
+
+    def outcomes(self) -> Outcomes:
+        while self._running or (not self._stopped_by and (self._unblocked or self._ready)):
+            try:
+                if not self._stopped_by:
+                    yield from self._settle_unblocked()
+                    yield from self._start()
+            except (EbrigError, OSError) as error:
+                self._stopped_by = error
+            yield from self._collect()
+        if self._stopped_by:
+            raise self._stopped_by
+
+    def _settle_unblocked(self) -> Outcomes:
+        while self._unblocked:
+            node = self._unblocked.popleft()
+            if outcome := self._without_building(node):
+                yield self._finish(node, outcome)
+            else:
+                self._ready[node.id] = node
+
+    def _without_building(self, node: KeyedNode) -> Outcome | None:
+        if node.blockers:
+            return Outcome.of(node, "failed", node.blockers, log=self._run.directory.log_entry(LOG_NAME))
+        if node.stack:
+            return Outcome.of(node, "cached", reason=f"from the stack {node.stack}")
+        for name in _built_first(node):
+            if lack := self._outcomes[name].unusable_because:
+                return Outcome.of(node, "skipped", reason=lack)
+        if uses_cache(node, self._run.options) and (outcome := cached_outcome(self._run.cache, node)):
+            return outcome
+        if node.id not in self._wanted and not arguments.only_fetch(node.arguments):
+            return Outcome.of(node, "skipped", reason="needed only by what cannot be built")
+        return None
+
+    def _start(self) -> Outcomes:
+        if self._ready:
+            self._run.watchdog.check()
+        room, claims = self._executor.room(), dict[str, BaseFileLock | None]()
+        for name in sorted(self._ready, key=lambda name: -self._chains[name]) if room else []:
+            node = self._ready[name]
+            if len(claims) == room:
+                break
+            if not uses_cache(node, self._run.options):
+                claims[name] = None
+            elif not (claim := self._run.cache.claim(node.key)):
+                self._say_waiting(node)
+            elif outcome := cached_outcome(self._run.cache, node):
+                claim.release()
+                yield self._finish(self._ready.pop(name), outcome)
+            else:
+                claims[name] = claim
+        self._executor.start([self._announce(self._ready.pop(name)) for name in claims])
+        self._running |= claims
+
+    def _announce(self, node: KeyedNode) -> ReadyBuild:
+        position = self._plan.positions[node.id] + 1
+        compiles = not arguments.utility_option_among(node.arguments) and not arguments.only_fetch(
+            node.arguments
+        )
+        earlier = self._run.cache.last_build(node) if compiles else None
+        seconds = earlier.build.seconds if earlier else None
+        self._run.progress.build_started(node.easyconfig, position, len(self._plan.nodes), seconds)
+        needed = self._plan.dependencies_of([node]) if _built_first(node) else []
+        trees = [tree for dependency in needed if (tree := self._outcomes[dependency.id].tree)]
+        return ReadyBuild(node, trees, position, self._seconds[node.id])
+
+    def _collect(self) -> Outcomes:
+        if not self._running:
+            time.sleep(TICK_SECONDS if self._ready and not self._unblocked else 0)
+        for node, result in self._executor.finished():
+            if claim := self._running.pop(node.id):
+                claim.release()
+            self._stopped_by = self._stopped_by or (
+                result.cut_short_by if isinstance(result, Outcome) else result
+            )
+            if isinstance(result, Outcome):
+                yield self._finish(node, result)
+
+    def _finish(self, node: KeyedNode, outcome: Outcome) -> tuple[KeyedNode, Outcome]:
+        self._outcomes[node.id] = outcome
+        self._run.progress.build_finished(
+            outcome.build, self._plan.positions[node.id] + 1, len(self._plan.nodes)
+        )
+        for dependant in self._dependants[node.id]:
+            self._awaited[dependant.id].remove(node.id)
+            if not self._awaited[dependant.id]:
+                self._unblocked.append(dependant)
+        return node, outcome
+
+    def _say_waiting(self, node: KeyedNode) -> None:
+        if time.monotonic() - self._said_waiting_at.get(node.id, -math.inf) > SIGN_OF_LIFE_SECONDS:
+            self._said_waiting_at[node.id] = time.monotonic()
+            self._run.progress.phase(f"Waiting for another run, which is building {node.easyconfig}")
+
+    def _expected_seconds(self, node: KeyedNode) -> float:
+        if node.cached or node.stack:
+            return 0.001
+        earlier = self._run.cache.last_build(node)
+        return (earlier and earlier.build.seconds) or durations.expected_seconds(node)
+
+
+def _built_first(node: KeyedNode) -> list[str]:
+    return [] if arguments.only_fetch(node.arguments) else node.dependencies

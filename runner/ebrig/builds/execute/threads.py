@@ -1,0 +1,41 @@
+"""The executor for this host: a thread watches each container, and the builds share the cores."""
+
+from collections.abc import Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+
+from ebrig.builds.execute import container_build, utility_options
+from ebrig.builds.execute.cores import CoreShares
+from ebrig.builds.execute.executor import ReadyBuild
+from ebrig.builds.execute.outcome import Outcome
+from ebrig.builds.resolve.step import Target
+from ebrig.builds.run import Run
+from ebrig.core.plan import KeyedNode
+from ebrig.core.process import TICK_SECONDS
+from ebrig.easybuild import arguments
+
+
+class ThreadExecutor:
+    def __init__(self, run: Run, target: Target) -> None:
+        self._run, self._target = run, target
+        self._cores = CoreShares(run.options.jobs, target.tasks.most_cores)
+        self._pool = run.resources.enter_context(ThreadPoolExecutor(max(1, self._cores.room())))
+        self._running: dict[Future[Outcome], KeyedNode] = {}
+
+    def room(self) -> int:
+        return self._cores.room()
+
+    def start(self, builds: Sequence[ReadyBuild]) -> None:
+        shares = self._cores.share_out({build.node.id: build.expected_seconds for build in builds})
+        for node in [*self._running.values(), *(build.node for build in builds)]:
+            if node.id in shares:
+                container_build.give_cores(self._run, node, shares[node.id])
+        for build in builds:
+            agent, node = self._target.agent, build.node
+            agent = agent.in_image(node.derived_image.image) if node.derived_image else agent
+            kind = utility_options if arguments.utility_option_among(node.arguments) else container_build
+            self._running[self._pool.submit(kind.perform, self._run, agent, self._target.tasks, build)] = node
+
+    def finished(self) -> Iterator[tuple[KeyedNode, Outcome | BaseException]]:
+        for future in wait(self._running, TICK_SECONDS, FIRST_COMPLETED).done:
+            self._cores.give_back((node := self._running.pop(future)).id)
+            yield node, future.exception() or future.result()

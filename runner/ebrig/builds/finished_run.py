@@ -1,0 +1,40 @@
+"""Opening a run directory again, with the trees that it left there and in the cache."""
+
+from pathlib import Path
+
+from ebrig.builds.execute.prefix import Tree
+from ebrig.builds.journal import load_report
+from ebrig.cache.builds import BuildCache
+from ebrig.core.errors import HostError, UsageError
+from ebrig.core.files.trees import is_real_folder, reached_without_links
+from ebrig.core.plan import PlannedNode
+from ebrig.core.run_directory import RunDirectory
+
+
+class FinishedRun:
+    def __init__(self, path: Path, purpose: str) -> None:
+        """`purpose` is a verb, for the message if the run has no builds."""
+        self.report, directory = load_report(path), RunDirectory.of(path)
+        if not directory.has_plan():
+            remedy = "Give the whole run directory of a build that got as far as its plan."
+            raise UsageError(f"{path} holds no builds, so there is nothing to {purpose}.", remedy)
+        self.folder, self.plan, self.options = (
+            directory.path,
+            directory.read_plan(),
+            directory.read_request().options,
+        )
+        self.builds = dict(zip((node.id for node in self.plan.nodes), self.report.builds, strict=False))
+        self.how_to_rebuild = f"To build it again, run: {self.report.run.command}" if self.report.run else ""
+
+    def inside(self, relative: str) -> Path:
+        if ".." in Path(relative).parts or not reached_without_links(self.folder, relative):
+            raise UsageError(f"{self.folder / relative} leads out of the run directory.")
+        return self.folder / relative
+
+    def tree_of(self, node: PlannedNode, cache: BuildCache) -> Tree:
+        key = self.builds[node.id].cache_key
+        root = cache.entry(Path(key).name).tree if key else self.inside(f"trees/{node.name}")
+        if not is_real_folder(root):
+            message = f"{node.easyconfig}, which is needed, was pruned from the cache, or is on another host."
+            raise HostError(message, self.how_to_rebuild)
+        return Tree(node, root)

@@ -1,0 +1,168 @@
+"""What would stop a build, found before any has started."""
+
+import shutil
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from ebrig.builds.execute.durations import expected_seconds
+from ebrig.builds.key.missing_files import (
+    absent_files,
+    explain,
+    has_fetching_hook,
+    reachable_urls,
+)
+from ebrig.builds.resolve.step import Target
+from ebrig.builds.run import Run
+from ebrig.cache.sources import SourceCache
+from ebrig.core.errors import UsageError
+from ebrig.core.plan import KeyedNode, KeyedPlan, Problem
+from ebrig.core.report import Finding
+from ebrig.core.text import at_most, version_numbers
+from ebrig.easybuild import arguments, history
+from ebrig.easybuild.tasks import AgentTasks
+from ebrig.reports.diagnosis import diagnose
+
+_ONLY_FOR_X86 = (
+    *("imkl", "imkl-FFTW", "mkl-service", "icc", "ifort", "iccifort", "intel-compilers", "impi", "ipp"),
+    *("itac", "VTune", "Advisor", "Inspector", "AOCC", "AMD-uProf", "MATLAB", "MCR", "Mathematica"),
+)
+_OLDEST_GCC_FOR_15 = (5, 4)  # it is written in C++14
+_FOR_EXTERNAL_MODULES = (
+    "An external module comes from the site. Give its installation with --stack DIR and --stack-module-path, "
+    "or with --mount DIR and --env MODULEPATH=DIR, or use an --image that has it."
+)
+_OLDEST_PYTHON_FOR_STYLE = (3, 9)  # that of pycodestyle
+_MOST_LISTED = 15
+_GIB_FOR = {"any run": 1.0, "a build": 0.1, "a long build": 5.0}
+
+
+def with_blockers(plan: KeyedPlan, run: Run, target: Target) -> KeyedPlan:
+    """A cached node needs no sources and no licence, so these are known only now."""
+    tasks, sources = target.tasks, SourceCache(run.cache.directory, only_pinned=run.options.no_cache)
+    fresh = [node for node in plan.nodes if not node.cached and not node.stack]
+    missing = {node.id: absent_files(node, target.stage, sources) for node in fresh}
+    reachable = reachable_urls([file for files in missing.values() for file in files], run, target)
+    nodes = []
+    for node in plan.nodes:
+        found = [_of_problem(node, node.problem, tasks.easybuild)] if node.problem else []
+        found += node.blockers
+        if node.id in missing:
+            only_fetches = arguments.only_fetch(node.arguments)
+            if utility := arguments.utility_option_among(node.arguments):
+                _check_python(utility, tasks.facts.python)
+            elif not only_fetches:
+                found += [*_of_licence(node, fresh), *_of_compilers(node, plan, tasks)]
+            found += _of_architecture(node, tasks)
+            of_files = [
+                blocker(node, "download", *each)
+                for each in explain(node, missing[node.id], reachable, run.options)
+            ]
+            # Under --fetch, all that can be had is wanted. And a hook may bring the files.
+            if of_files and (only_fetches or has_fetching_hook(node, target.stage)):
+                run.warn(
+                    each.replace(message=each.message.replace("cannot", "may not", 1)) for each in of_files
+                )
+            else:
+                found += of_files
+        nodes.append(node.replace(blockers=found, missing_files=missing.get(node.id, [])))
+    plan = KeyedPlan(nodes=nodes)
+    run.warn(_little_room(plan, [target.agent.work_dir, run.directory.path, run.cache.directory]))
+    return plan
+
+
+def blocker(node: KeyedNode, kind: str, summary: str, evidence: list[str], advice: str) -> Finding:
+    message = f"{node.easyconfig} cannot be built: {summary}."
+    shown = at_most(_MOST_LISTED, evidence)
+    return Finding(kind=kind, message=message, evidence=shown, advice=advice, easyconfig=node.easyconfig)
+
+
+def _of_problem(node: KeyedNode, problem: Problem, version: str) -> Finding:
+    crashed = problem.message.startswith("Traceback") and "UnicodeDecodeError" not in problem.message
+    kind = problem.kind or ("easyblock-crash" if crashed else None)
+    cause = diagnose([problem.message.encode(errors="replace")], "", kind).findings[0]
+    if problem.external and not problem.missing:
+        summary = f"the container does not have the external module {', '.join(problem.external)}"
+        return blocker(node, cause.kind, summary, cause.evidence, _FOR_EXTERNAL_MODULES)
+    if not problem.missing:
+        return blocker(node, cause.kind, cause.message, cause.evidence, cause.advice)
+    lacking = ", ".join(problem.missing[:3]) + (" and others" if problem.missing[3:] else "")
+    summary = f"neither EasyBuild {version} nor a searched folder has {lacking}"
+    advice = [
+        _way_out(node, problem.missing, version) or cause.advice,
+        *[_FOR_EXTERNAL_MODULES] * bool(problem.external),
+    ]
+    return blocker(node, cause.kind, summary, cause.evidence, " ".join(advice))
+
+
+def _way_out(node: KeyedNode, missing: list[str], version: str) -> str | None:
+    # A dependency's file may bear the name of a subtoolchain, so its toolchain tells more than its own name.
+    wanted = [*missing, node.easyconfig, history.toolchain_of(node.easyconfig) or ""]
+    spans = [span for name in wanted if (span := history.shipping(name))]
+    having = [release for release in history.releases() if all(release in span for span in spans)]
+    if not having or not any(map(history.shipping, missing)):
+        return None
+    own = version_numbers(version)[:3]
+    best = next((release for release in having if version_numbers(release) > own), having[-1])
+    if version_numbers(having[0]) <= own <= version_numbers(having[-1]):
+        return None
+    last_4 = [release for release in having if release.startswith("4.") and not best.startswith("4.")][-1:]
+    shipping = f"EasyBuild {having[0]} to {having[-1]} ship" if having[1:] else f"EasyBuild {best} ships"
+    choices = " or ".join([best, *last_4])
+    return f"{shipping} what is lacking: use --easybuild {choices}, or give --robot-path its folder."
+
+
+def _of_architecture(node: KeyedNode, tasks: AgentTasks) -> Iterator[Finding]:
+    arch = tasks.arch
+    if node.software in _ONLY_FOR_X86 and arch != "x86_64":
+        advice = "Choose an easyconfig that does without it, or leave it out with -- --filter-deps."
+        yield blocker(
+            node, "architecture", f"{node.software} exists only for x86_64, not for {arch}", [], advice
+        )
+
+
+def _of_licence(node: KeyedNode, fresh: Sequence[KeyedNode]) -> Iterator[Finding]:
+    for name in node.eulas:
+        # One list for the whole run, which the user can copy once.
+        names = ",".join(sorted({each for other in fresh for each in other.eulas}))
+        advice = f"Read the licences, and if you agree add: -- --{arguments.EULA_OPTION}={names}"
+        yield blocker(node, "eula", f"the licence (EULA) of {name} has not been accepted", [], advice)
+
+
+def _of_compilers(node: KeyedNode, plan: KeyedPlan, tasks: AgentTasks) -> Iterator[Finding]:
+    if node.needs_cuda_capabilities and not node.cuda_capabilities and not _may_stop_early(node):
+        cause = diagnose([], kind="cuda-capabilities").findings[0]
+        yield blocker(node, cause.kind, cause.message, [], cause.advice)
+    is_recent_gcc = node.software == "GCCcore" and version_numbers(node.version) >= (15,)
+    if is_recent_gcc and tasks.facts.gcc and version_numbers(tasks.facts.gcc) < _OLDEST_GCC_FOR_15:
+        cause = diagnose([], kind="toolchain-too-old").findings[0]
+        if not any(each.software == "GCCcore" for each in plan.dependencies_of([node])):
+            summary = f"it needs a system GCC of 5.4 or later, and this image has {tasks.facts.gcc}"
+            yield blocker(node, cause.kind, summary, [], cause.advice)
+
+
+def _may_stop_early(node: KeyedNode) -> bool:
+    """A hook may set them, too."""
+    return any(each.name in (*arguments.HALTING, "hooks") for each in arguments.parse(node.arguments))
+
+
+def _little_room(plan: KeyedPlan, folders: Sequence[Path | None]) -> Iterator[Finding]:
+    wanted = plan.worth_building()
+    fresh = [node for node in plan.nodes if node.id in wanted and not node.cached and not node.stack]
+    needed = _GIB_FOR["any run"] + sum(
+        _GIB_FOR["a long build" if expected_seconds(node) > 1000 else "a build"] for node in fresh
+    )
+    disks = {path.stat().st_dev: path for path in folders if path}
+    for path in disks.values():
+        if (free := shutil.disk_usage(path).free / 2**30) < needed:
+            message = f"There is little disk space: {free:.1f} GiB at {path}, and this may need {needed:.0f}."
+            yield Finding(
+                kind="disk-space", message=message, advice="Run ebrig cache prune, or use another disk."
+            )
+
+
+def _check_python(option: str, python: str) -> None:
+    if option in arguments.STYLE_CHECKS and version_numbers(python) < _OLDEST_PYTHON_FOR_STYLE:
+        raise UsageError(
+            f"EasyBuild's --{option} needs Python 3.9 or later, and this image has {python}.",
+            "The result does not depend on the system: give another, such as --os debian-12.",
+        )

@@ -1,0 +1,72 @@
+"""OS dependencies that the image lacks. A build sees its own and its dependencies', and no others."""
+
+from collections.abc import Sequence
+
+from pydantic import TypeAdapter
+
+from ebrig.builds.agent import AgentRunner
+from ebrig.builds.key.blockers import blocker
+from ebrig.builds.resolve.step import Target
+from ebrig.builds.run import Run
+from ebrig.core.container import DerivedImage, Image
+from ebrig.core.errors import HostError
+from ebrig.core.files.hashing import text_digest
+from ebrig.core.files.publishing import write_atomically
+from ebrig.core.plan import BuildPlan, KeyedNode
+from ebrig.core.report import Finding
+from ebrig.easybuild import arguments
+from ebrig.images.recipe import Derived, Recipe
+from ebrig.images.source import ImageSource
+
+Groups = Sequence[Sequence[str]]  # one name of each group will do
+_PACKAGES = TypeAdapter(dict[str, str])
+
+
+def with_images(plan: BuildPlan, run: Run, target: Target) -> list[KeyedNode]:
+    """Nodes that need the same packages share an image. Nothing is added to a site's own image."""
+    images: dict[tuple[tuple[str, ...], ...], DerivedImage] = {}
+    nodes: dict[str, KeyedNode] = {}
+    for planned in plan.nodes:
+        node = KeyedNode.model_construct(**dict(planned))
+        lacking = [] if arguments.only_fetch(node.arguments) else node.os_packages
+        inherited = (group for name in node.dependencies for group in nodes[name].added_packages)
+        if groups := tuple(sorted(set(map(tuple, [*lacking, *inherited])))):
+            if isinstance(run.source, Recipe):
+                images[groups] = images.get(groups) or _derive(run, target, groups)
+                node = node.replace(
+                    derived_image=images[groups],
+                    added_packages=list(map(list, groups)),
+                    needs_os_packages=True,
+                )
+                lacking = [group for group in lacking if images[groups].packages.keys().isdisjoint(group)]
+            node = node.replace(blockers=[_blocker(node, lacking, run.source)] if lacking else [])
+        nodes[node.id] = node
+    return list(nodes.values())
+
+
+def derived_image(run: Run, agent: AgentRunner, groups: Groups) -> Image:
+    assert isinstance(run.source, Recipe)
+    return run.ensure_image(agent.engine, Derived(run.source, agent.image, agent.engine, groups))
+
+
+def _derive(run: Run, target: Target, groups: Groups) -> DerivedImage:
+    agent = target.agent.in_image(derived_image(run, target.agent, groups))
+    kept = run.cache.directory / "runtimes" / f"packages-{text_digest(agent.image.digest)[:24]}.json"
+    if not kept.is_file():
+        record = agent.ask("prepare", target.tasks.probe_image())
+        if not record.ended_well or not record.image:
+            message = f"The packages of the image {agent.image.reference} could not be listed."
+            raise HostError(message, evidence=agent.last_lines("prepare", 10), kind="image")
+        write_atomically(kept, _PACKAGES.dump_json(record.image.packages).decode())
+    return DerivedImage(agent.image, _PACKAGES.validate_json(kept.read_bytes()))
+
+
+def _blocker(node: KeyedNode, groups: Groups, source: ImageSource) -> Finding:
+    names = ", ".join(" or ".join(group) for group in groups)
+    reason, advice = "which the image lacks", "Add it to your image or recipe, which ebrig uses as it is."
+    if isinstance(source, Recipe):
+        reason = f"which {source.system.title} does not offer"
+        advice = "Give one of this OS's own names in osdependencies, or add -- --ignore-osdeps."
+    return blocker(
+        node, "missing-os-dependency", f"it needs the OS package {names}, {reason}", [names], advice
+    )

@@ -1,0 +1,228 @@
+"""Step 5: from the outcomes to the report."""
+
+import platform
+import shlex
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+
+from ebrig.builds.execute.outcome import Outcome
+from ebrig.builds.resolve.cpu import CpuChoice
+from ebrig.core.container import DerivedImage, Image
+from ebrig.core.errors import EbrigError, HostError, Interrupted
+from ebrig.core.host import cpu, machine
+from ebrig.core.plan import Graph, KeyedNode, PlannedNode
+from ebrig.core.report import (
+    Change,
+    EasyBuildInfo,
+    EngineInfo,
+    Finding,
+    Gpu,
+    ImageInfo,
+    Report,
+    RunInfo,
+    Status,
+    System,
+)
+from ebrig.core.request import BuildRequest
+from ebrig.core.resources import VERSION
+from ebrig.core.run_directory import RunDirectory
+from ebrig.core.secrets import is_secret
+from ebrig.easybuild import arguments
+from ebrig.easybuild.events import Configuration, ImageFacts
+from ebrig.easybuild.releases import Release
+from ebrig.images import inventory
+from ebrig.images.recipe import Recipe
+from ebrig.images.source import ImageSource, ReadyImage
+
+
+@dataclass(frozen=True)
+class Provenance:
+    """What a run has learnt of the system that it ran on, however far it got."""
+
+    request: BuildRequest  # as it can be made again
+    directory: RunDirectory
+    source: ImageSource | None
+    started: datetime = field(default_factory=lambda: datetime.now(UTC))
+    names: Sequence[str] = ()  # of the requested easyconfigs
+    engine: EngineInfo = field(default_factory=EngineInfo)
+    release: Release | None = None
+    image: Image | None = None
+    cpu: CpuChoice | None = None
+    optarch: str | None = None
+    changes: Sequence[Change] = ()
+    gpus: Sequence[Gpu] = ()
+    facts: ImageFacts | None = None
+    planned_with: Configuration | None = None
+    warnings: Sequence[Finding] = ()
+
+
+def make_report(
+    known: Provenance,
+    plan: Graph[PlannedNode] | None,
+    by_id: Mapping[str, Outcome],
+    stopped_by: EbrigError | None,
+) -> Report:
+    nodes = (
+        plan.nodes
+        if plan
+        else [PlannedNode(id=name, path=name, easyconfig=name, requested=True) for name in known.names]
+    )
+    outcomes = [
+        by_id.get(node.id) or Outcome.of(node, "skipped", reason="the run ended first") for node in nodes
+    ]
+    builds = [outcome.build for outcome in outcomes]
+    reductions = list(dict.fromkeys(option for outcome in outcomes for option in outcome.reductions))
+    status = _status(outcomes, reductions, stopped_by)
+    # The build that a reader most wants to know the settings of.
+    telling = min(reversed(outcomes), key=_interest, default=None)
+    configured = (telling and telling.configured) or known.planned_with
+    return Report(
+        status=status,
+        succeeded=sum(build.status in ("built", "stopped") for build in builds),
+        total=sum(build.status != "cached" for build in builds),
+        system=_system(known, configured),
+        engine=known.engine,
+        easybuild=_easybuild(known, configured, telling.build.command_line if telling else []),
+        builds=builds,
+        findings=[*_findings(outcomes, status, reductions, stopped_by), *known.warnings, *_caveats(known)],
+        reductions=reductions,
+        changes=list(known.changes),
+        image=_image(
+            known,
+            [node.derived_image for node in nodes if isinstance(node, KeyedNode) and node.derived_image],
+        ),
+        run=_run(known, stopped_by),
+    )
+
+
+def _status(outcomes: list[Outcome], reductions: list[str], stopped_by: EbrigError | None) -> Status:
+    statuses = {outcome.build.status for outcome in outcomes}
+    causes = {finding.kind for outcome in outcomes for finding in outcome.findings}
+    if isinstance(stopped_by, Interrupted):
+        return "interrupted"
+    if isinstance(stopped_by, HostError) or "disk-full" in causes:
+        return "error"
+    if stopped_by or not statuses or statuses - {"built", "cached", "stopped"}:
+        return "failed"
+    return "partial" if reductions or "stopped" in statuses or "test-failures" in causes else "success"
+
+
+def _findings(
+    outcomes: list[Outcome], status: Status, reductions: list[str], stopped_by: EbrigError | None
+) -> list[Finding]:
+    failures_first = sorted(outcomes, key=lambda outcome: outcome.build.status != "failed")
+    findings = [finding for outcome in failures_first for finding in outcome.findings]
+    if error := stopped_by:
+        if not any(finding.kind == error.kind for finding in findings):
+            findings.insert(0, Finding.of(error))
+    elif not outcomes:
+        advice = "Check options that filter easyconfigs, such as --filter-ecs."
+        findings.append(Finding(kind="nothing-built", message="Nothing was left to build.", advice=advice))
+    if status == "partial" and not arguments.utility_option_among(reductions):
+        told = f" ({', '.join(reductions)})" if reductions else ""
+        stops = [f"{o.build.easyconfig} {o.build.reason}" for o in outcomes if o.build.status == "stopped"]
+        findings.append(
+            Finding(
+                kind="partial",
+                message=f"This run is partial: it was told to do less than a full build{told}.",
+                evidence=stops,
+                advice="Only a run without that shows that the easyconfig works.",
+            )
+        )
+    # Tests that a passing build tolerated are no cause of anything.
+    return sorted(findings, key=lambda finding: finding.kind == "tolerated-tests")
+
+
+def _caveats(known: Provenance) -> list[Finding]:
+    """Where what ran is not quite what was named."""
+    caveats = []
+    if note := _stand_in_note(known):
+        caveats.append(Finding(kind="stand-in", message=f"The image is not the real thing: {note}."))
+    if known.facts and known.facts.arch != machine.architecture():
+        message = f"{known.facts.arch} was emulated with qemu on {machine.architecture()}."
+        caveats.append(
+            Finding(kind="emulated", message=message, advice="Times say nothing of real hardware.")
+        )
+    return caveats
+
+
+def _stand_in_note(known: Provenance) -> str | None:
+    if not isinstance(known.source, Recipe) or not known.facts:
+        return None
+    system = known.source.system
+    is_real = known.facts.os_name == "RHEL" and not system.repositories
+    return None if is_real else system.note
+
+
+def _system(known: Provenance, configured: Configuration | None) -> System:
+    if not (facts := known.facts):
+        return System(hostname=platform.node())
+    tool, qemu_model = facts.modules_tool, known.cpu and known.cpu.qemu_model
+    return System(
+        **facts.model_dump(include={"os_name", "os_version", "arch", "glibc", "python", "gcc"}),
+        cpu_model=f"QEMU {qemu_model}" if qemu_model else configured and configured.cpu_model,
+        gpus=list(known.gpus),
+        cores=configured.cores if configured else None,
+        modules_tool=f"{tool.name} {tool.version}" if tool else None,
+        microarch=known.cpu.emulated_target if known.cpu and qemu_model else cpu.microarchitecture(),
+        emulated=facts.arch != machine.architecture(),
+        hostname=platform.node(),
+        kernel=platform.release(),
+        memory_mib=machine.memory_mib(),
+    )
+
+
+def _easybuild(known: Provenance, configured: Configuration | None, command_line: list[str]) -> EasyBuildInfo:
+    info = EasyBuildInfo(command_line=command_line, optarch=known.optarch)
+    easyblocks = [change for change in known.changes if change.repository == "easyblocks"]
+    info.easyblock_prs = [change.pull_request for change in easyblocks if change.pull_request]
+    if known.release:
+        info.version, info.sha256 = known.release.version, known.release.sha256
+        info.commits = list(known.release.commits)
+    if configured:
+        info.version, info.easyblocks_version = (
+            configured.framework_version,
+            configured.easyblocks_version,
+        )
+        info.configuration = configured.configuration
+        # The image's own variables may hold a token too.
+        info.environment = {
+            n: v
+            for n, v in sorted(configured.environment.items())
+            if not is_secret(n, v, known.request.options.not_secret)
+        }
+    return info
+
+
+def _image(known: Provenance, derived: Sequence[DerivedImage]) -> ImageInfo | None:
+    if not (image := known.image) or not (source := known.source):
+        return None
+    is_ready = isinstance(source, ReadyImage)
+    listings = [known.facts.packages if known.facts else {}, *(each.packages for each in derived)]
+    return ImageInfo(
+        os=source.name if isinstance(source, Recipe) else None,
+        reference=image.reference,
+        digest=image.digest,
+        base=source.origin if is_ready else image.labels[inventory.BASE],
+        recipe_sha256=None if is_ready else image.labels[inventory.RECIPE],
+        note=_stand_in_note(known),
+        packages={name: version for listing in listings for name, version in listing.items()},
+        derived=derived[-1].image.reference if derived else None,
+    )
+
+
+def _run(known: Provenance, error: EbrigError | None) -> RunInfo:
+    return RunInfo(
+        ebrig_version=VERSION,
+        directory=str(known.directory.path),
+        command=shlex.join(known.request.to_arguments()),
+        author=known.request.options.github_user or machine.user_name(),
+        started=known.started,
+        finished=datetime.now(UTC),
+        signal=error.signal_number if isinstance(error, Interrupted) else None,
+    )
+
+
+def _interest(outcome: Outcome) -> tuple[bool, bool]:
+    return outcome.configured is None, outcome.build.status != "failed"

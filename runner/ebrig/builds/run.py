@@ -1,0 +1,116 @@
+"""What a run opens once, and hands to each step."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+from uuid import uuid4
+
+from ebrig.builds.journal import Journal
+from ebrig.builds.report import Provenance
+from ebrig.builds.resolve import checks
+from ebrig.cache.builds import BuildCache
+from ebrig.core.container import Image
+from ebrig.core.errors import UsageError
+from ebrig.core.files import outputs
+from ebrig.core.files.publishing import scratch_folder, sharing, write_atomically
+from ebrig.core.log import Log
+from ebrig.core.model import Model
+from ebrig.core.process import Watch, Watchdog
+from ebrig.core.progress import Progress
+from ebrig.core.report import Finding, ImageInfo, Report
+from ebrig.core.request import BuildRequest
+from ebrig.core.run_directory import RunDirectory
+from ebrig.core.secrets import secrets_in, secrets_of, without_secrets
+from ebrig.core.settings import cache_directory
+from ebrig.easybuild import arguments
+from ebrig.engines import Engine, leftovers
+from ebrig.images import commands as images
+from ebrig.images.source import ImageSource
+from ebrig.reports import stored
+
+
+class Run:
+    """Making one checks the request, and raises UsageError with nothing left behind."""
+
+    def __init__(
+        self, request: BuildRequest, progress: Progress, earlier_image: ImageInfo | None = None
+    ) -> None:
+        """`earlier_image` is used again if the engine still has it."""
+        self.request, self.progress, self.earlier_image = request, progress, earlier_image
+        self.options = checks.with_stack_layout(request)
+        self.source = checks.check(self.options)
+        self.variables = checks.variables(self.options)
+        in_arguments = [*arguments.secrets_among(request.eb_args), *secrets_in(" ".join(request.eb_args))]
+        self.secrets = secrets_of(self.options, self.variables, in_arguments)
+        self.watchdog = Watchdog(self.options.timeout)
+        self.cache = BuildCache(cache_directory(self.options))
+        self.directory = RunDirectory.claim(self.options.out, f"{_subject(request)}-{self.source.name}")
+        self.journal = Journal(self.directory.path, self.secrets)
+        self.provenance = Provenance(without_secrets(request), self.directory, self.source)
+        self.resources = ExitStack()  # released when `using_cache` ends
+
+    @classmethod
+    def without_report(cls, request: BuildRequest, purpose: str, progress: Progress) -> Self:
+        """Unless --out is given, its logs go to the cache directory."""
+        cache = cache_directory(request.options)
+        out = request.options.out or cache / "logs" / f"{purpose}-{uuid4().hex[:8]}"
+        with sharing(cache):
+            return cls(request.with_options(out=out), progress)
+
+    @contextmanager
+    def reporting(self) -> Iterator[Self]:
+        """For a run that ends with `save`."""
+        with self.watchdog.catching_signals(), self.journal.kept():
+            try:
+                yield self
+            except UsageError:
+                self.directory.release()
+                raise
+
+    def save(self, report: Report) -> Report:
+        stored.conclude(report, self.directory)
+        return report
+
+    @contextmanager
+    def using_cache(self) -> Iterator[None]:
+        leftovers.clear(self.options)
+        with sharing(self.cache.directory), self.resources:
+            outputs.mark_cache(self.cache.directory)
+            yield
+
+    @cached_property
+    def scratch(self) -> Path:
+        folder = self.resources.enter_context(scratch_folder(self.cache.directory / "work"))
+        outputs.mark_cache(self.cache.directory)  # it may be new
+        return folder
+
+    @property
+    def watch(self) -> Watch:
+        return Watch(self.progress.log, self.watchdog.check)
+
+    def ensure_image(self, engine: Engine, source: ImageSource) -> Image:
+        with Log(self.directory.log("image"), images.proxy_secrets(self.options), self.progress.log) as log:
+            return images.ensure(engine, source, self.options, log, self.progress, self.watchdog)
+
+    def note(self, **facts: Any) -> None:
+        """The report names these even if the step that found them then fails."""
+        self.provenance = replace(self.provenance, **facts)
+
+    def warn(self, findings: Iterable[Finding]) -> None:
+        for finding in findings:
+            self.note(warnings=(*self.provenance.warnings, finding))
+            self.progress.warning(finding)
+
+    def write(self, name: str, record: Model) -> None:
+        text = self.secrets.mask_model(record).model_dump_json(indent=2)
+        write_atomically(self.directory.path / name, text + "\n")
+
+
+def _subject(request: BuildRequest) -> str:
+    if request.easyconfigs:
+        return Path(request.easyconfigs[0]).name.removesuffix(".eb")
+    changes = [each for each in arguments.parse(request.eb_args) if each.name in ("from-pr", "from-commit")]
+    return f"{changes[0].name[5:]}{str(changes[0].value).partition('@')[0][:12]}" if changes else "easystack"

@@ -1,0 +1,130 @@
+"""`ebrig shell`: a failed build's container again, at the command that failed."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from ebrig.builds.execute.prefix import Prefix, Tree
+from ebrig.builds.finished_run import FinishedRun
+from ebrig.builds.key.os_packages import derived_image
+from ebrig.builds.resolve.step import connect, prepare_image
+from ebrig.builds.run import Run
+from ebrig.cache.sources import SourceCache
+from ebrig.core.errors import UsageError, suggestion
+from ebrig.core.files.publishing import scratch_in_cache
+from ebrig.core.files.trees import copy_files, reached_without_links
+from ebrig.core.host import gpus
+from ebrig.core.plan import KeyedNode, KeyedPlan
+from ebrig.core.progress import Progress, Questions
+from ebrig.core.report import Build, Finding, Report
+from ebrig.core.request import BuildRequest, Options
+from ebrig.core.settings import cache_directory, load_options
+from ebrig.easybuild import layout
+
+_ABOUT_THIS_HOST = ("cache_dir", "engine", "network", "offline", "gpus")
+
+
+def shell(
+    folder: Path,
+    easyconfig: str | None,
+    command: str | None,
+    flags: Mapping[str, Any],
+    progress: Progress,
+    questions: Questions,
+) -> int:
+    earlier = FinishedRun(folder, "open")
+    folder, report, plan, builds = earlier.folder, earlier.report, earlier.plan, earlier.builds
+    node = _chosen(plan, builds, folder, easyconfig)
+    options = _options(earlier.options, flags, report, folder, progress, questions)
+    needed = [each for each in plan.dependencies_of([node]) if not each.stack]
+    with scratch_in_cache(cache_directory(options)) as scratch:
+        run = Run(
+            BuildRequest(easyconfigs=(), options=options.replace(out=scratch / "run")), progress, report.image
+        )
+        with run.watchdog.catching_signals(), run.using_cache():
+            run.resources.enter_context(run.cache.using((each.key for each in needed), run.watchdog.check))
+            trees = [earlier.tree_of(each, run.cache) for each in needed]
+            copy_files(folder / "inputs", scratch / "inputs")
+            gpu_request = gpus.request(options.gpus)
+            agent, tasks = prepare_image(run, connect(run), scratch / "inputs", gpu_request)
+            if report.image and report.image.digest != agent.image.digest:
+                run.warn([Finding(kind="image", message="The run's own image is gone; this is a new one.")])
+            if node.needs_os_packages and report.image and report.image.derived:
+                groups = node.added_packages or [group for each in plan.nodes for group in each.os_packages]
+                agent = agent.in_image(derived_image(run, agent, groups))
+            prefix = Prefix(Tree(node, earlier.inside(f"trees/{node.name}")), options.prefix)
+            SourceCache(run.cache.directory, tasks.facts.config_guess_sha256).copy_for(
+                node, scratch / "sources"
+            )
+            try:
+                task = tasks.build(
+                    node, needed, prefix.assemble(trees, tasks.stack_at_prefix), scratch / "sources"
+                )
+                task = replace(task, environment={**task.environment, "TERM": os.environ.get("TERM", "dumb")})
+                words = ["bash", "--norc", "-c", command] if command is not None else ["bash", "--norc"]
+                if command is None and (failed := builds[node.id].failed_command):
+                    progress.phase(
+                        f"In {failed.directory}; the failed command is in the history: {failed.text}"
+                    )
+                spec = task.revisit(agent.image, folder / "work" / node.name, run.scratch, words)
+                return agent.engine.attach(spec, run.watchdog.check)
+            finally:
+                prefix.take_apart()
+                run.secrets.scrub(folder / "work" / node.name)
+
+
+def _chosen(plan: KeyedPlan, builds: Mapping[str, Build], folder: Path, name: str | None) -> KeyedNode:
+    def can_be_opened(node: KeyedNode) -> bool:
+        parts = [f"work/{node.name}/{part}" for part in (layout.TMP, layout.HOME, layout.SHELL_SCRIPT)]
+        is_there = all((folder / part).exists() and reached_without_links(folder, part) for part in parts)
+        return node.id in builds and "/" not in node.name and not node.name.startswith(".") and is_there
+
+    kept = sorted(filter(can_be_opened, plan.nodes), key=lambda node: builds[node.id].status != "failed")
+    if not kept:
+        remedy = "A build keeps its directories only if it started, and then failed or was stopped."
+        raise UsageError(f"{folder} has no build to open.", remedy)
+    named = [
+        node
+        for node in kept
+        if name is None or Path(name).name in (node.easyconfig, node.name, node.software)
+    ]
+    if not named:
+        names = [node.easyconfig for node in kept]
+        raise UsageError(
+            f"{name} was not kept in {folder}.", suggestion(str(name), names) or f"It has {names[0]}."
+        )
+    return named[0]
+
+
+def _options(
+    ran: Options,
+    flags: Mapping[str, Any],
+    report: Report,
+    folder: Path,
+    progress: Progress,
+    questions: Questions,
+) -> Options:
+    here = load_options(flags)
+    update = {name: getattr(here, name) for name in _ABOUT_THIS_HOST if name in flags}
+    unset = [entry for entry in ran.env if "=" not in entry and entry not in os.environ]
+    if unset:
+        progress.warning(
+            Finding(kind="host", message=f"The run had {', '.join(unset)}, which is not set here.")
+        )
+    update |= {
+        "env": (*(entry for entry in ran.env if entry not in unset), *flags.get("env", ())),
+        "timeout": None,
+        "work_dir": None,
+    }
+    update |= {"mount": (*ran.mount, *(here.mount if "mount" in flags else ()))}
+    options = ran.replace(**update)
+    of_this_host = [*map(str, [*ran.mount, *ran.sources, *ran.stack]), *(e for e in ran.env if "=" not in e)]
+    of_this_host += [f"the folder {ran.easybuild}"] * ran.easybuild.startswith("/")
+    # A directory that is not where it was written may be a stranger's.
+    is_foreign = not report.run or Path(report.run.directory).resolve() != folder.resolve()
+    question = f"This run was made elsewhere. Let its container see {', '.join(of_this_host)}?"
+    if of_this_host and is_foreign and not questions.confirm(question):
+        raise UsageError("Nothing was started.", "ebrig reproduce replays a run without those.")
+    return options

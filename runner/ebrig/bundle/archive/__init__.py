@@ -1,0 +1,1 @@
+"""The file format of a bundle: a compressed tar archive that ends with its manifest."""

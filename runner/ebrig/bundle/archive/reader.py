@@ -1,0 +1,148 @@
+"""Opening a bundle. All of it is read and checked first, so that nothing is written from a damaged one."""
+
+import hashlib
+import os
+import shutil
+import sys
+import tempfile
+from collections.abc import Callable, Container, Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
+from typing import IO
+
+from ebrig.bundle import manifest
+from ebrig.bundle.archive import compression, tar
+from ebrig.bundle.archive.compression import Decompressed
+from ebrig.bundle.archive.writer import check_limits
+from ebrig.bundle.manifest import File, as_name
+from ebrig.core.errors import UsageError
+from ebrig.core.files.reading import missing
+from ebrig.core.text import at_most
+
+_ANOTHER_COPY = "Get a whole copy of what ebrig export wrote. Nothing was written."
+
+
+def looks_like_bundle(source: str) -> bool:
+    return source.endswith((".tar", *compression.SUFFIXES)) or (
+        os.path.isfile(source) and os.access(source, os.R_OK) and _is_compressed(source)
+    )
+
+
+def _is_compressed(path: str) -> bool:
+    with open(path, "rb") as file:
+        return bool(compression.method_of(file))
+
+
+@contextmanager
+def opened(path: Path, tick: Callable[[], None]) -> Iterator["Bundle"]:
+    """A path of `-` is standard input."""
+    with ExitStack() as stack:
+        try:
+            file = sys.stdin.buffer if str(path) == "-" else stack.enter_context(path.open("rb"))
+        except FileNotFoundError:
+            raise missing("bundle", path.absolute()) from None
+        except OSError as error:
+            remedy = "Give a file that ebrig export wrote."
+            raise UsageError(f"Cannot read the bundle {path}: {error.strerror}.", remedy) from None
+        if not file.seekable():  # it is read twice
+            pipe, file = file, stack.enter_context(tempfile.TemporaryFile())
+            shutil.copyfileobj(pipe, file)
+        yield Bundle(file, "Standard input" if str(path) == "-" else str(path), tick)
+
+
+class Bundle:
+    def __init__(self, file: IO[bytes], name: str, tick: Callable[[], None]) -> None:
+        self.name = name
+        self._file = file
+        self._tick = tick
+        self._offsets: dict[str, int] = {}
+        self._found = manifest.Contents()
+        file.flush()
+        self._stamp = self._file_stamp()
+        with self._stream() as stream:
+            described = self._scan(stream)
+        if described is None:
+            raise UsageError(f"{name} is no bundle, or is damaged: it has no manifest.", _ANOTHER_COPY)
+        self.manifest = manifest.decode(described, name)
+        self._compare()
+        del self._found
+
+    def contents(self, wanted: Container[str]) -> Iterator[tuple[str, Iterator[memoryview]]]:
+        """These files again, in the bundle's order, each with its content."""
+        with self._stream() as stream:
+            for path, offset in self._offsets.items():
+                if path in wanted:
+                    stream.skip(offset - stream.position)
+                    yield path, stream.pieces(self.manifest.files[path].size)
+        if self._file_stamp() != self._stamp:
+            raise UsageError(f"{self.name} changed while it was being read.", "Try again.")
+
+    @contextmanager
+    def _stream(self) -> Iterator[Decompressed]:
+        with closing(Decompressed(self._file, self._tick)) as stream:
+            try:
+                yield stream
+            except (*compression.FAULTS, ValueError) as error:
+                is_one = self._offsets or (stream.method and isinstance(error, compression.FAULTS))
+                state = "is damaged or truncated" if is_one else "is no bundle, or is damaged"
+                raise UsageError(f"{self.name} {state}: {str(error)[:200]}.", _ANOTHER_COPY) from None
+
+    def _scan(self, stream: Decompressed) -> bytes | None:
+        found, seen, described, names = self._found, set[str](), None, 0
+        while member := tar.decode(stream.read):
+            path = as_name(member.name).removeprefix("./").removesuffix("/")
+            names += len(path) + len(member.target)
+            check_limits(len(seen) - 2, stream.position + member.size)
+            if max(names, member.size * (path == manifest.MANIFEST)) > manifest.LARGEST_MANIFEST:
+                limit = f"the limit of {manifest.LARGEST_MANIFEST >> 20} MiB"
+                raise UsageError(f"The manifest of {self.name} is over {limit}.", _ANOTHER_COPY)
+            if path in seen:
+                raise ValueError(f"it holds {path} twice")
+            seen.add(path)
+            if member.kind == tar.FILE and path == manifest.MANIFEST:
+                described = stream.read(member.size)
+            elif member.kind == tar.FILE:
+                self._offsets[path] = stream.position
+                digest = hashlib.sha256()
+                for piece in stream.pieces(member.size):
+                    digest.update(piece)
+                found.files[path] = File(digest.hexdigest(), member.size, bool(member.mode & 0o100))
+            elif member.kind == tar.LINK and not member.size:
+                found.links[path] = as_name(member.target)
+            elif member.kind == tar.FOLDER and not member.size:
+                found.folders += [path] * (path not in ("", "."))
+            else:
+                raise ValueError(f"{path} is a hard link or a special file, which no bundle holds")
+            stream.skip(tar.padding(member.size))
+        stream.finish()
+        return described
+
+    def _compare(self) -> None:
+        found, listed = self._found, self.manifest
+        checksums = found.files.pop(manifest.CHECKSUMS, None)
+        faults = [
+            *_faults(listed.files, found.files),
+            *_faults(listed.links, found.links),
+            *_faults(dict.fromkeys(listed.folders), dict.fromkeys(found.folders)),
+        ]
+        # Whoever installs it with plain tar relies on this list.
+        if not faults and (
+            not checksums or checksums.sha256 != hashlib.sha256(listed.checksums()).hexdigest()
+        ):
+            faults = [f"{manifest.CHECKSUMS} is missing, or differs from the manifest"]
+        if faults:
+            message = f"{self.name} is damaged: it does not match its manifest."
+            raise UsageError(message, _ANOTHER_COPY, at_most(10, faults))
+
+    def _file_stamp(self) -> tuple[int, int]:
+        status = os.fstat(self._file.fileno())
+        return status.st_size, status.st_mtime_ns
+
+
+def _faults(listed: Mapping[str, object], found: Mapping[str, object]) -> Iterator[str]:
+    for path, expected in listed.items():
+        if path not in found:
+            yield f"{path} is missing"
+        elif found[path] != expected:
+            yield f"{path} has another hash, mode or target"
+    yield from (f"{path} is not listed" for path in found if path not in listed)

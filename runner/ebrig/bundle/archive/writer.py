@@ -1,0 +1,127 @@
+"""Writing a bundle in one pass over its files. The same content gives the same bytes."""
+
+import hashlib
+import os
+import stat
+from collections.abc import Callable
+from pathlib import Path
+from typing import IO
+
+from ebrig.bundle import elf, manifest
+from ebrig.bundle.archive import bytecode, tar
+from ebrig.bundle.archive.compression import CHUNK
+from ebrig.bundle.manifest import Contents, File, Manifest, as_bytes, as_name
+from ebrig.core.errors import HostError, UsageError
+
+_SPLIT_IT = "Export the dependencies and the software apart, with --no-deps."
+
+
+class Writer:
+    def __init__(self, stream: IO[bytes], arch: str, tick: Callable[[], None]) -> None:
+        self.contents = Contents()
+        self.elves: dict[str, elf.Elf] = {}
+        self.unpackable: list[str] = []  # sockets, pipes and devices
+        self._stream = stream
+        self._arch = arch
+        self._tick = tick
+        self._folders = {""}
+        self._held = bytearray()
+        self._size = 0
+
+    def add_tree(self, name: str, folder: Path, is_left_out: Callable[[str], bool]) -> None:
+        self.add_folder(name)
+        pending = [(name, os.fsencode(folder))]
+        while pending:
+            parent, path = pending.pop()
+            below = []
+            for entry in sorted(os.scandir(path), key=lambda entry: entry.name):
+                if is_left_out(child := f"{parent}/{as_name(entry.name)}"):
+                    continue
+                if entry.is_dir(follow_symlinks=False):
+                    self.add_folder(child)
+                    below.append((child, entry.path))
+                elif entry.is_symlink():
+                    self.add_link(child, as_name(os.readlink(entry.path)))
+                elif entry.is_file():
+                    self.add_file(child, entry.path)
+                else:
+                    self.unpackable.append(child)
+            pending += reversed(below)
+
+    def holds(self, name: str) -> bool:
+        return name in self._folders or name in self.contents.files or name in self.contents.links
+
+    def add_folder(self, name: str) -> None:
+        if name not in self._folders:
+            self._begin(name, tar.Member(as_bytes(f"{name}/"), tar.FOLDER, 0o755))
+            self._folders.add(name)
+            self.contents.folders.append(name)
+
+    def add_link(self, name: str, target: str) -> None:
+        self._begin(name, tar.Member(as_bytes(name), tar.LINK, 0o777, target=as_bytes(target)))
+        self.contents.links[name] = target
+
+    def add_text(self, name: str, content: bytes) -> None:
+        self._add_bytes(name, content)
+        self.contents.files[name] = File(hashlib.sha256(content).hexdigest(), len(content), False)
+
+    def add_file(self, name: str, path: bytes) -> None:
+        descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+        try:
+            status = os.fstat(descriptor)
+            size, executable = status.st_size, bool(status.st_mode & stat.S_IXUSR)
+            self._begin(name, tar.Member(as_bytes(name), tar.FILE, 0o755 if executable else 0o644, size))
+            digest, left = hashlib.sha256(), size
+            while left:
+                if not (data := os.read(descriptor, min(left, CHUNK))):
+                    raise HostError(f"{os.fsdecode(path)} changed while it was being packed.", "Try again.")
+                if left == size and data.startswith(elf.MAGIC):
+                    self._note_elf(name, elf.read(descriptor))
+                elif left == size and name.endswith(bytecode.SUFFIXES):
+                    data = bytecode.with_fixed_time(data, path)
+                digest.update(data)
+                self._write(data)
+                left -= len(data)
+        finally:
+            os.close(descriptor)
+        self._held += bytes(tar.padding(size))
+        self.contents.files[name] = File(digest.hexdigest(), size, executable)
+
+    def finish(self, description: Manifest) -> None:
+        """The manifest comes last, since it holds the hashes of all else."""
+        encoded = description.encode()
+        if len(encoded) > manifest.LARGEST_MANIFEST:
+            raise UsageError(f"The manifest is over {manifest.LARGEST_MANIFEST >> 20} MiB.", _SPLIT_IT)
+        self._add_bytes(manifest.CHECKSUMS, description.checksums())
+        self._add_bytes(manifest.MANIFEST, encoded)
+        self._stream.write(self._held + tar.END)
+
+    def _note_elf(self, name: str, facts: elf.Elf | None) -> None:
+        if facts and facts.arch == self._arch:
+            self.elves[name] = facts
+
+    def _add_bytes(self, name: str, content: bytes) -> None:
+        self._begin(name, tar.Member(as_bytes(name), tar.FILE, 0o644, len(content)))
+        self._write(content)
+        self._held += bytes(tar.padding(len(content)))
+
+    def _begin(self, name: str, member: tar.Member) -> None:
+        self.add_folder(name.rpartition("/")[0])
+        self._size += member.size
+        check_limits(len(self._folders) + len(self.contents.files) + len(self.contents.links), self._size)
+        self._write(tar.encode(member))
+
+    def _write(self, data: bytes) -> None:
+        if len(self._held) + len(data) < CHUNK:
+            self._held += data
+            return
+        self._tick()
+        self._stream.write(self._held)
+        self._stream.write(data)
+        self._held.clear()
+
+
+def check_limits(entries: int, size: int) -> None:
+    if entries > manifest.MOST_ENTRIES or size > manifest.LARGEST_CONTENT:
+        limits = f"{manifest.MOST_ENTRIES:,} files and {manifest.LARGEST_CONTENT >> 30} GiB"
+        raise UsageError(f"This is more than a bundle may hold: the limits are {limits}.", _SPLIT_IT)

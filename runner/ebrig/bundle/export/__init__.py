@@ -1,0 +1,1 @@
+"""`ebrig export`: from a run directory to a bundle or an image."""

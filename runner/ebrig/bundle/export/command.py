@@ -1,0 +1,216 @@
+"""`ebrig export`."""
+
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from ebrig.builds import journal
+from ebrig.builds.finished_run import FinishedRun
+from ebrig.bundle import modulefiles, warnings
+from ebrig.bundle.archive import compression
+from ebrig.bundle.export.packing import Built, Packer
+from ebrig.bundle.manifest import Manifest
+from ebrig.cache.builds import BuildCache
+from ebrig.core.errors import EbrigError, HostError, UsageError
+from ebrig.core.files.ownership import clear_abandoned
+from ebrig.core.files.publishing import scratch_folder, sharing
+from ebrig.core.files.reading import missing
+from ebrig.core.plan import PlannedNode
+from ebrig.core.process import Watchdog
+from ebrig.core.progress import Progress
+from ebrig.core.report import Finding, Report
+from ebrig.core.settings import cache_directory, load_options
+
+
+@dataclass(frozen=True)
+class ExportRequest:
+    output: Path
+    format: str | None  # None leaves it to the file's name
+    with_dependencies: bool
+    allows_partial: bool
+    replaces: bool
+
+
+@dataclass
+class Exported:
+    file: str | None  # None if the software does not run in its image, and nothing was written
+    format: str
+    software: list[str]
+    left_out: list[str]
+    needs: dict[str, Any]
+    image: str | None = None  # the name that an engine gives it
+    findings: list[Finding] = field(default_factory=list)
+
+
+def export(folder: Path, request: ExportRequest, flags: Mapping[str, Any], progress: Progress) -> Exported:
+    form = _checked_format(request)
+    run = _ExportedRun(folder, flags, request.allows_partial)
+    watchdog = Watchdog(load_options(flags).timeout)
+    progress.phase("Packing")
+    with watchdog.catching_signals(), _writing(request.output) as draft:
+        packed = draft if form == "bundle" else draft.with_name("bundle")
+        method = compression.method_for(request.output.name) if form == "bundle" else "zstd"
+        manifest, findings = run.pack(packed, str(method), request.with_dependencies, watchdog)
+        exported = Exported(
+            file=str(request.output),
+            format=form,
+            software=[each.module for each in manifest.software],
+            left_out=[each.module for each in manifest.left_out],
+            needs=manifest.needs.model_dump(exclude={"libraries"}),
+            findings=findings,
+        )
+        if form != "bundle":
+            from ebrig.bundle.export.image import image_options, write_image  # engines are slow to load
+
+            options = image_options(run.options, flags)
+            exported.image, faults, notes = write_image(packed, draft, form, options, progress, watchdog)
+            exported.findings = [*faults, *findings, *notes]
+            exported.file = None if faults else exported.file
+        if exported.file:
+            draft.replace(request.output)
+    return exported
+
+
+def _checked_format(request: ExportRequest) -> str:
+    output = request.output
+    form = request.format or ("sif" if output.suffix == ".sif" else "bundle")
+    if form == "bundle" and not compression.method_for(output.name):
+        remedy = "End its name in .tar.zst or .tar.gz, or give --format sif or oci."
+        raise UsageError(f"{output} is not the name of a bundle.", remedy)
+    if form != "bundle" and not request.with_dependencies:
+        raise UsageError("An image without its dependencies would not run.", "Leave out --no-deps.")
+    if output.is_dir() or (os.path.lexists(output) and not request.replaces):
+        raise UsageError(f"{output} exists already.", "Choose another name, or replace a file with --force.")
+    if not output.absolute().parent.is_dir():
+        raise missing("folder", output.absolute().parent)
+    return form
+
+
+@contextmanager
+def _writing(output: Path) -> Iterator[Path]:
+    """Yields a path on the same filesystem, which is gone afterwards."""
+    try:
+        clear_abandoned(output.absolute().parent)
+        with scratch_folder(output.absolute().parent) as scratch:
+            (scratch / "draft").mkdir()
+            yield scratch / "draft" / output.name
+    except OSError as error:
+        remedy = "Check that the run can be read, and that the folder is writable and has room."
+        raise HostError(f"Could not write {output}: {error.strerror}.", remedy, [str(error)]) from None
+
+
+class _ExportedRun:
+    def __init__(self, folder: Path, flags: Mapping[str, Any], allows_partial: bool) -> None:
+        _check_status(journal.load_report(folder), folder, allows_partial)
+        self._run = run = FinishedRun(folder, "export")
+        self._report, self._plan, self._builds, self.options = run.report, run.plan, run.builds, run.options
+        self._requested = [node for node in self._plan.nodes if node.requested and self._is_installed(node)]
+        if not self._requested:
+            raise UsageError(
+                f"{folder} installed nothing, so there is nothing to export.", "Build it in full."
+            )
+        modules = [node.module for node in self._requested]
+        if twice := next((module for module in modules if modules.count(module) > 1), None):
+            raise UsageError(
+                f"{folder} has two builds of {twice}, and a prefix holds one.", "Build one alone."
+            )
+        here = load_options(flags)
+        self._cache = BuildCache(cache_directory(here if here.cache_dir else self.options))
+
+    def pack(
+        self, path: Path, method: str, with_dependencies: bool, watchdog: Watchdog
+    ) -> tuple[Manifest, list[Finding]]:
+        packer = Packer(self._run, cache(self._find), cache(self._is_available))
+        with (
+            self._holding(watchdog),
+            path.open("wb") as file,
+            compression.compressing(file, method) as stream,
+        ):
+            manifest = packer.pack(self._requested, with_dependencies, stream, watchdog.check)
+        nodes = [node for node in self._plan.nodes if node.id in packer.packed]
+        findings = [
+            *warnings.on_licences(nodes),
+            *warnings.on_native_cpu(manifest),
+            *warnings.on_contents(manifest),
+        ]
+        stopped = [n.easyconfig for n in self._plan.nodes if n.requested and not self._is_installed(n)]
+        linked = [str(node.module) for node in packer.linked_to]
+        for kind, message, evidence in (
+            ("partial", "These were stopped before they were installed, and are left out.", stopped),
+            (
+                "build-dependency",
+                "The software links to these build dependencies, so it needs them to run.",
+                linked,
+            ),
+            (
+                "special-file",
+                "These are sockets, pipes or devices, and are left out.",
+                packer.unpackable[:10],
+            ),
+        ):
+            findings += [Finding(kind=kind, message=message, evidence=evidence)] if evidence else []
+        return manifest, findings
+
+    @contextmanager
+    def _holding(self, watchdog: Watchdog) -> Iterator[None]:
+        """Against pruning, where this user may write to the cache."""
+        keys = [build.cache_key for build in self._builds.values() if build.cache_key]
+        if not keys or not os.access(self._cache.directory, os.W_OK):
+            yield
+            return
+        with sharing(self._cache.directory), self._cache.using(keys, watchdog.check):
+            yield
+
+    def _is_installed(self, node: PlannedNode) -> bool:
+        return (
+            node.id in self._builds and self._builds[node.id].status in ("built", "cached") and not node.stack
+        )
+
+    def _is_available(self, name: str) -> bool:
+        try:
+            return bool(self._find(name))
+        except EbrigError:
+            return False
+
+    def _find(self, name: str) -> Built:
+        node = next(node for node in self._plan.nodes if node.id == name)
+        if not self._is_installed(node):
+            raise UsageError(
+                f"{node.easyconfig} was not installed in {self._run.folder}.", "Build it in full."
+            )
+        for finding in self._report.findings:
+            if finding.kind == "secret" and finding.easyconfig == node.easyconfig:
+                remedy = (
+                    "Build it without the secret. If the value is no secret, build it with --not-secret NAME."
+                )
+                raise UsageError(
+                    f"{node.easyconfig} installed a secret, and is not exported.", remedy, finding.evidence
+                )
+        build = self._builds[name]
+        tree = self._run.tree_of(node, self._cache)
+        is_damaged = build.cache_key and self._cache.entry(Path(build.cache_key).name).is_marked_damaged
+        has_only_alias = not (tree.root / str(node.install_dir)).exists() and not modulefiles.file_of(
+            tree.root / str(node.module_file)
+        )
+        if is_damaged or not tree.has_module() or not (tree.installation() or has_only_alias):
+            raise UsageError(
+                f"The installation of {node.easyconfig} in {tree.root} is damaged.", self._run.how_to_rebuild
+            )
+        return Built(build, tree.root, tree.installation())
+
+
+def _check_status(report: Report, folder: Path, allows_partial: bool) -> None:
+    if report.status not in ("success", "partial"):
+        remedy = "Only a run that passed is exported: mend it, and build again."
+        evidence = [finding.message for finding in report.findings[:1]]
+        raise UsageError(f"The status of {folder} is {report.status}.", remedy, evidence)
+    if report.status == "partial" and not allows_partial:
+        told = f" ({', '.join(report.reductions)})" if report.reductions else ""
+        raise UsageError(
+            f"{folder} is a partial run: it was told to do less than a full build{told}.",
+            "Add --allow-partial to export it even so.",
+        )

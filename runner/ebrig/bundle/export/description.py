@@ -1,0 +1,153 @@
+"""Filling in a manifest from a run, with nothing that tells one run from another."""
+
+import posixpath
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from ebrig.bundle import modulefiles
+from ebrig.bundle.linking import newest
+from ebrig.bundle.manifest import (
+    Contents,
+    Cpu,
+    LibraryUse,
+    Manifest,
+    Module,
+    Needs,
+    Origin,
+    Software,
+    lies_in,
+)
+from ebrig.core import easybuild_options
+from ebrig.core.host import cpu
+from ebrig.core.plan import PlannedNode
+from ebrig.core.report import Build, Report
+from ebrig.core.request import Options
+from ebrig.core.text import version_numbers
+from ebrig.easybuild import arguments, optarch
+
+# The build directory, the staged inputs, and EasyBuild's temporary directory, whose name is random.
+# And the OpenSSL wrapper's call to a public server, through the build's proxy.
+_OF_THE_BUILD = re.compile(r"(?<![\w.-])(?:/ebrig/|/tmp/eb-)[^\s'\";|&)]*|(?<=openssl s_client )[^|;]*")
+
+
+def software(node: PlannedNode, build: Build, module: Module, only_in_lua: list[str]) -> Software:
+    unusable = [command for command in build.sanity_commands if _OF_THE_BUILD.search(command)]
+    return Software(
+        **dict(module),
+        requested=node.requested,
+        sha256=node.sha256,
+        sources=build.sources,
+        patches=build.patches,
+        sanity_commands=[command for command in build.sanity_commands if command not in unusable],
+        sanity_commands_left_out=[_OF_THE_BUILD.sub("...", command) for command in unusable],
+        os_packages=node.declared_os_packages or node.os_packages,
+        only_in_lua=only_in_lua,
+    )
+
+
+def manifest(
+    report: Report,
+    options: Options,
+    packed: Sequence[tuple[PlannedNode, Software]],
+    left_out: list[Module],
+    uses: list[LibraryUse],
+    contents: Contents,
+) -> Manifest:
+    nodes, all_software = [node for node, _ in packed], [each for _, each in packed]
+    elsewhere = [each.installation for each in left_out if each.installation]
+    of_the_os = [
+        use for use in uses if not use.packed_as and not (use.places and lies_in(use.places[0], elsewhere))
+    ]
+    versions = {version for use in of_the_os for version in use.versions}
+    groups = {tuple(group) for each in all_software for group in each.os_packages}
+    needs = Needs(
+        prefix=options.prefix,
+        arch=str(report.system.arch),
+        glibc=newest(versions, "GLIBC"),
+        libstdcxx=newest(versions, "GLIBCXX"),
+        os_libraries=sorted({use.library for use in of_the_os if not use.may_be_loaded_already}),
+        os_packages=[list(group) for group in sorted(groups)],
+        cpu=_cpu(report),
+        cuda_capabilities=sorted(
+            {each for node in nodes for each in node.cuda_capabilities}, key=version_numbers
+        ),
+        libraries=uses,
+    )
+    origin = Origin(
+        os=report.image and report.image.os,
+        recipe_sha256=report.image and report.image.recipe_sha256,
+        glibc=report.system.glibc,
+        easybuild=report.easybuild.version,
+        easybuild_commits=report.easybuild.commits,
+        easybuild_sha256=report.easybuild.sha256,
+        arguments=_shaping_arguments(nodes),
+        reductions=report.reductions,
+    )
+    return Manifest(origin=origin, software=all_software, left_out=left_out, needs=needs, **dict(contents))
+
+
+def _cpu(report: Report) -> Cpu:
+    flags, arch = report.easybuild.optarch, str(report.system.arch)
+    if not flags or re.search(r"native|xHost", flags):
+        return Cpu(target=report.system.microarch, flags=flags, native=True)
+    return Cpu(
+        target=arch if flags == optarch.GENERIC else cpu.target_of(flags, arch), flags=flags, native=False
+    )
+
+
+def _shaping_arguments(nodes: Sequence[PlannedNode]) -> list[str]:
+    """But for those that name a file or an address, which would be of this host or could hold a secret."""
+    given = [each for node in nodes if node.requested for each in arguments.parse(node.asked_with)]
+    shaping = (
+        each
+        for each in given
+        if not easybuild_options.is_harmless(each.name) and each.name not in arguments.FILE_OPTIONS
+    )
+    return list(
+        dict.fromkeys(
+            str(each)
+            for each in shaping
+            if "/" not in (each.value or "") and not arguments.secrets_among([str(each)])
+        )
+    )
+
+
+def modules_of_stacks(nodes: Sequence[PlannedNode], options: Options) -> list[Module]:
+    """With all that they load in turn, which planning does not follow."""
+    pending = [_place_of(node) for node in nodes]
+    named = {(folder, name): node for (folder, name), node in zip(pending, nodes, strict=True)}
+    roots = [stack / folder for stack in options.stack for folder in options.stack_module_path]
+    folders = dict.fromkeys([*(folder for folder, _ in pending), *roots, *(root / "Core" for root in roots)])
+    modules: dict[tuple[Path, str], Module] = {}
+
+    def title(place: tuple[Path, str]) -> str:
+        return str(named[place].module) if place in named else place[1]
+
+    for place in pending:
+        if place in modules:
+            continue
+        folder, name = place
+        facts = modulefiles.facts_at(folder / name)
+        found = (next(((f, n) for f in folders if modulefiles.file_of(f / n)), None) for n in facts.loads)
+        loads = list(dict.fromkeys(filter(None, found)))
+        pending += loads
+        modules[place] = Module(
+            module=title(place),
+            easyconfig=named[place].easyconfig if place in named else "",
+            module_path=str(folder),
+            load_as=name,
+            installation=posixpath.normpath(root) if re.match("/[^/]", root := facts.root or "") else None,
+            dependencies=list(map(title, loads)),
+            library_path=facts.library_path,
+            stack=next((str(stack) for stack in options.stack if folder.is_relative_to(stack)), None),
+        )
+    return sorted(modules.values(), key=lambda each: each.module)
+
+
+def _place_of(node: PlannedNode) -> tuple[Path, str]:
+    """The folder to use, and the name to load."""
+    name = str(node.module)
+    if name.startswith(("Core/", "Compiler/", "MPI/")):
+        name = "/".join(name.split("/")[-2:])
+    return Path(str(node.stack_module).removesuffix(modulefiles.LUA).removesuffix(f"/{name}")), name

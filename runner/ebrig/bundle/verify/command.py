@@ -1,0 +1,189 @@
+"""`ebrig verify`: once the bundle has been read, it ends with a report."""
+
+import platform
+import shlex
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from ebrig.builds.execute.outcome import Outcome
+from ebrig.builds.journal import KILLED, Journal
+from ebrig.builds.report import Provenance, make_report
+from ebrig.builds.resolve.checks import check_paths
+from ebrig.bundle import warnings
+from ebrig.bundle.archive.reader import Bundle, opened
+from ebrig.bundle.manifest import Software
+from ebrig.bundle.verify import compatibility, coverage, host, qemu
+from ebrig.bundle.verify.image_checks import log_name
+from ebrig.bundle.verify.results import Results, Verification, VerificationReport
+from ebrig.bundle.verify.runtime_image import RuntimeImage, runtime_source, secrets_of
+from ebrig.core.errors import EbrigError, UsageError, as_host_error
+from ebrig.core.files.publishing import scratch_in_cache
+from ebrig.core.host import cpu, machine
+from ebrig.core.plan import BuildPlan, PlannedNode
+from ebrig.core.process import Watchdog
+from ebrig.core.progress import Progress
+from ebrig.core.report import Build, EasyBuildInfo, EngineInfo, Finding, System
+from ebrig.core.request import BuildRequest, Options
+from ebrig.core.run_directory import RunDirectory
+from ebrig.core.secrets import without_secrets
+from ebrig.core.settings import cache_directory, load_options
+from ebrig.core.settings.layers import BASE_CHOICES
+from ebrig.core.text import printable
+from ebrig.engines import leftovers
+from ebrig.images import commands as images
+from ebrig.images.recipe import Recipe
+from ebrig.images.selection import options_with_system
+from ebrig.reports import stored
+
+_OF_A_CONTAINER = ("os", "arch", *BASE_CHOICES, "packages", "gpus", "env", "not_secret")
+
+
+def verify(
+    path: Path, flags: Mapping[str, Any], on_host: bool, cpu_name: str | None, progress: Progress
+) -> VerificationReport:
+    options = load_options(flags)
+    if on_host and (others := [name for name in _OF_A_CONTAINER if name in flags] + ["cpu"] * bool(cpu_name)):
+        flag = "--" + others[0].replace("_", "-")
+        raise UsageError(
+            f"--host checks this machine as it is, and takes no {flag}.", "Leave out one of them."
+        )
+    watchdog = Watchdog(options.timeout)
+    with watchdog.catching_signals(), opened(path, watchdog.check) as bundle:
+        manifest = bundle.manifest
+        if not on_host:
+            options = options_with_system({"arch": manifest.needs.arch, **flags})
+            check_paths(options.replace(prefix=manifest.needs.prefix, mount=()))
+        else:
+            options = options.replace(env=())  # nothing is run
+        secrets = secrets_of(options)
+        source = None if on_host else runtime_source(options)
+        emulated = qemu.cpu_named(cpu_name, manifest.needs.arch) if cpu_name else None
+        subject = f"verify-{log_name(manifest.software[-1])}-{source.name if source else 'host'}"
+        request = without_secrets(BuildRequest(easyconfigs=(), options=options))
+        known = Provenance(request, RunDirectory.claim(options.out, subject), source)
+        words = [str(path), *["--host"] * on_host, *(["--cpu", emulated] if emulated else [])]
+        words = ["ebrig", "verify", *words, *_flags_of(request, on_host)]
+        verifier = _Verifier(bundle, known, Results(Verification(bundle=bundle.name, cpu=emulated)), words)
+        with (journal := Journal(known.directory.path, secrets)).kept():
+            journal.add_report(verifier.report(KILLED))
+            stopped_by = None
+            try:
+                if on_host:
+                    host.check(manifest, verifier.results)
+                    verifier.results.notes += coverage.of_the_host(manifest, verifier.results)
+                elif compatibility.check_architecture(manifest, str(options.arch), verifier.results):
+                    verifier.check_in_containers(options, progress, watchdog)
+            except UsageError:
+                known.directory.release()
+                raise
+            except Exception as error:
+                stopped_by = error if isinstance(error, EbrigError) else as_host_error(error)
+            report = secrets.mask_model(verifier.report(stopped_by))
+            stored.conclude(report, known.directory)
+    return report
+
+
+@dataclass
+class _Verifier:
+    bundle: Bundle
+    known: Provenance
+    results: Results
+    command: list[str]
+
+    def check_in_containers(self, options: Options, progress: Progress, watchdog: Watchdog) -> None:
+        source, results = self.known.source, self.results
+        assert source
+        emulator = qemu.emulator_of(results.details.cpu, source.arch) if results.details.cpu else None
+        leftovers.clear(options)
+        engine = images.connect(options, source.needs_apptainer)
+        self.known = replace(self.known, engine=EngineInfo(name=engine.name, version=engine.version))
+        runtime = RuntimeImage(engine, source, options, self.known.directory.log, progress, watchdog)
+        with scratch_in_cache(cache_directory(options)) as scratch:
+            self.known = replace(self.known, image=(image := runtime.image_for(self.bundle)))
+            unpacked, probe, checks = runtime.set_up(self.bundle, image, scratch, results)
+            self.known = replace(self.known, facts=probe.facts, gpus=probe.gpus)
+            if not compatibility.check_architecture(self.bundle.manifest, probe.facts.arch, results):
+                return
+            try:
+                checks.run(emulator)
+            finally:
+                results.notes += coverage.of_an_image(unpacked, probe, results)
+        if not isinstance(source, Recipe):
+            message = "The image was used as it is: it may have libraries that the site's nodes lack."
+            results.note(Finding(kind="image", message=message))
+
+    def report(self, stopped_by: EbrigError | None) -> VerificationReport:
+        manifest, known, results = self.bundle.manifest, self.known, self.results
+        named = {"easyconfig", "requested", "module"}
+        nodes = [
+            PlannedNode(id=each.module, path="", **each.model_dump(include=named))
+            for each in manifest.software
+        ]
+        outcomes = {
+            each.module: Outcome(build) for each in manifest.software if (build := self._result_of(each))
+        }
+        report = make_report(known, BuildPlan(nodes=nodes), outcomes, stopped_by)
+        # What cut the run short stays first.
+        cause = 1 if stopped_by else 0
+        report.findings[cause:cause] = [*results.faults, *warnings.on_contents(manifest), *results.notes]
+        report.easybuild = EasyBuildInfo(version=manifest.origin.easybuild, optarch=manifest.needs.cpu.flags)
+        report.system = report.system.replace(python=None) if known.source else _this_host()
+        if emulated := known.facts and results.details.cpu:
+            report.system = report.system.replace(
+                microarch=emulated, cpu_model=f"QEMU {emulated}", emulated=True
+            )
+        elif known.facts and not report.system.emulated:
+            report.system.cpu_model = cpu.model()
+        if report.image and isinstance(known.source, Recipe):
+            report.image.os = known.source.system.id
+        assert report.run
+        report.run.command = shlex.join(self.command)
+        document = {**report.model_dump(), "verification": results.details.model_dump()}
+        return VerificationReport.model_validate(_printable_all(document))
+
+    def _result_of(self, software: Software) -> Build | None:
+        failure = next(iter(self.results.failures[software.module]), None)
+        if not failure and software.module not in self.results.finished:
+            return None
+        return Build(
+            **software.model_dump(include={"easyconfig", "requested", "module", "sha256", "sanity_commands"}),
+            status="failed" if failure else "built",
+            failed_step=failure.step if failure else None,
+            failed_command=failure.command if failure else None,
+            seconds=self.results.finished.get(software.module),
+            log=self.known.directory.log_entry(log_name(software)),
+        )
+
+
+def _flags_of(request: BuildRequest, on_host: bool) -> list[str]:
+    names = () if on_host else (*_OF_A_CONTAINER, "engine", "mirror", "ca_certificate", "network", "stack")
+    options = Options.model_construct(**{name: getattr(request.options, name) for name in names})
+    words = BuildRequest.model_construct(easyconfigs=(), options=options).to_arguments()[2:]
+    at = words.index("--easybuild")
+    return words[:at] + words[at + 2 :]
+
+
+def _this_host() -> System:
+    release = machine.os_release()
+    return System(
+        os_name=release.get("NAME"),
+        os_version=release.get("VERSION_ID"),
+        arch=machine.architecture(),
+        cpu_model=cpu.model(),
+        microarch=cpu.microarchitecture(),
+        glibc=platform.libc_ver()[1] or None,
+        emulated=False,
+        hostname=platform.node(),
+        kernel=platform.release(),
+    )
+
+
+def _printable_all(value: Any) -> Any:
+    """A bundle's names may be any bytes, and a report is UTF-8."""
+    if isinstance(value, dict):
+        return {key: _printable_all(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_printable_all, value))
+    return printable(value) if isinstance(value, str) else value

@@ -1,0 +1,57 @@
+"""The checks that are the same in a container and on this host."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from ebrig.bundle import modulefiles
+from ebrig.bundle.manifest import LibraryUse, Manifest, Module, Software, lies_in
+from ebrig.bundle.verify.results import Results
+from ebrig.core.report import Finding
+
+
+def fail_all(manifest: Manifest, finding: Finding, results: Results) -> None:
+    for software in manifest.software:
+        results.fail(software, "host", finding)
+        results.finished.setdefault(software.module, None)
+
+
+def check_architecture(manifest: Manifest, arch: str, results: Results) -> bool:
+    if arch != manifest.needs.arch:
+        message = f"The bundle is for {manifest.needs.arch}, and does not run on {arch}."
+        fail_all(
+            manifest,
+            Finding(kind="architecture", message=message, advice=f"Build with --arch {arch}."),
+            results,
+        )
+    return arch == manifest.needs.arch
+
+
+def has_module(module_file: Path) -> bool:
+    """A ModuleRC easyconfig gives only an alias."""
+    aliases = modulefiles.file_of(module_file.with_name(".modulerc"))
+    is_alias = aliases and module_file.name.encode() in aliases.read_bytes().replace(b'"', b" ").split()
+    return bool(modulefiles.file_of(module_file) or is_alias)
+
+
+def check_left_out(
+    manifest: Manifest, software: Software, is_there: Callable[[Module], bool], advice: str, results: Results
+) -> list[Module]:
+    """Returns those of its dependencies that are nowhere."""
+    closure = manifest.closure(software)
+    absent = [each for each in closure if not isinstance(each, Software) and not is_there(each)]
+    if absent:
+        names = ", ".join(each.module for each in absent[-3:]) + " and more" * (len(absent) > 3)
+        finding = Finding(
+            kind="missing-dependency",
+            message=f"{software.module} needs {names}, which the bundle leaves out.",
+            evidence=[f"No module {each.module_file}" for each in absent[-20:]],
+            advice=advice,
+        )
+        results.fail(software, "dependencies", finding)
+    return absent
+
+
+def not_from(absent: Sequence[Module], uses: Sequence[LibraryUse]) -> list[LibraryUse]:
+    """A dependency that is absent has been named, and its libraries need not be."""
+    installations = [each.installation for each in absent if each.installation]
+    return [use for use in uses if not any(lies_in(place, installations) for place in use.places)]

@@ -1,0 +1,84 @@
+"""Saying how far a verification went, so that a pass claims no more than was seen."""
+
+from collections.abc import Iterator, Sequence
+
+from ebrig.bundle.manifest import Manifest
+from ebrig.bundle.verify.probing import Probe
+from ebrig.bundle.verify.results import Results
+from ebrig.bundle.verify.unpacked import UnpackedBundle
+from ebrig.core.host import cpu
+from ebrig.core.report import Finding, Gpu
+from ebrig.core.text import at_most, printable
+from ebrig.reports.diagnosis import cuda
+
+_MOST_NAMED = 30
+
+
+def of_the_host(manifest: Manifest, results: Results) -> Iterator[Finding]:
+    results.details.commands_not_run = [text for each in manifest.software for text in each.sanity_commands]
+    message = (
+        "The hashes, the libraries and the CPU were checked on this host. Nothing of the bundle was run."
+    )
+    yield Finding(kind="verified", message=message)
+
+
+def of_an_image(unpacked: UnpackedBundle, probe: Probe, results: Results) -> Iterator[Finding]:
+    details = results.details
+    details.elf_files = len(unpacked.elves)
+    details.programs_run = sorted(set(map(printable, details.programs_run)))
+    if dangling := [
+        f"{path} -> {end}" for path, end in unpacked.outside_links.items() if end in probe.absent
+    ]:
+        message = f"Links in the bundle lead to files that {probe.system.title} lacks."
+        yield Finding(kind="dangling-link", message=message, evidence=at_most(_MOST_NAMED, dangling))
+    if unpacked.foreign:
+        message = "These ELF files are for another architecture, and were not checked."
+        yield Finding(kind="architecture", message=message, evidence=at_most(_MOST_NAMED, unpacked.foreign))
+    if details.commands_not_run:
+        message = (
+            "These sanity commands were not run: they need the build's files, the internet or a requirement."
+        )
+        yield Finding(
+            kind="not-run", message=message, evidence=at_most(_MOST_NAMED, details.commands_not_run)
+        )
+    yield from _on_gpus(unpacked.manifest, probe.gpus)
+    if details.cpu:
+        details.programs_only_read = sorted(
+            set(map(printable, unpacked.programs)) - set(details.programs_run)
+        )
+        yield from _on_the_cpu(unpacked, details.cpu, details.programs_run, details.programs_only_read)
+    counts = (
+        f"ELF files read: {details.elf_files}; modules loaded: {len(details.modules_loaded)}; "
+        f"sanity commands passed: {len(details.commands_passed)}."
+    )
+    yield Finding(kind="verified", message=f"Checked on {probe.system.title}. {counts}")
+
+
+def _on_the_cpu(
+    unpacked: UnpackedBundle, name: str, ran: Sequence[str], read: Sequence[str]
+) -> Iterator[Finding]:
+    needs = unpacked.manifest.needs
+    if needs.cpu.target in cpu.targets(needs.arch) and cpu.lacks_for(str(needs.cpu.target), name):
+        yield Finding(
+            kind="cpu-flags",
+            message=f"It was built for {needs.cpu.target}, so code that did not run may fail on {name}.",
+            advice=f"To be sure, build with --optarch {name}.",
+        )
+    yield Finding(
+        kind="emulated",
+        message=f"Programs that ran on {name}, under qemu: {len(ran)}; that were only read: {len(read)}.",
+        evidence=[
+            *at_most(_MOST_NAMED, [f"ran: {path}" for path in ran]),
+            *at_most(_MOST_NAMED, [f"only read: {path}" for path in read]),
+        ],
+        advice="A library ran there only as far as these programs used it.",
+    )
+
+
+def _on_gpus(manifest: Manifest, gpus: Sequence[Gpu]) -> Iterator[Finding]:
+    names = (each.load_as.partition("/") for each in [*manifest.left_out, *manifest.software])
+    toolkits = [version for name, _, version in names if name in ("CUDA", "CUDAcore")]
+    if gpus and toolkits:
+        yield from cuda.misfits(
+            toolkits[-1].lstrip(".").partition("-")[0], gpus, manifest.needs.cuda_capabilities
+        )

@@ -1,0 +1,95 @@
+"""What `verify` and `export` to an image share: a bundle, unpacked in a run-time image."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from ebrig.builds.resolve import mounts
+from ebrig.builds.resolve.checks import given_variables
+from ebrig.builds.resolve.gpus import gpus_missing
+from ebrig.bundle.archive.reader import Bundle
+from ebrig.bundle.verify import probing
+from ebrig.bundle.verify.containers import Containers
+from ebrig.bundle.verify.image_checks import ImageChecks
+from ebrig.bundle.verify.results import Results
+from ebrig.bundle.verify.unpacked import UnpackedBundle
+from ebrig.core import secrets
+from ebrig.core.choices import EMULATED_CPUS
+from ebrig.core.container import Image
+from ebrig.core.errors import HostError
+from ebrig.core.host import gpus, machine
+from ebrig.core.log import Log
+from ebrig.core.masking import Secrets
+from ebrig.core.process import Watchdog
+from ebrig.core.progress import Progress
+from ebrig.core.request import Options
+from ebrig.easybuild import mpi
+from ebrig.engines import Engine
+from ebrig.images import commands
+from ebrig.images.recipe import Derived, RuntimeRecipe
+from ebrig.images.selection import catalogue, image_source
+from ebrig.images.source import ImageSource
+
+
+def runtime_source(options: Options) -> ImageSource:
+    if options.image or options.recipe:
+        return image_source(options)
+    return RuntimeRecipe(catalogue().get(str(options.os)), str(options.arch), options)
+
+
+def secrets_of(options: Options) -> Secrets:
+    return secrets.secrets_of(options, machine.proxies() | given_variables(options))
+
+
+@dataclass(frozen=True)
+class RuntimeImage:
+    """Stands for the nodes that a bundle is meant for."""
+
+    engine: Engine
+    source: ImageSource
+    options: Options
+    log_path: Callable[[str], Path]
+    progress: Progress
+    watchdog: Watchdog
+
+    def image_for(self, bundle: Bundle) -> Image:
+        """With the OS packages that the bundle declares, as the nodes must have those too."""
+        image, declared = self._ensure(self.source), bundle.manifest.needs.os_packages
+        if declared and isinstance(self.source, RuntimeRecipe):
+            return self._ensure(Derived(self.source, image, self.engine, declared))
+        return image
+
+    def set_up(
+        self, bundle: Bundle, image: Image, scratch: Path, results: Results
+    ) -> tuple[UnpackedBundle, probing.Probe, ImageChecks]:
+        options, tick, arch = self.options, self.watchdog.check, self.source.arch
+        request = gpus.request(options.gpus)
+        self.progress.phase("Unpacking the bundle")
+        unpacked = UnpackedBundle(bundle, scratch / "prefix", options.stack, tick)
+        network = "none" if options.offline else "host" if options.network == "host" else "unneeded"
+        containers = Containers(
+            self.engine, image, scratch, network, request, self._log, tick, unpacked.mounts
+        )
+        containers.needs_root = bool(mounts.reason_for_root_in(options.stack))
+        containers.environment |= mpi.FOR_A_SHARED_HOST | given_variables(options)
+        if arch != machine.architecture():
+            containers.environment["QEMU_CPU"] = EMULATED_CPUS.get(arch, "max")
+        try:
+            probe = probing.probe(containers, sorted(set(unpacked.outside_links.values())))
+        except HostError as error:
+            raise (
+                gpus_missing(request, self.engine.name, [error.message, *error.evidence])
+                if request
+                else error
+            ) from None
+        if request and not probe.gpus:
+            raise gpus_missing(request, self.engine.name, self._log("probe").tail(5))
+        containers.environment.setdefault("LANG", probe.facts.locale)
+        return unpacked, probe, ImageChecks(unpacked, containers, probe, results, self.progress)
+
+    def _ensure(self, source: ImageSource) -> Image:
+        with self._log("image") as log:
+            return commands.ensure(self.engine, source, self.options, log, self.progress, self.watchdog)
+
+    def _log(self, name: str) -> Log:
+        return Log(self.log_path(name), secrets_of(self.options), self.progress.log)

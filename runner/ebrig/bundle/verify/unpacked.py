@@ -1,0 +1,84 @@
+"""A bundle in a scratch folder, ready to be mounted at its prefix with the stacks that it builds on."""
+
+import os
+import posixpath
+import shutil
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from ebrig.bundle import elf
+from ebrig.bundle.archive.reader import Bundle
+from ebrig.bundle.linking import Linker
+from ebrig.bundle.manifest import Module, lies_in, on_disk
+from ebrig.bundle.placement import Placement, readable_by_all
+from ebrig.bundle.verify.compatibility import has_module
+from ebrig.core.container import Mount
+from ebrig.core.files.trees import reached_without_links
+
+
+class UnpackedBundle:
+    def __init__(
+        self, bundle: Bundle, folder: Path, stacks: Sequence[Path], tick: Callable[[], None]
+    ) -> None:
+        self.manifest = manifest = bundle.manifest
+        self.folder = folder
+        prefix = manifest.needs.prefix
+        with readable_by_all():
+            folder.mkdir()
+            Placement(bundle, folder, tick).carry_out()
+        # The files are read again, rather than the manifest believed.
+        self.elves: dict[str, elf.Elf] = {}
+        self.foreign: list[str] = []
+        for path in manifest.files:
+            tick()
+            facts = elf.of_file(folder / on_disk(path))
+            if facts and facts.arch == manifest.needs.arch:
+                self.elves[path] = facts
+            elif facts:
+                self.foreign.append(path)
+        recorded = {place for use in manifest.needs.libraries for place in use.places}
+        linker = Linker(prefix, manifest, self.elves, recorded.__contains__)
+        self.uses = linker.uses([*manifest.left_out, *manifest.software])
+        self.outside_links = linker.outside_links()
+
+        # A stack may have been built under the name that its links lead to.
+        places = dict.fromkeys(place for stack in stacks for place in (stack, stack.resolve()))
+        own_paths = [place for place in places if not lies_in(prefix, [str(place)])]
+        self.mounts = [Mount(folder, prefix)]
+        self.mounts += [Mount(place, str(place)) for place in own_paths if self._make_room(str(place))]
+        self.provided = {each.module for each in manifest.left_out if self._provide(each, stacks, own_paths)}
+
+    @property
+    def programs(self) -> list[str]:
+        files = self.manifest.files
+        return [path for path, facts in self.elves.items() if facts.is_program and files[path].executable]
+
+    def _provide(self, module: Module, stacks: Sequence[Path], own_paths: Sequence[Path]) -> bool:
+        """What belongs in the prefix may come from any stack, such as one that was staged."""
+        if lies_in(module.module_file, map(str, own_paths)):
+            return has_module(Path(on_disk(module.module_file)))
+        relative = on_disk(self.manifest.relative(module.module_file))
+        stack = next(
+            (each for each in stacks if not relative.startswith("/") and has_module(each / relative)), None
+        )
+        if not stack or not self._make_room(posixpath.dirname(module.module_file)):
+            return False
+        for path in (stack / relative).parent.iterdir():
+            if path.is_file() and not os.path.lexists(copy := (self.folder / relative).with_name(path.name)):
+                shutil.copyfile(path, copy)
+        place = module.installation or ""
+        installation = on_disk(self.manifest.relative(place))
+        is_taken = any(mount.target == place for mount in self.mounts) or installation.startswith("/")
+        if place and not is_taken and (stack / installation).is_dir() and self._make_room(place):
+            self.mounts.append(Mount(stack / installation, place))
+        return True
+
+    def _make_room(self, path: str) -> bool:
+        """No engine can make a mount point within a read-only mount."""
+        relative = on_disk(self.manifest.relative(path))
+        if relative.startswith("/"):
+            return True
+        is_free = reached_without_links(self.folder, relative) and not (self.folder / relative).is_file()
+        if is_free:
+            (self.folder / relative).mkdir(parents=True, exist_ok=True)
+        return is_free

@@ -1,0 +1,82 @@
+"""The closing words of the commands that are about bundles."""
+
+import shlex
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+from ebrig.cli.console.results import finding_lines, say, show_report
+from ebrig.core.report import Finding, Report
+
+if TYPE_CHECKING:
+    from ebrig.bundle.comparison import BundleComparison
+    from ebrig.bundle.export.command import Exported
+    from ebrig.bundle.install import Installed
+
+_MOST_DIFFERENCES = 200
+_MOST_LIBRARIES = 30
+_ALWAYS_SHOWN = ("emulated", "verified")
+
+
+def show_exported(exported: "Exported") -> None:
+    if not exported.file:
+        say([*_lines(exported.findings), "", "The software does not run in that image. Nothing was written."])
+        return
+    needs = exported.needs
+    rows = {
+        "Holds": exported.software,
+        "Leaves out": exported.left_out,
+        "Prefix": [needs["prefix"]],
+        "Needs": [
+            needs["arch"],
+            f"CPU {needs['cpu']['target'] or needs['cpu']['flags']}",
+            needs["glibc"] and f"glibc {needs['glibc']}",
+            needs["libstdcxx"] and f"GLIBCXX_{needs['libstdcxx']}",
+            *(f"CUDA capability {each}" for each in needs["cuda_capabilities"]),
+        ],
+        "OS libraries": needs["os_libraries"][:_MOST_LIBRARIES]
+        + ["..."] * bool(needs["os_libraries"][_MOST_LIBRARIES:]),
+        "OS packages": [" or ".join(group) for group in needs["os_packages"]],
+        "Image": [exported.image],
+    }
+    lines = [f"  {name}: {', '.join(filter(None, values))}" for name, values in rows.items() if any(values)]
+    warnings = [each.replace(message=f"Warning: {each.message}") for each in exported.findings]
+    say([f"Wrote {exported.file}", *lines, *_lines(warnings)])
+
+
+def show_verification(report: Report) -> None:
+    """How far it went is said however many findings there are."""
+    account = [finding for finding in report.findings if finding.kind in _ALWAYS_SHOWN]
+    say(_lines(account))
+    show_report(report.replace(findings=[f for f in report.findings if f not in account]))
+
+
+def show_installed(installed: "Installed") -> None:
+    names = ", ".join(installed.modules)
+    loading = [f"  module use {shlex.quote(path)}" for path in installed.module_paths]
+    loading.append(f"  module load {shlex.join(installed.modules)}")
+    closing = {
+        "installed": [f"Installed {names} in {installed.directory}. To use it:", *loading],
+        "unchanged": [f"Nothing to do: {names} is already installed in {installed.directory}."],
+        "failed": [
+            "It would not run on this host, so nothing was installed. For other nodes, add --no-host-check."
+        ],
+    }
+    say([*_lines(installed.findings), *[""] * bool(installed.findings), *closing[installed.status]])
+
+
+def show_differences(comparison: "BundleComparison") -> None:
+    if comparison.identical:
+        say(["The bundles are identical: the same files, from the same origin, with the same needs."])
+        return
+    lines = [f"{number}: {name}" for number, name in enumerate(comparison.bundles, 1)]
+    for title, differences in (("Files", comparison.files), ("Origin and needs", comparison.facts)):
+        lines += ["", f"{title}: {len(differences) or 'no'} difference{'s' * (len(differences) != 1)}"]
+        for difference in differences[:_MOST_DIFFERENCES]:
+            lines.append(f"  {difference.name}")
+            lines += [f"    {n}: {(text or 'absent')[:200]}" for n, text in enumerate(difference.values, 1)]
+        lines += ["  and more, which --json lists"] * (len(differences) > _MOST_DIFFERENCES)
+    say(lines)
+
+
+def _lines(findings: Iterable[Finding]) -> list[str]:
+    return [line for finding in findings for line in finding_lines(finding)]

@@ -1,0 +1,1 @@
+"""What all other packages use: errors, settings, the request, plan and report, files, and this host."""

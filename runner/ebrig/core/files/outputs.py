@@ -1,0 +1,68 @@
+"""Telling the folders that ebrig wrote from the user's, so that none is taken for input."""
+
+import os
+import re
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from ebrig.core.files.trees import read_regular
+
+RUNS = "ebrig-runs"
+_CACHE_MARK = ".ebrig-cache"
+# How the records of a run and of a matrix begin. Each lies beside a folder of logs.
+_RECORDS = {
+    "request.json": rb'\{\s*"easyconfigs"',
+    "report.json": rb'\{\s*"schema_version": \d+,\s*"status"',
+    "cells.json": rb'\{\s*"schema_version": \d+,\s*"file"',
+    ".unfinished.jsonl.lock": rb"",
+}
+
+
+def mark_cache(cache: Path) -> None:
+    """CI runners want it inside the repository, and it holds thousands of easyconfigs."""
+    with suppress(OSError):
+        (cache / _CACHE_MARK).touch(exist_ok=False)
+
+
+def walk_inputs(
+    root: Path, passed_over: list[Path] | None = None
+) -> Iterator[tuple[str, list[str], list[str]]]:
+    """As os.walk, in a fixed order, without ebrig's own folders. The root counts as input: it was named."""
+    for parent, folders, files in os.walk(root):
+        folders.sort()
+        if parent != str(root) and _is_output(parent, [*folders, *files]):
+            folders.clear()
+            if passed_over is not None:
+                passed_over.append(Path(parent))
+        else:
+            yield parent, folders, sorted(files)
+
+
+def outputs_below(root: Path) -> list[Path]:
+    found: list[Path] = []
+    for _ in walk_inputs(root, found):
+        pass
+    return found
+
+
+def is_output(folder: Path) -> bool:
+    with suppress(OSError):
+        return _is_output(str(folder), os.listdir(folder))
+    return False
+
+
+def among(folder: str, names: Iterable[str]) -> list[str]:
+    """For shutil.copytree to ignore."""
+    return [name for name in names if is_output(Path(folder, name))]
+
+
+def _is_output(folder: str, names: Collection[str]) -> bool:
+    name = os.path.basename(folder)
+    if name == RUNS or re.match(r"\.scratch-[0-9a-f]{8}-\d+-", name) or _CACHE_MARK in names:
+        return True
+    return "logs" in names and any(
+        re.match(start, read_regular(Path(folder, record), 100))
+        for record, start in _RECORDS.items()
+        if record in names
+    )

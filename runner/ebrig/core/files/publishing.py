@@ -1,0 +1,159 @@
+"""Making things appear whole or not at all, and only once."""
+
+import itertools
+import os
+import stat
+import tempfile
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from uuid import uuid4
+
+import filelock
+
+from ebrig.core.errors import Interrupted
+from ebrig.core.files.ownership import held, scratch_prefix
+from ebrig.core.files.trees import is_real_folder, remove_tree, walk
+from ebrig.core.process import TICK_SECONDS
+
+_SECONDS_TO_TIDY = 1.5
+
+
+def lock_of(path: Path) -> filelock.BaseFileLock:
+    """The kernel frees it when its holder dies, on whichever host."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return filelock.FileLock(path.with_name(f".{path.name}.lock"), mode=0o666, thread_local=False)
+
+
+def try_lock(path: Path) -> filelock.BaseFileLock | None:
+    lock = lock_of(path)
+    try:
+        lock.acquire(blocking=False)
+    except filelock.Timeout:
+        return None
+    return lock
+
+
+@contextmanager
+def locked(path: Path, tick: Callable[[], None]) -> Iterator[None]:
+    """Hold the lock beside `path`. `tick` may raise to give up waiting."""
+    lock = lock_of(path)
+    while True:
+        try:
+            lock.acquire(timeout=TICK_SECONDS)
+            break
+        except filelock.Timeout:
+            tick()
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+@contextmanager
+def scratch_folder(parent: Path) -> Iterator[Path]:
+    """A private folder that is removed afterwards, whatever a container did to it."""
+    parent.mkdir(parents=True, exist_ok=True)
+    folder = Path(tempfile.mkdtemp(prefix=scratch_prefix(), dir=parent))
+    with held(folder):
+        try:
+            yield folder
+        except Interrupted:
+            # Half an image can take long to remove. The next command clears what is left of it.
+            remover = threading.Thread(target=_remove_what_can_be, args=[folder], daemon=True)
+            remover.start()
+            remover.join(_SECONDS_TO_TIDY)
+            raise
+        except BaseException:
+            _remove_what_can_be(folder)
+            raise
+        remove_tree(folder)
+
+
+@contextmanager
+def scratch_in_cache(cache: Path) -> Iterator[Path]:
+    with sharing(cache), scratch_folder(cache / "work") as scratch:
+        yield scratch
+
+
+def _remove_what_can_be(folder: Path) -> None:
+    with suppress(OSError):  # it would hide the fault that matters
+        remove_tree(folder)
+
+
+@contextmanager
+def publishing(destination: Path) -> Iterator[Path]:
+    """Yields an empty folder that becomes `destination` if the block succeeds."""
+    with scratch_folder(destination.parent) as scratch:
+        draft = scratch / "draft"
+        draft.mkdir()
+        yield draft
+        draft.rename(destination)
+
+
+def discard(folder: Path) -> None:
+    """Gone at once for every reader, however long removing it takes."""
+    with scratch_folder(folder.parent) as scratch:
+        folder.rename(scratch / "discarded")
+
+
+@contextmanager
+def sharing(cache: Path) -> Iterator[None]:
+    """In a cache that its group may write to, let the group use and replace what is made.
+
+    Root's group may always read, since root's containers run as another member of it.
+    """
+    previous = os.umask(0o077)
+    for_the_group = 0o070 if is_shared(cache) else 0 if os.getuid() else 0o050
+    os.umask(previous & ~for_the_group)
+    try:
+        yield
+    finally:
+        os.umask(previous)
+
+
+def open_to_group(root: Path, cache: Path, tick: Callable[[], None] = lambda: None) -> None:
+    """Let all who share a cache read and remove these files, whatever modes and group a build gave them."""
+    if not is_shared(cache):
+        return
+    group = cache.stat().st_gid
+    for path in itertools.chain([root], walk(root, with_folders=True) if is_real_folder(root) else []):
+        tick()
+        status = path.lstat()
+        if stat.S_ISLNK(mode := status.st_mode):
+            continue
+        if status.st_gid != group:
+            with suppress(PermissionError):  # anyone may write to this cache, not only its group
+                os.chown(path, -1, group)
+                mode &= ~(stat.S_ISUID | stat.S_ISGID)
+        wanted = 0o770 if stat.S_ISDIR(mode) else 0o450 if mode & stat.S_IXUSR else 0o440
+        if mode & wanted != wanted:
+            path.chmod(mode | wanted)
+
+
+def is_shared(cache: Path) -> bool:
+    mode = cache.stat().st_mode if cache.is_dir() else 0
+    return bool(mode & stat.S_IWGRP and mode & (stat.S_ISGID | stat.S_IWOTH))
+
+
+def is_short_of_room(folder: Path) -> bool:
+    """With a wide margin, as a compiler that fails removes what it wrote. Only writing shows a quota."""
+    disk = os.statvfs(folder)
+    if disk.f_bavail * disk.f_frsize < 1 << 30 or (disk.f_files and disk.f_favail < 1000):
+        return True
+    try:
+        with tempfile.TemporaryFile(dir=folder) as file:
+            os.posix_fallocate(file.fileno(), 0, 1 << 26)
+    except OSError:
+        return True
+    return False
+
+
+def write_atomically(path: Path, text: str) -> None:
+    draft = path.with_name(f".{path.name}.{uuid4().hex}")
+    try:
+        draft.write_text(text, encoding="utf-8", errors="replace")
+        os.replace(draft, path)
+    finally:
+        draft.unlink(missing_ok=True)

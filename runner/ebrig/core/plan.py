@@ -1,0 +1,149 @@
+"""The dependency graph. A node's type says which steps of the pipeline it has been through."""
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
+from pathlib import PurePosixPath
+from typing import Annotated, Generic, Literal, TypeVar
+
+from pydantic import AfterValidator, BaseModel, Field, InstanceOf
+
+from ebrig.core.container import DerivedImage
+from ebrig.core.model import Model
+from ebrig.core.report import Finding
+
+
+def _stays_inside(path: str) -> str:
+    parts = PurePosixPath(path).parts
+    if not parts or path.startswith("/") or ".." in parts or "\0" in path:
+        raise ValueError(f"'{path}' must be a relative path that stays inside its folder")
+    return path
+
+
+# The plan comes out of a container that ran easyconfigs, and the host joins these to its own paths.
+RelativePath = Annotated[str, AfterValidator(_stays_inside)]
+Sha256 = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
+
+
+class NamedFile(BaseModel, frozen=True):
+    """A source, patch or test script that a build will look for."""
+
+    name: str
+    software: str
+    is_patch: bool
+    is_certain: bool = True  # False if the build may do without it
+    is_from_git: bool = False
+    is_named_by_url: bool = False
+    has_checksum: bool = True  # False if this EasyBuild is known to verify none
+    urls: tuple[str, ...] = ()
+    instructions: str | None = None  # for a download by hand
+
+
+class Problem(BaseModel, frozen=True):
+    """Why an easyconfig cannot be built at all."""
+
+    kind: str | None = None
+    message: str
+    missing: list[str] = []  # the file names of easyconfigs that were not found
+    external: list[str] = []  # the external modules that were not
+
+
+class ResolvedNode(Model, frozen=True):
+    """One easyconfig, as the container reported it. One that does not parse has a problem and no module."""
+
+    id: str
+    path: str
+    requested: bool = False
+    software: str = ""
+    version: str = ""
+    cuda_capabilities: list[str] = []
+    needs_cuda_capabilities: bool = False
+    mentions_gpus: bool = False
+    module: str | None = None
+    module_file: RelativePath | None = None
+    module_folder: str = ""  # within a hierarchy
+    install_dir: RelativePath | None = None
+    hidden: bool = False
+    stack_module: str | None = None  # the file that gives its module, if a stack has it
+    dependencies: list[str] = []
+    build_dependencies: list[str] = []  # those of them that only its build needs
+    files: list[NamedFile] = []
+    checksums: list[Sha256] = []
+    md5_checksums: list[str] = []
+    external_modules: list[RelativePath] = []
+    easyblocks: list[str] = []  # names of classes that it may use
+    os_packages: list[list[str]] = []  # the image lacks these; one of each list will do
+    declared_os_packages: list[list[str]] = []  # those that it has, too
+    eulas: list[str] = []  # not accepted
+    licence_signs: list[str] = []  # "eula", and the parameters that suggest that it is not free to pass on
+    problem: Problem | None = None
+
+
+class PlannedNode(ResolvedNode, frozen=True):
+    """After the plan step: where its files are, and how EasyBuild is to be called for it."""
+
+    easyconfig: str = ""
+    name: str = ""  # unique in the run and safe as a file name
+    sha256: Sha256 | None = None
+    origin: str | None = Field(default=None, exclude=True)  # the user's own file; not for plan.json
+    asked_with: list[str] = []  # the arguments that a replay would give
+    arguments: list[str] = []
+    robot_paths: list[str] = []
+    stack: str | None = None
+    uses_gpus: bool = False
+    is_reusable: bool = False  # built as it would be as a dependency
+
+
+class KeyedNode(PlannedNode, frozen=True):
+    """After the key step: its image, its cache key, and whether it is cached or blocked."""
+
+    needs_os_packages: bool = False  # itself, or through a dependency
+    added_packages: list[list[str]] = []  # to its image; an earlier release added those of the whole graph
+    derived_image: InstanceOf[DerivedImage] | None = Field(default=None, exclude=True)
+    inputs: dict[str, str] = {}  # what the key is a digest of, by name
+    key: str = ""
+    cached: bool = False
+    missing_files: list[NamedFile] = []
+    blockers: list[Finding] = []
+
+
+Node = TypeVar("Node", bound=PlannedNode, covariant=True)
+
+
+class Graph(Model, Generic[Node], frozen=True):
+    schema_version: Literal[1] = 1
+    nodes: Sequence[Node] = []  # each after its dependencies
+
+    @cached_property
+    def positions(self) -> dict[str, int]:
+        """Of each node's id, counted from 0."""
+        return {node.id: position for position, node in enumerate(self.nodes)}
+
+    def with_dependants(self, is_chosen: Callable[[Node], object]) -> set[str]:
+        """The ids of the chosen nodes, and of all that need one of them."""
+        ids: set[str] = set()
+        for node in self.nodes:
+            if is_chosen(node) or not ids.isdisjoint(node.dependencies):
+                ids.add(node.id)
+        return ids
+
+    def dependencies_of(self, nodes: Iterable[PlannedNode]) -> list[Node]:
+        """All that these need, directly or not, in build order."""
+        needed = {dependency for node in nodes for dependency in node.dependencies}
+        for node in reversed(self.nodes):
+            if node.id in needed:
+                needed.update(node.dependencies)
+        return [node for node in self.nodes if node.id in needed]
+
+
+class BuildPlan(Graph[PlannedNode], frozen=True):
+    """A node that does not parse or resolve has a `problem`."""
+
+
+class KeyedPlan(Graph[KeyedNode], frozen=True):
+    """A run directory keeps it as plan.json."""
+
+    def worth_building(self) -> set[str]:
+        """Hours are not spent on the dependencies of something that is known to be blocked."""
+        blocked = self.with_dependants(lambda node: node.blockers)
+        possible = [node for node in self.nodes if node.requested and node.id not in blocked]
+        return {node.id for node in [*possible, *self.dependencies_of(possible)]}

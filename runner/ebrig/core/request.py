@@ -1,0 +1,225 @@
+"""What the user asked for. Options are the same whether they came from flags, variables or files."""
+
+import math
+import os
+import re
+from pathlib import Path, PurePath, PurePosixPath
+from typing import Annotated, Any, Self
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationInfo,
+)
+
+from ebrig.core import choices
+from ebrig.core.errors import unknown
+from ebrig.core.model import Model
+
+# ebrig's own mounts, and what the image needs to run.
+_RESERVED_TREES = ("/ebrig", "/proc", "/sys")
+_RESERVED_FOLDERS = ("/", "/bin", "/dev", "/etc", "/lib", "/lib64", "/sbin", "/tmp", "/usr", "/var")
+_UNIT_SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
+
+
+def _one_of(what: str, names: tuple[str, ...]) -> AfterValidator:
+    def check(name: str) -> str:
+        if name not in names:
+            raise ValueError(str(unknown(what, name, names)))
+        return name
+
+    return AfterValidator(check)
+
+
+def matching(pattern: str, expected: str) -> AfterValidator:
+    def check(text: str) -> str:
+        if not re.fullmatch(pattern, text, re.ASCII | re.DOTALL):
+            raise ValueError(f"'{text}' is not {expected}.")
+        return text
+
+    return AfterValidator(check)
+
+
+def _absolute(path: str | Path, info: ValidationInfo) -> Path:
+    """Relative paths in a settings file start at that file's folder."""
+    if not str(path).strip():
+        raise ValueError("It is empty. Give a value, or leave it out.")
+    folder = (info.context or {}).get("folder", "")
+    return Path(os.path.abspath(os.path.join(folder, os.path.expanduser(path))))
+
+
+def _name_or_path(text: str, info: ValidationInfo) -> str:
+    path = _absolute(text, info)
+    is_path = text.startswith(("/", ".", "~")) or os.path.exists(path)
+    return str(path) if is_path else text
+
+
+def is_free_in_container(path: PurePath) -> bool:
+    return str(path) not in _RESERVED_FOLDERS and not any(map(path.is_relative_to, _RESERVED_TREES))
+
+
+def _container_path(text: str) -> str:
+    path = PurePosixPath("/", os.path.normpath(text).lstrip("/"))
+    if not text.startswith("/"):
+        raise ValueError(f"'{text}' must be an absolute path.")
+    if not is_free_in_container(path):
+        raise ValueError(f"The container needs {path} for itself. Choose another path.")
+    return str(path)
+
+
+def seconds_in(value: Any) -> float:
+    text = re.sub(r"\s", "", str(value).lower())
+    number = r"\d+(?:\.\d+)?"
+    seconds = 0.0
+    if re.fullmatch(number, text):
+        seconds = float(text)
+    elif re.fullmatch(rf"(?:{number}(?:d|h|min|m|s))+", text):
+        seconds = sum(float(n) * _UNIT_SECONDS[unit] for n, unit in re.findall(rf"({number})([dhms])", text))
+    elif clock := re.fullmatch(r"(\d+):(\d\d):(\d\d)", text):
+        seconds = int(clock[1]) * 3600 + int(clock[2]) * 60 + int(clock[3])
+    if not 0 < seconds < math.inf:
+        raise ValueError(f"'{value}' is not a duration. Write it as 90, 45m, 1h30m, 30d or 01:30:00.")
+    return seconds
+
+
+def _usual_architecture(name: Any) -> Any:
+    return choices.ARCHITECTURE_ALIASES.get(name.lower(), name.lower()) if isinstance(name, str) else name
+
+
+def _as_text(value: Any) -> Any:
+    """`gpus = 0` and `gpus = [0, 1]` in a file mean what `--gpus 0,1` does."""
+    parts = value if isinstance(value, list | tuple) else [value]
+    return ",".join(str(part).replace(" ", "") for part in parts)
+
+
+def _as_list(value: Any) -> Any:
+    return [value] if isinstance(value, str | Path) else value
+
+
+class UserMount(BaseModel, frozen=True):
+    """A `--mount SRC[:DST][:rw]`."""
+
+    source: Path
+    target: str
+    writable: bool
+
+    def __str__(self) -> str:
+        return f"{self.source}:{self.target}" + (":rw" if self.writable else "")
+
+
+def _mount(value: Any, info: ValidationInfo) -> Any:
+    if not isinstance(value, str | Path):
+        return value
+    places = re.sub(r":r[ow]$", "", str(value))
+    source, separator, target = places.rpartition(":")
+    if not separator or os.path.exists(_absolute(places, info)):
+        source, target = places, str(_absolute(places, info))
+    if not source:
+        raise ValueError(f"'{value}' names no source. Write SRC[:DST][:rw].")
+    writable = str(value).endswith(":rw")
+    return UserMount(source=_absolute(source, info), target=_container_path(target), writable=writable)
+
+
+HostPath = Annotated[Path, AfterValidator(_absolute)]
+NameOrPath = Annotated[str, AfterValidator(_name_or_path)]
+Variable = Annotated[str, matching(r"[A-Za-z_]\w*(=[^\0]*)?", "NAME or NAME=VALUE")]
+PackageName = Annotated[str, matching(r"\w[\w.+:=~-]*", "a package name. Give one name at a time")]
+Architecture = Annotated[
+    str, BeforeValidator(_usual_architecture), _one_of("architecture", choices.ARCHITECTURES)
+]
+Mirror = Annotated[str, matching(r"([a-z-]+=)?https?://[\w.:/~%+-]+", "[ARCHIVE=]URL, with no password")]
+Gpus = Annotated[
+    str,
+    BeforeValidator(_as_text),
+    matching(r"all|(\d+|(GPU|MIG)-[\w-]+)(,(\d+|(GPU|MIG)-[\w-]+))*", "all, or ids such as 0,1"),
+]
+CpuTarget = Annotated[str, matching(r"[\w .,:;=+/-]+", "a CPU name or compiler flags")]
+ModulePath = Annotated[str, matching(r"(?!/|(.*/)?\.\.(/|$))[^:\0]+", "a folder within the stack")]
+GitHubName = Annotated[str, matching(r"[\w-]+", "a name on GitHub")]
+WebAddress = Annotated[
+    str, AfterValidator(lambda url: url.rstrip("/")), matching(r"https?://[\w.:/~-]+", "a web address")
+]
+Repeatable = BeforeValidator(_as_list)
+
+
+class Options(Model):
+    """A field's name is its key in ebrig.toml, its flag with dashes, and its variable after EBRIG_."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    os: str | None = None
+    arch: Architecture | None = None
+    engine: Annotated[str, _one_of("engine", choices.ENGINES)] = "auto"
+    easybuild: NameOrPath = choices.DEFAULT_EASYBUILD
+    base_image: NameOrPath | None = None
+    bootstrap: bool = False
+    image: NameOrPath | None = None
+    recipe: HostPath | None = None
+    mirror: Annotated[tuple[Mirror, ...], Repeatable] = ()
+    proxy: Annotated[str, matching(r"https?://\S+", "an address such as http://proxy:3128")] | None = None
+    ca_certificate: HostPath | None = None
+    packages: Annotated[tuple[PackageName, ...], Repeatable] = ()
+    apptainer_format: Annotated[str, _one_of("format", choices.APPTAINER_FORMATS)] = "auto"
+    network: Annotated[str, _one_of("network", choices.NETWORKS)] = "default"
+    offline: bool = False
+    sources: Annotated[tuple[HostPath, ...], Repeatable] = ()
+    robot_path: Annotated[tuple[HostPath, ...], Repeatable] = ()
+    stack: Annotated[tuple[HostPath, ...], Repeatable] = ()
+    stack_module_path: Annotated[tuple[ModulePath, ...], Repeatable] = ("modules/all",)
+    stack_naming_scheme: Annotated[str, matching(r"\w+", "the name of a naming scheme")] | None = None
+    stack_module_syntax: Annotated[str, _one_of("syntax", choices.MODULE_SYNTAXES)] | None = None
+    stack_hidden: Annotated[tuple[Annotated[str, matching(r"[\w+.,-]+", "a name")], ...], Repeatable] = ()
+    env: Annotated[tuple[Variable, ...], Repeatable] = ()
+    not_secret: Annotated[
+        tuple[Annotated[str, matching(r"[A-Za-z_]\w*", "a variable's name")], ...], Repeatable
+    ] = ()
+    mount: Annotated[tuple[Annotated[UserMount, BeforeValidator(_mount)], ...], Repeatable] = ()
+    prefix: Annotated[
+        str, AfterValidator(_container_path), matching(r"[\w./+@-]+", "a path of letters, digits and ./+@-_")
+    ] = choices.DEFAULT_PREFIX
+    python: Annotated[str, matching(r"[23](\.\d+)?", "a version such as 2.7 or 3.6")] | None = None
+    optarch: CpuTarget | None = None
+    compile_for: CpuTarget | None = None
+    gpus: Gpus | None = None
+    jobs: Annotated[int, Field(ge=1, le=1024)] | None = None
+    timeout: Annotated[float, BeforeValidator(seconds_in)] | None = None
+    out: HostPath | None = None
+    work_dir: HostPath | None = None
+    cache_dir: HostPath | None = None
+    no_cache: bool = False
+    baseline: bool = False
+    github_user: GitHubName | None = None
+    github_url: WebAddress = choices.GITHUB
+    github_api_url: WebAddress | None = None
+    github_account: GitHubName = choices.GITHUB_ACCOUNT
+    git_mirror: NameOrPath | None = None
+
+
+class BuildRequest(Model, frozen=True):
+    easyconfigs: tuple[str, ...]
+    eb_args: tuple[str, ...] = ()
+    options: Options = Options()
+    last_resort: tuple[Path, ...] = Field(default=(), exclude=True)  # searched for what no other folder has
+
+    def with_options(self, **changes: object) -> Self:
+        return self.replace(options=self.options.replace(**changes))
+
+    def to_arguments(self) -> list[str]:
+        """The command that makes this request again, into a new run directory."""
+        arguments = ["ebrig", "build", *self.easyconfigs]
+        for name, field in Options.model_fields.items():
+            value = getattr(self.options, name)
+            # Another release of ebrig may have another default EasyBuild.
+            if name == "out" or (value == field.default and name != "easybuild"):
+                continue
+            flag = "--" + name.replace("_", "-")
+            if value is True:
+                arguments.append(flag)
+                continue
+            for item in value if isinstance(value, tuple) else [value]:
+                text = f"{item:.10g}" if isinstance(item, float) else str(item)
+                arguments += [f"{flag}={text}"] if text.startswith("-") else [flag, text]
+        return [*arguments, "--", *self.eb_args] if self.eb_args else arguments

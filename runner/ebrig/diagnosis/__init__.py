@@ -1,7 +1,0 @@
-"""Naming the cause of a failure from its output. The rules are data, in rules.toml."""
-
-from ebrig.diagnosis.causes import Diagnosis, diagnose, is_consequence
-from ebrig.diagnosis.reader import MOST_FAILURES
-from ebrig.diagnosis.scanner import blocks_of, blocks_of_log
-
-__all__ = ["MOST_FAILURES", "Diagnosis", "blocks_of", "blocks_of_log", "diagnose", "is_consequence"]

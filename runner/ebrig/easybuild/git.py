@@ -1,0 +1,139 @@
+"""One of EasyBuild's three repositories, mirrored in the cache directory as far as it is needed."""
+
+import os
+import re
+import shutil
+import subprocess
+import tarfile
+from collections.abc import Sequence
+from datetime import datetime
+from pathlib import Path, PurePosixPath
+
+from ebrig.core.errors import EbrigError, GitError, HostError, UsageError
+from ebrig.core.files.hashing import text_digest
+from ebrig.core.files.publishing import locked, publishing, scratch_folder
+from ebrig.core.process import Watch, capture, stream
+from ebrig.core.request import Options
+from ebrig.core.settings import cache_directory, matrix_cell, proxies
+from ebrig.core.text import moment
+
+COMMIT = r"[0-9a-f]{7,40}"
+BRANCH = "develop"
+# A repository's own attributes must not change what comes out of it.
+_ATTRIBUTES = "* -export-ignore -export-subst -text -ident -filter\n"
+_ABSENT = ("couldn't find remote ref", "not our ref", "unadvertised object")
+_PATIENCE_SECONDS = 10
+
+
+class Repository:
+    def __init__(self, part: str, options: Options, watch: Watch) -> None:
+        """`part` is framework, easyblocks or easyconfigs."""
+        self.name = f"easybuild-{part}"
+        home = options.git_mirror or f"{options.github_url}/{options.github_account}"
+        self._url = f"{home.rstrip('/')}/{self.name}"
+        # git refuses a repository of another user, as in a shared cache.
+        self._folder = cache_directory(options) / "git" / f"{part}-{text_digest(self._url)[:8]}-{os.getuid()}"
+        self._watch = watch
+        self._environment = {**os.environ, **proxies(options), "GIT_TERMINAL_PROMPT": "0", "LC_ALL": "C"}
+        self._fetched: dict[str, str | None] = {}
+
+    def is_reachable(self) -> bool:
+        command = ["git", "ls-remote", "--exit-code", "--", self._url, f"refs/heads/{BRANCH}"]
+        try:
+            return not capture(command, self._environment, _PATIENCE_SECONDS).returncode
+        except (subprocess.TimeoutExpired, FileNotFoundError):
+            return False
+
+    def ask(self, *arguments: str) -> str | None:
+        """What git prints, or None if it fails."""
+        answer = capture(self._command(*arguments), self._environment)
+        return None if answer.returncode else answer.stdout.rstrip("\n")
+
+    def fetch(self, ref: str) -> str | None:
+        """The commit that a ref has now, or None if there is no such ref."""
+        if ref not in self._fetched:
+            local = f"refs/ebrig/{ref.removeprefix('refs/')}"
+            self._fetched[ref] = self._known(local) if self._download(f"+{ref}:{local}") else None
+        return self._fetched[ref]
+
+    def develop(self) -> str:
+        if commit := self.fetch(f"refs/heads/{BRANCH}") or self.fetch("HEAD"):
+            return commit
+        raise UsageError(f"{self.name} has no {BRANCH} branch.", "Check the setting git_mirror.")
+
+    def commit(self, revision: str) -> str:
+        """From a commit's hash, `develop` or `develop@DATE`."""
+        if not re.fullmatch(COMMIT, revision):
+            date = revision.partition("@")[2]
+            return self.as_of(self.develop(), moment(date)) if date else self.develop()
+        # A server gives out a commit only by its whole hash.
+        found = self._known(revision) or (len(revision) == 40 and self.fetch(revision))
+        if not found and self._download("+refs/heads/*:refs/ebrig/heads/*"):
+            found = self._known(revision)
+        if not found:
+            raise UsageError(f"{self.name} has no commit {revision}.", "Check it, and give the whole hash.")
+        return found
+
+    def as_of(self, tip: str, when: datetime) -> str:
+        found = self.ask("rev-list", "-1", "--first-parent", f"--min-age={when.timestamp():.0f}", tip)
+        if not found:
+            raise UsageError(f"{self.name} has no commit from before {when:%Y-%m-%d}.", "Check the date.")
+        return found
+
+    def date_of(self, commit: str) -> datetime:
+        return moment(str(self.ask("show", "--no-patch", "--format=%cI", commit)))
+
+    def files(self, commit: str, folder: str) -> list[str]:
+        return (self.ask("ls-tree", "-r", "-z", "--name-only", commit, "--", folder) or "").split("\0")[:-1]
+
+    def export(self, commit: str, paths: Sequence[str], destination: Path, below: str = "") -> None:
+        """Regular files only, since a stranger's link could name any file of this host."""
+        destination.mkdir(parents=True, exist_ok=True)
+        with scratch_folder(self._folder.parent) as scratch:
+            if self.ask("archive", f"--output={scratch}/files.tar", commit, "--", *paths) is None:
+                raise GitError(f"git could not read {', '.join(paths[:3])} in {self.name} at {commit}.")
+            with tarfile.open(scratch / "files.tar") as archive:
+                for member in archive:
+                    name = PurePosixPath(member.name)
+                    if member.isfile() and name.is_relative_to(below) and ".." not in name.parts:
+                        copy = destination / name.relative_to(below)
+                        copy.parent.mkdir(parents=True, exist_ok=True)
+                        with archive.extractfile(member) as content:  # type: ignore[union-attr]
+                            copy.write_bytes(content.read())
+                        if member.mode & 0o100:
+                            copy.chmod(0o755)
+
+    def _known(self, name: str) -> str | None:
+        return self.ask("rev-parse", "--quiet", "--verify", f"{name}^{{commit}}")
+
+    def _command(self, *arguments: str) -> list[str]:
+        if not shutil.which("git"):
+            raise HostError("Pull requests and commits are fetched with git.", "Install git.")
+        if not self._folder.is_dir():
+            with locked(self._folder, self._watch.tick):
+                self._create()
+        return ["git", "--literal-pathspecs", f"--git-dir={self._folder}", *arguments]
+
+    def _create(self) -> None:
+        if self._folder.is_dir():
+            return
+        with publishing(self._folder) as draft:
+            capture(["git", f"--git-dir={draft}", "init", "--bare", "--template="])
+            (draft / "info").mkdir(exist_ok=True)
+            (draft / "info" / "attributes").write_text(_ATTRIBUTES)
+
+    def _download(self, refspec: str) -> bool:
+        if matrix_cell.is_fetched():
+            return True
+        output = bytearray()
+        command = self._command("fetch", "--quiet", "--no-tags", "--", self._url, refspec)
+        with locked(self._folder, self._watch.tick):
+            failed = stream(command, Watch(output.extend, self._watch.tick), env=self._environment)
+        said = output.decode(errors="replace")
+        if failed and not any(sign in said for sign in _ABSENT):
+            raise self._unreachable(said)
+        return not failed
+
+    def _unreachable(self, said: str) -> EbrigError:
+        remedy = "Check the network and --proxy, or name a mirror with --git-mirror."
+        return GitError(f"git could not fetch {self.name}.", remedy, said.splitlines()[-5:], kind="download")

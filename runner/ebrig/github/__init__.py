@@ -1,1 +1,0 @@
-"""GitHub: its repositories through git, and its comments and gists through its API."""

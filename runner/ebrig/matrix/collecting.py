@@ -1,0 +1,97 @@
+"""A report for every cell, whether or not it lived to write its own."""
+
+import shlex
+from collections.abc import Collection, Sequence
+from datetime import UTC, datetime
+from pathlib import Path
+
+from ebrig.builds import journal
+from ebrig.core.errors import UsageError
+from ebrig.core.host import machine
+from ebrig.core.report import Build, Finding, Report, RunInfo, Status
+from ebrig.core.resources import VERSION
+from ebrig.core.run_directory import REPORT
+from ebrig.matrix import views
+from ebrig.matrix.cell import Cell, CellStatus
+from ebrig.matrix.directory import MatrixDirectory
+from ebrig.matrix.executors import cell_command
+from ebrig.matrix.executors.cell_command import CellEnding
+from ebrig.matrix.report import MatrixReport, merge, result_of
+from ebrig.reports import comparison, stored
+
+
+def own_report(run: Path) -> Report | None:
+    try:
+        return journal.load_report(run) if run.is_dir() else None
+    except UsageError:
+        return None
+
+
+def conclude(cell: Cell, run: Path, ending: CellEnding) -> Report:
+    """Have its run directory say how the cell ended."""
+    report = own_report(run)
+    if report and (comparison.passed(report) or not ending.is_from_outside):
+        return report
+    if report:
+        # A scheduler signals all of a job's processes at once, which can look like a failed build.
+        report.status, report.findings = ending.status, [ending.cause, *report.findings]
+    else:
+        report = _stand_in(cell, ending.status, ending.cause)
+        now = datetime.now(UTC)
+        report.run = RunInfo(
+            ebrig_version=VERSION,
+            directory=str(run),
+            command=shlex.join(cell_command.masked(cell.request).to_arguments()),
+            author=cell.request.options.github_user or machine.user_name(),
+            started=now,
+            finished=now,
+        )
+    (run / "logs").mkdir(parents=True, exist_ok=True)
+    stored.save(report, run)
+    return report
+
+
+def gather(
+    cells: Sequence[Cell],
+    directory: MatrixDirectory,
+    pending: Collection[str] = (),
+    findings: Sequence[Finding] = (),
+    signal: int | None = None,
+) -> MatrixReport:
+    """Merge the reports that are there, and write the matrix's own."""
+    results, reports = [], []
+    for cell in cells:
+        run = directory.run(cell)
+        is_due = not cell.job or (run / REPORT).exists()
+        if is_due and (report := own_report(run)):
+            results.append(result_of(report, **cell.describe(), directory=cell.name))
+        else:
+            status, cause = _why_absent(cell, run, cell.name in pending)
+            report = _stand_in(cell, "error", cause)
+            results.append(result_of(report, **cell.describe(), status=status))
+        reports.append(report)
+    matrix = merge(results, reports, findings, signal)
+    views.save(matrix, reports, directory.path)
+    return matrix
+
+
+def _why_absent(cell: Cell, run: Path, is_pending: bool) -> tuple[CellStatus, Finding]:
+    if cell.job:
+        advice = "Gather its report later with --collect."
+        cause = Finding(kind="unfinished", message="Its Slurm job has not ended.", advice=advice)
+        return "pending" if is_pending else "running", cause
+    if cell.obstacle:
+        return "error", cell.obstacle
+    advice = "Run it with --resume; in a pipeline, see the cell's own job."
+    if run.exists():
+        message = f"It was started, but its {REPORT} is missing or damaged."
+        return "error", Finding(kind="no-report", message=message, advice=advice)
+    return "not-run", Finding(
+        kind="not-run", message="It never ran, or its report did not arrive.", advice=advice
+    )
+
+
+def _stand_in(cell: Cell, status: Status, cause: Finding) -> Report:
+    names = [Path(name).name for name in cell.request.easyconfigs if name.endswith(".eb")]
+    builds = [Build(easyconfig=name, requested=True, status="skipped", reason="no verdict") for name in names]
+    return Report(status=status, succeeded=0, total=len(builds), builds=builds, findings=[cause])

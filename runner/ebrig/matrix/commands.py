@@ -1,0 +1,182 @@
+"""The ways to set a matrix going: afresh, again, only to collect or to prepare, or one cell alone."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from ebrig.builds.command import build_and_report
+from ebrig.core.errors import UsageError, unknown
+from ebrig.core.files.publishing import write_atomically
+from ebrig.core.files.reading import missing
+from ebrig.core.process import Watchdog
+from ebrig.core.progress import Progress
+from ebrig.core.report import Finding, Report
+from ebrig.core.run_directory import REPORT, RunDirectory
+from ebrig.core.settings import matrix_cell as cell_settings
+from ebrig.core.settings.layers import BASE_CHOICES
+from ebrig.matrix import collecting, views
+from ebrig.matrix.cell import Cell, ExecutionOptions, MatrixRequest
+from ebrig.matrix.directory import MatrixDirectory, MatrixRecord
+from ebrig.matrix.executors import cell_command
+from ebrig.matrix.executors.cell_command import CellEnding
+from ebrig.matrix.executors.slurm import prefer_apptainer
+from ebrig.matrix.expansion import Matrix
+from ebrig.matrix.pinning import pin
+from ebrig.matrix.prepare import prepare
+from ebrig.matrix.run import MatrixRun, Result, executor_named
+from ebrig.reports import junit
+
+
+def start(request: MatrixRequest, execution: ExecutionOptions, progress: Progress) -> Result:
+    matrix = Matrix(request)
+    cells = matrix.picked(matrix.cells())
+    out = matrix.settings.options().out
+    MatrixDirectory.check_unused(out)
+    record = _record(matrix, execution.executor or "local", cells)
+    watchdog = Watchdog()
+    with watchdog.catching_signals():
+        _settle(record, cells, execution, progress, watchdog)
+        with MatrixDirectory.claimed(out) as directory, directory.held():
+            run = MatrixRun(directory, record, progress, watchdog)
+            if not cells:
+                run.findings.append(_unchanged(request))
+            return run.run(matrix, cells, execution)
+
+
+def resume(request: MatrixRequest, execution: ExecutionOptions, progress: Progress) -> Result:
+    """Runs the cells that have no verdict on what they are now asked to test."""
+    matrix = Matrix(request)
+    directory = _named_directory(matrix, "--resume")
+    earlier = directory.load()
+    if not earlier and not (directory.path / views.JSON).exists():
+        return start(request, execution, progress)
+    earlier = earlier or _record(matrix, "local", matrix.cells())  # a pipeline's artifacts
+    watchdog = Watchdog()
+    with watchdog.catching_signals(), directory.held():
+        run = MatrixRun(directory, earlier, progress, watchdog)
+        before = {cell.name: cell for cell in earlier.cells}
+        executor = execution.executor or earlier.executor
+        if request.names_a_matrix:
+            cells, record = matrix.cells(), _record(matrix, executor, [])
+        else:
+            matrix, cells = _as_before(request, earlier)
+            record = earlier.replace(executor=executor)
+        wanted = matrix.picked(cells)
+        _settle(record, wanted, execution, progress, watchdog)
+        run.look(until_cancelled=True)
+        if any(cell.job for cell in earlier.cells) and record.executor != "slurm":
+            raise UsageError("Some of its Slurm jobs have not ended.", "Wait for them with --collect first.")
+        again = {cell.name: cell for cell in wanted if run.needs_a_run(cell, before.get(cell.name))}
+        names = {cell.name for cell in cells}
+        kept = {name: cell for name, cell in before.items() if name in names or cell.job}
+        for cell in cells:
+            kept.get(cell.name, cell).allow_failure = cell.allow_failure
+        record.cells = list((kept | again).values())
+        return MatrixRun(directory, record, progress, watchdog).run(matrix, list(again.values()), execution)
+
+
+def collect(request: MatrixRequest, execution: ExecutionOptions, progress: Progress) -> Result:
+    """Waits for any jobs, and merges. A pipeline leaves no record, so its cells come from the request."""
+    matrix = Matrix(request)
+    directory = _named_directory(matrix, "--collect")
+    if not (record := directory.load()):
+        is_a_run = (directory.path / REPORT).exists()
+        if is_a_run or not (request.names_a_matrix or matrix.file):
+            if not directory.path.exists():
+                raise missing("matrix directory", directory.path)
+            raise UsageError(f"{directory.path} holds no matrix.", "Check --out, or name the matrix file.")
+        cells = matrix.picked(matrix.cells())
+        directory.path.mkdir(parents=True, exist_ok=True)
+        findings = [] if cells else [_unchanged(request)]
+        return Result(collecting.gather(cells, directory, findings=findings), directory.path)
+    watchdog = Watchdog()
+    with watchdog.catching_signals(), directory.held():
+        run = MatrixRun(directory, record, progress, watchdog)
+        if execution.detach:
+            run.look()
+        return run.run(matrix, [], execution)
+
+
+def prepare_only(request: MatrixRequest, execution: ExecutionOptions, progress: Progress) -> list[Finding]:
+    """Returns what could not be gathered."""
+    matrix = Matrix(request)
+    cells = matrix.picked(matrix.cells())
+    if execution.executor == "slurm":
+        prefer_apptainer(cells)
+    watchdog = Watchdog()
+    with watchdog.catching_signals():
+        pin(cells, progress, watchdog)
+        with cell_settings.applying(cell_command.marks(request.file)):
+            lacking = list(prepare(cells, progress, watchdog))
+    obstacles = [(cell.name, cell.obstacle) for cell in cells if cell.obstacle]
+    return [f.replace(message=f"{name}: {f.message}") for name, f in obstacles] + lacking
+
+
+def one_cell(request: MatrixRequest, name: str, progress: Progress) -> Report:
+    """As a plain build, which is what a job of a pipeline is."""
+    cells = {cell.name: cell for cell in Matrix(request).cells()}
+    if name not in cells:
+        raise unknown("cell", name, cells)
+    cell, watchdog = cells[name], Watchdog()
+    run = RunDirectory.claim(cell.request.options.out, name)
+    run.release()
+    try:
+        with watchdog.catching_signals():
+            pin([cell], progress, watchdog)
+        if not cell.obstacle:
+            with cell_settings.applying(cell_command.marks(request.file)):
+                report = build_and_report(cell.with_options(out=run.path).request, progress)
+    except UsageError as error:  # the job that merges must learn of it
+        cell.obstacle = Finding.of(error).replace(kind="refused")
+    if cell.obstacle:
+        report = collecting.conclude(cell, run.path, CellEnding("error", cell.obstacle))
+    write_atomically(run.path / "junit.xml", junit.render_all({name: report}))
+    return report
+
+
+def _settle(
+    record: MatrixRecord,
+    cells: Sequence[Cell],
+    execution: ExecutionOptions,
+    progress: Progress,
+    watchdog: Watchdog,
+) -> None:
+    executor_named(record.executor).check(cells, execution)
+    pin(cells, progress, watchdog)
+
+
+def _named_directory(matrix: Matrix, flag: str) -> MatrixDirectory:
+    if not (out := matrix.settings.options().out):
+        raise UsageError(f"{flag} needs the matrix's directory.", "Give it with --out.")
+    return MatrixDirectory(out)
+
+
+def _as_before(request: MatrixRequest, earlier: MatrixRecord) -> tuple[Matrix, list[Cell]]:
+    """For a bare --resume. A matrix that a file describes is read afresh, so that mended settings count."""
+    replaced = BASE_CHOICES if request.flags.keys() & set(BASE_CHOICES) else ()
+    flags = {name: value for name, value in earlier.flags.items() if name not in replaced} | request.flags
+    file = earlier.file if earlier.file and earlier.file.is_file() else None
+    matrix = Matrix(replace(request, file=file, flags=flags))
+    names = {cell.name for cell in earlier.cells}
+    cells = [cell for cell in matrix.cells() if cell.name in names] if file and earlier.is_all_in_file else []
+    if len(cells) == len(names):
+        return matrix, cells
+    cells = [cell.with_options(**matrix.settings.flags) for cell in earlier.cells]
+    for cell in cells:
+        cell.job = None
+        cell.obstacle = cell.obstacle if cell.obstacle and cell.obstacle.kind == "matrix" else None
+    return matrix, cells
+
+
+def _record(matrix: Matrix, executor: str, cells: list[Cell]) -> MatrixRecord:
+    request = matrix.request
+    return MatrixRecord(
+        file=matrix.file,
+        is_all_in_file=not replace(request, file=None).names_a_matrix,
+        flags=matrix.public_flags().model_dump(mode="json", include=set(request.flags)),
+        executor=executor,
+        cells=cells,
+    )
+
+
+def _unchanged(request: MatrixRequest) -> Finding:
+    return Finding(kind="unchanged", message=f"No easyconfig has changed since {request.changed}.")

@@ -1,0 +1,84 @@
+"""Fetching EasyBuild and pull requests once, so that every cell tests the same commits."""
+
+import functools
+from collections.abc import Sequence
+from pathlib import Path
+
+from ebrig.builds.resolve.checkouts import Checkouts
+from ebrig.builds.resolve.checks import check_paths, variables
+from ebrig.builds.resolve.easyconfigs import EasyconfigFinder
+from ebrig.core.errors import GitError, HostError, UsageError
+from ebrig.core.files.hashing import file_digest, text_digest
+from ebrig.core.files.publishing import scratch_in_cache
+from ebrig.core.process import Watch, Watchdog
+from ebrig.core.progress import Progress
+from ebrig.core.report import Finding
+from ebrig.core.request import BuildRequest, Options
+from ebrig.core.run_directory import RunDirectory
+from ebrig.core.settings import cache_directory
+from ebrig.core.settings import matrix_cell as cell_settings
+from ebrig.easybuild import easystack, releases
+from ebrig.matrix.cell import Cell
+from ebrig.matrix.executors import cell_command
+
+_OF_GIT = ("proxy", "github_url", "github_account", "git_mirror")
+_OF_FETCHING = ("easybuild", "robot_path", "mount", "cache_dir", *_OF_GIT)
+
+
+def pin(cells: Sequence[Cell], progress: Progress, watchdog: Watchdog) -> None:
+    """Raises UsageError for a wrong path or name. What cannot be fetched becomes its cells' obstacle."""
+    for cell in cells:
+        check_paths(cell.request.options)
+        variables(cell.request.options)
+    alike: dict[BuildRequest, list[Cell]] = {}
+    for cell in cells:
+        if not cell.obstacle:
+            options = Options.model_construct(**{n: getattr(cell.request.options, n) for n in _OF_FETCHING})
+            alike.setdefault(cell.request.replace(options=options), []).append(cell)
+    watch = Watch(progress.log, watchdog.check)
+    known: dict[tuple[str, ...], tuple[str, ...]] = {}  # someone may push between two fetches
+    for request, group in alike.items():
+        try:
+            words = known.get(request.eb_args, request.eb_args)
+            pinned, subject = _pinned_somehow(request.replace(eb_args=words), progress, watch)
+            if not any(name.endswith(easystack.SUFFIXES) for name in request.easyconfigs):
+                known[request.eb_args] = pinned.eb_args
+        except HostError as error:
+            for cell in group:
+                cell.obstacle = Finding.of(error)
+            continue
+        for cell in group:
+            options = cell.request.options.replace(easybuild=pinned.options.easybuild)
+            cell.request, cell.subject = pinned.replace(options=options), subject
+
+
+def _pinned_somehow(request: BuildRequest, progress: Progress, watch: Watch) -> tuple[BuildRequest, str]:
+    try:
+        return _pinned(request, progress, watch)
+    except GitError as error:
+        # As on a node with no network, after --prepare.
+        try:
+            with cell_settings.applying(cell_settings.fetched()):
+                earlier = _pinned(request, Progress(), watch)
+        except UsageError:
+            raise error from None
+        advice = "The commits that were fetched last are used."
+        progress.warning(Finding(kind=error.kind, message=error.message, advice=advice))
+        return earlier
+
+
+def _pinned(request: BuildRequest, progress: Progress, watch: Watch) -> tuple[BuildRequest, str]:
+    """With its paths absolute and its commits named, and a digest of what it builds."""
+    options, cache = request.options, cache_directory(request.options)
+    with scratch_in_cache(cache) as scratch:
+        release = functools.cache(lambda: releases.obtain(options, progress, watch))
+        checkouts = Checkouts(options, RunDirectory(scratch), lambda: scratch, progress, watch)
+        targets, pinned = EasyconfigFinder(options, release, _no_standard_input, checkouts).find(request)
+        files = [file_digest(target.path) if target.path else target.name for target in targets]
+        choice = ",".join(release().commits) or options.easybuild
+    pinned = pinned.replace(options=options.replace(easybuild=choice))
+    return pinned, text_digest(choice, *files, *cell_command.masked(pinned).eb_args)
+
+
+def _no_standard_input() -> Path:
+    raise UsageError("A matrix cannot read an easyconfig from standard input.", "Save it, and name the file.")

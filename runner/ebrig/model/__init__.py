@@ -1,1 +1,0 @@
-"""The data that flows between the layers: request, plan, container, report."""

@@ -1,0 +1,1 @@
+"""Reading and posting reports through GitHub's API."""

@@ -1,0 +1,207 @@
+"""`ebrig reproduce`: first what can be said at once, then the build and the verdict."""
+
+import re
+import shlex
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+
+from ebrig.builds.command import build_and_report
+from ebrig.core.errors import HostError, UsageError
+from ebrig.core.files.publishing import sharing, write_atomically
+from ebrig.core.host import machine
+from ebrig.core.process import Watch, Watchdog
+from ebrig.core.progress import Progress, Questions
+from ebrig.core.report import Build, Finding, Report
+from ebrig.core.request import BuildRequest
+from ebrig.core.secrets import without_secrets
+from ebrig.core.settings import cache_directory, load_options
+from ebrig.core.settings.layers import BASE_CHOICES
+from ebrig.core.text import at_most
+from ebrig.easybuild import arguments, history, releases
+from ebrig.easybuild.git import Repository
+from ebrig.images.selection import catalogue, options_with_system
+from ebrig.reports import comparison
+from ebrig.reports.diagnosis import blocks_of_log, diagnose
+from ebrig.reproduce import attempt, fidelity, replay
+from ebrig.reproduce.attempt import Overrides
+from ebrig.reproduce.reading import ReportReader, Thread, add_diagnosis
+from ebrig.reproduce.result import Chosen, Reproduction, judge
+
+_MOST_DIFFERENCES = 30
+_WHAT_TO_BUILD = "Name it after the report, or give --from-pr N."
+
+
+class Reproducer:
+    def __init__(
+        self,
+        source: str,
+        overrides: Overrides,
+        pick: int | None,
+        their_log: Path | None,
+        progress: Progress,
+        questions: Questions,
+    ) -> None:
+        if source == "-" and str(their_log) == "-":
+            raise UsageError("The report and the log cannot both come from standard input.")
+        self._options = options = load_options(overrides.flags)
+        self._progress, self._questions = progress, questions
+        # As checked, so that "arm64" has become "aarch64".
+        self._overrides = replace(overrides, flags={name: getattr(options, name) for name in overrides.flags})
+        self._watch = Watch(progress.log, Watchdog().check)
+        self._has_git = cache(Repository("framework", options, self._watch).is_reachable)
+
+        reader = ReportReader(options, progress)
+        self._thread = reader.read(source)
+        self._picked = _pick(self._thread, pick, questions)
+        self._theirs = self._thread.reports[self._picked - 1]
+        reader.follow(self._theirs)
+        if their_log:
+            _add_log(self._theirs, their_log)
+        self._replay = replay.of(self._thread.run, cache_directory(options)) if self._thread.run else None
+        self._choose()
+
+    def settle(self) -> None:
+        """Before a real run: find out what to build, and have the EasyBuild that was chosen."""
+        if not self._names_something():
+            answer = self._questions.ask("The report names no easyconfig. Which one, or which pull request?")
+            if not answer:
+                raise UsageError("The report does not name its easyconfig.", _WHAT_TO_BUILD)
+            if number := re.fullmatch(r"#?(\d+)", answer):
+                self._overrides = replace(
+                    self._overrides, eb_args=[*self._overrides.eb_args, f"--from-pr={number[1]}"]
+                )
+            else:
+                self._overrides = replace(self._overrides, easyconfigs=[answer])
+            self._choose()
+        if self._attempt.version and not releases.is_release(self._request.options.easybuild):
+            try:
+                with sharing(cache_directory(self._options)):
+                    releases.obtain(self._request.options, self._progress, self._watch)
+            except (HostError, UsageError) as error:
+                self._choose(with_git=False)
+                advice = f"Taking EasyBuild {self._request.options.easybuild} instead."
+                self._progress.warning(Finding(kind="download", message=error.message, advice=advice))
+
+    def summary(self, ours: Report | None = None) -> Reproduction:
+        request, options = self._request, self._request.options
+        easyblock_prs = fidelity.pull_requests(request, "include-easyblocks-from-pr")
+        chosen = Chosen(
+            **options.model_dump(include={"os", "arch", "easybuild", "python", "gpus"}),
+            optarch=options.compile_for or options.optarch,
+            compile_only=bool(options.compile_for),
+            easyblock_prs=self._theirs.easybuild.easyblock_prs if self._replay else list(easyblock_prs),
+            pull_requests=list(fidelity.pull_requests(request, "from-pr")),
+            easyconfigs=list(request.easyconfigs),
+            eb_args=list(request.eb_args),
+        )
+        return Reproduction(
+            request=chosen,
+            fidelity=self._fidelity(ours).table(),
+            picked=self._picked,
+            known=self._known(),
+            left_out=self._attempt.carried.left_out,
+            command=ours.run.command
+            if ours and ours.run
+            else shlex.join(without_secrets(request).to_arguments()),
+            theirs=self._theirs,
+            report=ours,
+        )
+
+    def confirm(self) -> None:
+        options, names = self._request.options, self._request.easyconfigs
+        needs_toolchain = not names or any(map(history.toolchain_of, names))
+        if options.arch != machine.architecture() and needs_toolchain and not options.stack:
+            question = (
+                f"This may build a whole toolchain for {options.arch} under emulation, for days. Go on?"
+            )
+            if not self._questions.confirm(question):
+                raise UsageError("Nothing was started.", f"Use a {options.arch} host, or give --arch.")
+
+    def run(self, progress: Progress) -> Reproduction:
+        chose_a_base = any(getattr(self._request.options, name) for name in BASE_CHOICES)
+        ours = build_and_report(self._request, progress, None if chose_a_base else self._theirs.image)
+        result = self.summary(ours)
+        doubts = self._fidelity(ours).doubts() if comparison.passed(ours) else []
+        result.verdict, result.reason = judge(self._theirs, ours, doubts)
+        assert ours.run
+        text = result.model_dump_json(indent=2, exclude={"report"})
+        write_atomically(Path(ours.run.directory, "reproduction.json"), text + "\n")
+        return result
+
+    def _choose(self, with_git: bool = True) -> None:
+        has_git = self._has_git if with_git else None
+        self._attempt = attempt.choose(self._theirs, self._overrides, self._replay, catalogue(), has_git)
+        self._request = BuildRequest(
+            easyconfigs=tuple(self._attempt.easyconfigs),
+            eb_args=tuple(self._attempt.eb_args),
+            options=options_with_system(self._attempt.settings),
+        )
+        releases.check_choice(self._request.options.easybuild)
+
+    def _fidelity(self, ours: Report | None) -> fidelity.Fidelity:
+        options = self._request.options
+        entry = None if options.image or options.recipe else catalogue().get(str(options.os))
+        return fidelity.Fidelity(self._attempt, self._request, entry, ours)
+
+    def _names_something(self) -> bool:
+        given = {argument.name for argument in arguments.parse(self._request.eb_args)}
+        return bool(self._request.easyconfigs or given & {"from-pr", "from-commit", "easystack"})
+
+    def _known(self) -> list[Finding]:
+        known = [finding for finding in self._theirs.findings if finding.kind not in ("stand-in", "emulated")]
+        known += _against_passing(self._theirs, self._thread.reports)
+        if not self._names_something():
+            message = "The report does not name its easyconfig."
+            known.append(Finding(kind="no-easyconfig", message=message, advice=_WHAT_TO_BUILD))
+        return known
+
+
+def _pick(thread: Thread, pick: int | None, questions: Questions) -> int:
+    count = len(thread.reports)
+    if pick is not None and not 1 <= pick <= count:
+        raise UsageError(f"--pick {pick}: there {'is 1 report' if count == 1 else f'are {count} reports'}.")
+    named = [n for n, report in enumerate(thread.reports, 1) if any(report is each for each in thread.named)]
+    if pick or len(named) == 1:
+        return pick or named[0]
+    failed = [number for number in named if thread.reports[number - 1].status == "failed"]
+    return questions.pick(
+        "Which report?", list(map(comparison.describe, thread.reports)), (failed or named)[-1]
+    )
+
+
+def _add_log(theirs: Report, log: Path) -> None:
+    diagnosis = diagnose(blocks_of_log(log))
+    failed = [build for build in theirs.builds if build.status == "failed"]
+    if not failed and theirs.status == "failed":
+        failed = [Build(easyconfig=diagnosis.easyconfig or "", status="failed")]
+        theirs.builds += failed
+    for build in [build for build in failed if build.easyconfig == diagnosis.easyconfig] or failed[:1]:
+        add_diagnosis(theirs, build, diagnosis)
+
+
+def _against_passing(theirs: Report, thread: Sequence[Report]) -> list[Finding]:
+    nearest = comparison.nearest_passing(theirs, thread) if theirs.status == "failed" else None
+    if not nearest:
+        return []
+
+    def lines(separating: Sequence[comparison.Separation]) -> list[str]:
+        return at_most(
+            _MOST_DIFFERENCES,
+            [f"{each.aspect}: {each.failing[0]}, against {', '.join(each.passing)}" for each in separating],
+        )
+
+    passing = list(filter(comparison.passed, thread))
+    findings = []
+    if len(passing) > 1 and (from_all := comparison.compare([theirs, *passing]).separating):
+        message = f"Their report differs from all {len(passing)} passing ones in:"
+        findings.append(Finding(kind="correlation", message=message, evidence=lines(from_all)))
+    message = (
+        f"The nearest passing report, number {nearest[0] + 1}, differs in{':' if nearest[1] else ' nothing.'}"
+    )
+    advice = "That is correlation, not proof of a cause."
+    return [
+        *findings,
+        Finding(kind="correlation", message=message, evidence=lines(nearest[1]), advice=advice),
+    ]

@@ -1,0 +1,191 @@
+"""The table of theirs against ours, and what in it would make a pass of ours doubtful."""
+
+import platform
+from collections.abc import Iterable, Iterator
+
+from ebrig.core.host import cpu, gpus, machine
+from ebrig.core.report import Gpu, Report
+from ebrig.core.request import BuildRequest
+from ebrig.core.text import version_numbers
+from ebrig.easybuild import arguments
+from ebrig.images.catalog import OperatingSystem
+from ebrig.reproduce import their_system
+from ebrig.reproduce.attempt import Attempt, has_our_cpu
+from ebrig.reproduce.result import Aspect, Match
+
+
+class Fidelity:
+    """With `ours`, it goes by what really ran."""
+
+    def __init__(
+        self, attempt: Attempt, request: BuildRequest, entry: OperatingSystem | None, ours: Report | None
+    ) -> None:
+        self._attempt, self._theirs, self._entry = attempt, attempt.theirs, entry
+        self._request, self._options = request, request.options
+        self._ours = ours if ours and ours.system.glibc else None
+
+    def table(self) -> list[Aspect]:
+        easybuild = [self._easybuild(), *self._changes(), self._settings()]
+        return [*self._system(), self._cpu(), *easybuild, *self._host()]
+
+    def doubts(self) -> list[str]:
+        assert self._ours
+        doubts = []
+        if self._attempt.version and self._attempt.version.guessed_from:
+            doubts.append("the EasyBuild version is a guess")
+        doubts += [
+            f"the commit of pull request {number} is a guess"
+            for name in ("from-pr", "include-easyblocks-from-pr")
+            for number, pin in pull_requests(self._request, name).items()
+            if self._is_guess(number, pin)
+        ]
+        if self._theirs.system.gpus and not self._ours.system.gpus:
+            doubts.append("it ran without their GPU")
+        told_too = {each.name for each in arguments.parse(self._attempt.carried.arguments)}
+        if less := [each for each in self._ours.reductions if each[2:].partition("=")[0] not in told_too]:
+            doubts.append(f"it did less than theirs ({', '.join(less)})")
+        return doubts
+
+    def _system(self) -> Iterator[Aspect]:
+        theirs, entry, ours = self._theirs.system, self._entry, self._ours and self._ours.system
+        name = " ".join(filter(None, [theirs.os_name, theirs.os_version])) or None
+        if entry:
+            yield Aspect("os", name, entry.id, their_system.how_alike(theirs, entry), entry.note or "")
+        else:
+            own = f"{ours.os_name} {ours.os_version}" if ours else None
+            yield Aspect(
+                "os", name, own or str(self._options.image or self._options.recipe), _alike(name, own)
+            )
+        is_emulated = self._options.arch != machine.architecture()
+        arch = their_system.architecture(theirs)
+        match = _alike(arch, self._options.arch)
+        note = "emulated" if is_emulated else ""
+        yield Aspect(
+            "arch", arch, self._options.arch, "close" if is_emulated and match == "same" else match, note
+        )
+        glibc, own_glibc = their_system.glibc(theirs), ours.glibc if ours else entry.glibc if entry else None
+        yield Aspect("glibc", glibc, own_glibc, _alike(glibc, own_glibc))
+        gcc, own_gcc = their_system.gcc(theirs), ours.gcc if ours else entry.gcc if entry else None
+        is_near = version_numbers(gcc or "")[:1] == version_numbers(own_gcc or "")[:1]
+        match = _alike(gcc, own_gcc)
+        note = "theirs is the one that their release comes with" if gcc and not theirs.gcc else ""
+        match = "close" if is_near and match == "different" else match
+        yield Aspect("compiler", gcc and f"GCC {gcc}", own_gcc and f"GCC {own_gcc}", match, note)
+        python = ours.python if ours else self._options.python or (entry.python if entry else None)
+        yield Aspect("python", theirs.python, python, _versions_alike(theirs.python, python))
+
+    def _cpu(self) -> Aspect:
+        options, their_optarch = self._options, self._attempt.carried.optarch
+        target = their_system.microarchitecture(self._theirs.system)
+        theirs = ", ".join(filter(None, [target or self._theirs.system.cpu_model, their_optarch])) or None
+        flags = options.compile_for or options.optarch
+        is_emulated = options.arch != machine.architecture()
+        ours = f"{flags or 'native'} on {'qemu' if is_emulated else cpu.microarchitecture()}"
+        if options.compile_for:
+            note = "this CPU cannot run that code: the requested builds stop after compiling"
+            return Aspect("cpu", theirs, ours, "close", note)
+        if flags != self._attempt.their_cpu_flags:
+            return Aspect("cpu", theirs, ours, "different" if target else "unknown")
+        if has_our_cpu(self._theirs) and not is_emulated:
+            return Aspect("cpu", theirs, ours, "same")
+        if flags:
+            return Aspect("cpu", theirs, ours, "close", "code that looks at the CPU itself sees this one")
+        return Aspect("cpu", theirs, ours, "different" if target else "unknown")
+
+    def _easybuild(self) -> Aspect:
+        theirs, chosen, ours = self._theirs.easybuild.version, self._attempt.version, self._options.easybuild
+        if self._ours and self._ours.easybuild.commits:
+            ours = ",".join(commit[:12] for commit in self._ours.easybuild.commits)
+        if not chosen:
+            version = self._ours.easybuild.version if self._ours else ours
+            return Aspect("easybuild", theirs, ours, _alike(theirs, version))
+        if not chosen.guessed_from:
+            return Aspect("easybuild", theirs, ours, "same")
+        match: Match = "close" if (theirs or "").startswith(chosen.release) else "different"
+        return Aspect(
+            "easybuild", theirs, ours, match if theirs else "unknown", f"a guess, from {chosen.guessed_from}"
+        )
+
+    def _changes(self) -> Iterator[Aspect]:
+        theirs = self._theirs
+        named = [change.pull_request for change in theirs.changes if change.repository == "easyconfigs"]
+        for aspect, option, numbers in (
+            ("easyblocks", "include-easyblocks-from-pr", theirs.easybuild.easyblock_prs),
+            ("easyconfigs", "from-pr", theirs.posted.pull_requests if theirs.posted else named),
+        ):
+            if self._attempt.is_replay:
+                yield Aspect(aspect, _listed(numbers), "as stored in their run", "same")
+                continue
+            ours = pull_requests(self._request, option)
+            match: Match = "same" if set(ours) == set(numbers) else "different"
+            note = ""
+            if aspect == "easyconfigs" and not numbers:
+                yield Aspect(aspect, None, _listed(ours) if ours else "as named", "unknown")
+                continue
+            if match == "same" and any(self._is_guess(number, pin) for number, pin in ours.items()):
+                match = "close"
+                note = "the commit is a guess, " + ("by date" if all(ours.values()) else "the latest")
+            yield Aspect(aspect, _listed(numbers), _listed(ours), match, note)
+
+    def _is_guess(self, number: int, pin: str) -> bool:
+        """A date leaves no doubt if the pull request has not changed since."""
+        if pin and "-" not in pin:
+            return False
+        changes = self._ours.changes if self._ours else []
+        return not pin or not any(c.pull_request == number and not c.has_later_commits for c in changes)
+
+    def _settings(self) -> Aspect:
+        carried = self._attempt.carried
+        ours = [word for word in self._request.eb_args if word[2:].partition("=")[0] not in arguments.CHANGES]
+        theirs = " ".join([*carried.arguments, *carried.left_out]) or "defaults"
+        listed = " ".join(ours) or "defaults"
+        if not carried.are_known:
+            return Aspect("options", None, listed, "unknown", "a comment does not name them")
+        note = f"left out: {', '.join(carried.left_out)}" if carried.left_out else ""
+        match: Match = "different" if not set(carried.arguments) <= set(ours) else "close" if note else "same"
+        return Aspect("options", theirs, listed, match, note)
+
+    def _host(self) -> Iterator[Aspect]:
+        theirs, ours = self._theirs.system.gpus, self._own_gpus()
+        models = [
+            None if each is None else ", ".join(g.model for g in each) or "none" for each in (theirs, ours)
+        ]
+        match = _alike(*models)
+        note = "no such GPU here: tests that need one may be skipped" if theirs and not ours else ""
+        yield Aspect(
+            "gpu", models[0], models[1], "close" if theirs and ours and match != "same" else match, note
+        )
+        if theirs:
+            drivers = theirs[0].driver, ours[0].driver if ours else "none"
+            yield Aspect("gpu driver", *drivers, _versions_alike(*drivers), "always this host's")
+        kernel = self._theirs.system.kernel
+        yield Aspect(
+            "kernel", kernel, platform.release(), _alike(kernel, platform.release()), "always this host's"
+        )
+
+    def _own_gpus(self) -> list[Gpu]:
+        if self._ours or not self._options.gpus:
+            return self._ours.system.gpus or [] if self._ours else []
+        rows = [row.rpartition(", ") for row in dict.fromkeys(gpus.query("gpu_name,driver_version"))]
+        return [Gpu(count=1, vendor="NVIDIA", model=model, driver=driver) for model, _, driver in rows]
+
+
+def pull_requests(request: BuildRequest, option: str) -> dict[int, str]:
+    """Each with the commit or date that it is taken at, if any."""
+    values = [str(argument.value) for argument in arguments.parse(request.eb_args) if argument.name == option]
+    specs = [spec.partition("@") for value in values for spec in value.split(",")]
+    return {int(number): pin for number, _, pin in specs}
+
+
+def _listed(numbers: Iterable[int | None]) -> str:
+    return ", ".join(f"#{number}" for number in numbers if number) or "no pull request"
+
+
+def _alike(theirs: str | None, ours: str | None) -> Match:
+    return "unknown" if not (theirs and ours) else "same" if theirs == ours else "different"
+
+
+def _versions_alike(theirs: str | None, ours: str | None) -> Match:
+    match = _alike(theirs, ours)
+    is_near = match == "different" and version_numbers(str(theirs))[:2] == version_numbers(str(ours))[:2]
+    return "close" if is_near else match

@@ -1,0 +1,1 @@
+"""Submitting any command as a job of Slurm, and watching it."""

@@ -1,0 +1,62 @@
+"""The [slurm] table of the settings: what a job asks for."""
+
+import math
+import re
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, ConfigDict, Field
+
+from ebrig.core.model import Model
+from ebrig.core.request import Repeatable, matching, seconds_in
+
+
+def _minutes(value: Any) -> int:
+    text = str(value).strip()
+    if re.fullmatch(r"[\d.]+|\d+:\d+", text):
+        raise ValueError(f"'{value}' has no unit. Write it as 45m, 4h, 04:00:00 or 2-12:00:00.")
+    if with_days := re.fullmatch(r"(\d+)-(\d+)(?::(\d+))?(?::(\d+))?", text):
+        text = "{}d{}h{}m{}s".format(*with_days.groups("0"))
+    return math.ceil(seconds_in(text) / 60)
+
+
+def _memory(value: Any) -> str:
+    return re.sub(r"\s|I?B$", "", str(value).upper())
+
+
+Minutes = Annotated[int, BeforeValidator(_minutes)]
+_Name = Annotated[str, BeforeValidator(str), matching(r"[\w.,@+-]+", "a name")]
+Lines = Annotated[tuple[Annotated[str, matching(r"[^\0]+", "a line of text")], ...], Repeatable]
+
+
+class JobSettingsTable(Model):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    before_script: Lines = ()  # shell commands
+    command: Lines = ()  # the words that start ebrig there
+
+
+class SlurmJob(JobSettingsTable):
+    partition: _Name | None = None
+    account: _Name | None = None
+    time: Minutes | None = None
+    cores: Annotated[int, Field(ge=1)] | None = None
+    memory: (
+        Annotated[str, BeforeValidator(_memory), matching(r"\d+[KMGT]|0", "a size such as 64G")] | None
+    ) = None
+    gpus: Annotated[str, BeforeValidator(str), matching(r"([\w.-]+:)?\d+", "N or TYPE:N")] | None = None
+    options: Annotated[
+        tuple[Annotated[str, matching(r"-[^\0]+", "an option of sbatch")], ...], Repeatable
+    ] = ()
+
+    def sbatch_options(self, cell_gpus: str | None) -> list[str]:
+        gpus = cell_gpus and (self.gpus or len(cell_gpus.split(",")))
+        values = {
+            "partition": self.partition,
+            "account": self.account,
+            "time": self.time,
+            "cpus-per-task": self.cores,
+            "mem": self.memory,
+            "gres": gpus and f"gpu:{gpus}",
+        }
+        own = [f"--{name}={value}" for name, value in values.items() if value]
+        return ["--nodes=1", "--ntasks=1", *own, *self.options]

@@ -1,1 +1,0 @@
-"""`ebrig matrix` and `ebrig ci`."""

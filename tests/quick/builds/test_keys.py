@@ -1,0 +1,86 @@
+"""A key changes with all that shapes a build, and with nothing else."""
+
+import tempfile
+from pathlib import Path
+
+import pytest
+from hypothesis import given, strategies
+
+from ebrig.builds.key.cache_keys import CacheKeys
+from ebrig.builds.resolve.shared_inputs import shared_inputs
+from ebrig.builds.resolve.staging import StagedInputs
+from ebrig.core.plan import KeyedNode, KeyedPlan
+from ebrig.core.request import Options
+from ebrig.easybuild.events import ImageFacts
+from ebrig.easybuild.releases import Release
+from ebrig.easybuild.tasks import AgentTasks
+
+UNKNOWN = dict.fromkeys(["os_name", "os_version", "glibc", "gcc", "modules_tool"])
+FACTS = ImageFacts(**UNKNOWN, arch="x86_64", python="3", python_path="", locale="C", packages={})
+# For each node, which of those before it it needs.
+graphs = strategies.integers(1, 7).flatmap(
+    lambda count: strategies.tuples(*(strategies.sets(strategies.integers(0, n)) for n in range(count)))
+)
+variables = strategies.dictionaries(strategies.sampled_from("ABC"), strategies.text("ab =\0,", max_size=3))
+
+
+def keyed(graph=(), edited=None, variables=None, arguments=()):
+    needs = [set(), *graph]
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        for number in range(len(needs)):
+            (folder / f"n{number}.eb").write_text(f"version = {int(number == edited)}\n")
+        options = Options(robot_path=[folder])
+        stage = StagedInputs(folder / ".stage", options, [], None)
+        tasks = AgentTasks(options, variables or {}, [], FACTS, folder, None, folder, "5")
+        nodes = [
+            KeyedNode(
+                id=str(n),
+                path=f"{stage.folders[0]}/n{n}.eb",
+                dependencies=map(str, each),
+                arguments=arguments,
+            )
+            for n, each in enumerate(needs)
+        ]
+        shared = shared_inputs(tasks, Release("5", "code", folder, folder, None), "image")
+        return KeyedPlan(nodes=CacheKeys(shared, tasks, stage, folder).assign(nodes))
+
+
+@given(graphs, strategies.integers(0, 7))
+def test_an_edit_changes_its_own_key_and_its_dependants_and_no_other(graph, edited):
+    before, after = keyed(graph), keyed(graph, edited)
+
+    changed = {old.id for old, new in zip(before.nodes, after.nodes, strict=True) if old.key != new.key}
+
+    assert changed == before.with_dependants(lambda node: node.id == str(edited))
+
+
+@given(variables, variables)
+def test_variables_count_by_value_and_not_by_order(first, second):
+    keys = [keyed(variables=each).nodes[0].key for each in (first, dict(reversed(second.items())))]
+
+    assert (keys[0] == keys[1]) == (first == second)
+
+
+@given(strategies.permutations(["--rpath", "--umask=022", "--debug", "--parallel=3"]))
+def test_the_order_of_options_and_the_harmless_ones_do_not_count(arguments):
+    key = keyed(arguments=arguments).nodes[0].key
+
+    assert key == keyed(arguments=["--rpath", "--umask=022"]).nodes[0].key
+    assert key != keyed(arguments=["--disable-rpath", "--umask=022"]).nodes[0].key
+
+
+@pytest.mark.parametrize(
+    ("name", "values", "same"),
+    [
+        ("CI_JOB_TOKEN", ["first-token", "the-second-token"], True),
+        ("INDEX", ["https://me:first-word@host/a", "https://me:second-word@host/a"], True),
+        ("INDEX", ["https://me:one-word@stable/a", "https://me:one-word@nightly/a"], False),
+        ("SITE_AUTH", ["on", "off"], False),
+        ("WITH_AUTH", ["kerberos", "openldap"], False),
+    ],
+)
+def test_a_new_token_keeps_the_key_and_a_new_choice_does_not(name, values, same):
+    first, second = (keyed(variables={name: value}).nodes[0].key for value in values)
+
+    assert (first == second) == same

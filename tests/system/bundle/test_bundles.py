@@ -1,0 +1,367 @@
+"""Real builds, exported, verified in run-time images, installed, and loaded by this host's Lmod."""
+
+import json
+import shutil
+import tarfile
+import time
+
+import pytest
+
+from ebrig.bundle import modulefiles
+from tests.support import modules, testbed
+from tests.support.bundles import LMOD, manifest_of, run_with_lmod
+from tests.system.builds.test_gpus import STAND_IN, no_gpus, two_gpus  # noqa: F401
+from tests.system.builds.test_old_glibc import old_glibc_root
+
+HELLO = "software/hello/1.0/bin/hello"
+CORE = {"name": "GCCcore", "version": "12.9.0"}
+MAIN = "#include <stdio.h>\n%s\nint main(int count, char **words) { %s; return 0; }\n"
+SUM = MAIN % (
+    "#include <immintrin.h>",
+    'volatile __m256i a = _mm256_set1_epi32(count); a = _mm256_add_epi32(a, a); puts("summed")',
+)
+
+
+def hello(project):
+    shutil.copytree(testbed.CHECKOUT / "examples/hello", project.folder / "hello")
+    return "hello/hello-1.0.eb"
+
+
+def program(project, name, source, flags="", before="", **parameters):
+    build = f"{before}\ngcc -o {name} main.c {flags}"
+    install = f'mkdir "$PREFIX/bin"; cp {name} "$PREFIX/bin"\n{parameters.pop("install", "")}'
+    return project.software(name, build=build, install=install, files={"main.c": source}, **parameters)
+
+
+def export(project, built, name="bundle.tar.zst", *options):
+    built.assert_status("success")
+    result = project.ebrig("export", built.directory, "-o", name, *options)
+    assert result.code == 0, result
+    result.file = project.folder / name
+    return result
+
+
+def verify(project, bundle, *options, system="debian-12"):
+    return project.build(bundle, *options, system=system, verb="verify")
+
+
+def messages(result, kind):
+    return [finding["message"] for finding in result.report["findings"] if finding["kind"] == kind]
+
+
+def test_a_bundle_verifies_installs_and_runs_under_every_engine(any_project):
+    project, prefix = any_project, any_project.folder / "apps"
+    built = project.build(hello(project), "--prefix", prefix)
+    exported = export(project, built, "a, b: é.tar.zst")
+    assert "native CPU" in exported.stdout
+
+    checked = verify(project, exported.file).assert_status("success")
+
+    details = checked.report["verification"]
+    assert details["modules_loaded"] == ["libgreet/1.0", "hello/1.0"]
+    assert (details["elf_files"], details["commands_passed"]) == (2, ["hello | grep 'Hello, EasyBuild!'"])
+    assert not {"gcc", "libc6-dev", "python3"} & checked.report["image"]["packages"].keys()
+    assert "Verification succeeded for 2 out of 2" in checked.read("report.md")
+    assert not prefix.exists()
+    assert project.ebrig("install", exported.file).code == 0
+    assert run_with_lmod(prefix, "hello/1.0", "hello") == "Hello, EasyBuild!\n"
+    for lua in list(prefix.glob("modules/all/*/*.lua")):
+        lua.unlink()
+    assert run_with_lmod(prefix, "hello/1.0", "hello") == "Hello, EasyBuild!\n"
+
+
+@pytest.mark.slow
+def test_a_debian_11_build_runs_on_debian_13(project):
+    prefix = project.folder / "apps"
+    built = project.build(hello(project), "--prefix", prefix, "--optarch", "GENERIC", system="debian-11")
+    exported = export(project, built, "hello.tar.gz")
+    assert "Warning" not in exported.stdout
+
+    checked = verify(project, exported.file, system="debian-13").assert_status("success")
+
+    assert (checked.report["system"]["glibc"], checked.report["system"]["modules_tool"][:4]) == (
+        "2.41",
+        "Lmod",
+    )
+    prefix.mkdir()
+    testbed.run("tar", "-xzf", exported.file, "-C", prefix)
+    testbed.run("sha256sum", "-c", "SHA256SUMS", cwd=prefix)
+    assert (prefix / "modules/all/hello/1.0.lua").is_file()  # though it was built with no Lmod
+    assert run_with_lmod(prefix, "hello/1.0", "hello") == "Hello, EasyBuild!\n"
+
+
+def test_a_debian_12_build_is_refused_on_debian_11_for_its_glibc(project):
+    exported = export(project, project.build(hello(project)))
+    assert manifest_of(exported.file)["needs"]["glibc"] == "2.34"
+
+    checked = verify(project, exported.file, system="debian-11").assert_status("failed")
+
+    assert checked.cause["kind"] == "glibc"
+    assert all(word in checked.cause["message"] for word in (HELLO, "GLIBC_2.34", "GLIBC_2.3"))
+    assert checked.statuses == {"libgreet-1.0.eb": "built", "hello-1.0.eb": "failed"}
+    # Environment Modules has loaded the Tcl that was made from Lua.
+    assert checked.report["verification"]["modules_loaded"] == ["libgreet/1.0", "hello/1.0"]
+
+
+@pytest.mark.slow
+def test_a_debian_12_build_is_refused_on_the_glibc_of_centos_7(project):
+    exported = export(project, project.build(hello(project)))
+
+    checked = verify(project, exported.file, "--image", old_glibc_root(), system=None).assert_status("failed")
+
+    assert all(word in checked.cause["message"] for word in (HELLO, "GLIBC_2.34", "up to GLIBC_2.17"))
+    assert checked.report["system"]["glibc"] == "2.17"
+
+
+def test_two_builds_export_the_same_bytes(project, release):
+    stamped = MAIN % ("", 'puts(__DATE__ " " __TIME__ " " __FILE__)')
+    module = 'echo "x = 1" > "$PREFIX/m.py"; cd "$PREFIX"; PYTHONDONTWRITEBYTECODE= python3 -c "import m"'
+    tool = project.easyconfig("tool")
+    parameters = {
+        "install": module,
+        "dependencies": [("libgreet", "1.0")],
+        "builddependencies": [("tool", "1.0")],
+    }
+    arguments = [program(project, "stamp", stamped, "-g", **parameters), "--easybuild", release]
+    arguments += ["--robot-path", (project.folder / hello(project)).parent]
+    first = export(project, project.build(*arguments, "--env", "API_TOKEN=never-in-a-bundle"), "1.tar.zst")
+    second = export(project, project.build(*arguments, "--no-cache", umask=0o077), "2.tar.zst")
+
+    same = project.ebrig("compare", first.file, second.file)
+    assert first.file.read_bytes() == second.file.read_bytes(), same
+    assert "identical" in same.stdout
+    manifest = manifest_of(first.file)
+    assert [each["module"] for each in manifest["software"]] == ["libgreet/1.0", "stamp/1.0"], tool
+    assert any(path.endswith(".pyc") for path in manifest["files"])
+
+    program(project, "stamp", stamped, "-g -O2", **parameters)
+    third = export(project, project.build(*arguments), "3.tar.gz")
+    differences = json.loads(project.ebrig("compare", first.file, third.file, "--json").stdout)
+    assert [each["name"] for each in differences["files"]] == ["software/stamp/1.0/bin/stamp"]
+
+
+def test_avx2_fails_on_nehalem_and_passes_on_haswell(project):
+    # The program is the child of a script, and the command hides how it ended.
+    launcher = 'printf "#!/bin/sh\\nsum\\n" > "$PREFIX/bin/launch"; chmod +x "$PREFIX/bin/launch"'
+    commands = ["launch || true", "head -c 4 $EBROOTSUM/bin/sum | grep ELF"]
+    install = f'{launcher}; cp sum "$PREFIX/bin/spare"'
+    checked = program(project, "sum", SUM, "-mavx2", install=install, sanity_check_commands=commands)
+    bundle = export(project, project.build(checked, program(project, "unchecked", SUM, "-mavx2"))).file
+
+    old = verify(project, bundle, "--cpu", "nehalem").assert_status("failed")
+    new = verify(project, bundle, "--cpu", "Haswell").assert_status("success")
+
+    ran = ["software/sum/1.0/bin/sum", "software/unchecked/1.0/bin/unchecked"]
+    assert messages(old, "illegal-instruction") == [
+        f"{p} runs an instruction that nehalem lacks." for p in ran
+    ]
+    details = new.report["verification"]
+    assert (details["programs_run"], details["commands_passed"]) == (ran, commands)
+    assert details["programs_only_read"] == ["software/sum/1.0/bin/spare"]
+    assert "only read: software/sum/1.0/bin/spare" in new.stdout
+    assert (new.report["system"]["microarch"], new.report["system"]["emulated"]) == ("haswell", True)
+
+
+@pytest.mark.slow
+def test_an_instruction_that_qemu_lacks_is_no_verdict(project):
+    wide = MAIN % ("", 'if (count > 1) __asm__("vpaddd %zmm0, %zmm0, %zmm0")')
+    bundle = export(project, project.build(program(project, "wide", wide))).file
+
+    checked = verify(project, bundle, "--cpu", "skylake_avx512").assert_status("error")
+
+    assert "avx512f" in checked.cause["evidence"][0]
+
+
+def test_libraries_that_only_the_build_image_had_are_named(project):
+    parallel = MAIN % ("#include <omp.h>", 'printf("%d", omp_get_max_threads())')
+    gpu = MAIN % ("int cuInit(int);", "cuInit(0)")
+    stub = (
+        "echo 'int cuInit(int f) { return 0; }' > s.c; gcc -shared -o libcuda.so -Wl,-soname,libcuda.so.1 s.c"
+    )
+    verbs = MAIN % ("#include <infiniband/verbs.h>", "ibv_get_device_list(0)")
+    declared = [("rdma-core-devel", "libibverbs-dev")]
+    built = project.build(
+        program(project, "parallel", parallel, "-fopenmp"),
+        program(project, "gpu", gpu, "-L. -lcuda", before=stub, download_instructions="Ask the vendor."),
+        program(
+            project, "verbs", verbs, "-libverbs", osdependencies=declared, sanity_check_commands=["verbs"]
+        ),
+    )
+    exported = export(project, built)
+    assert "gpu/1.0 may not be free to redistribute" in exported.stdout
+    assert exported.stdout.count("redistribute") == 1
+
+    checked = verify(project, exported.file).assert_status("failed")
+
+    assert checked.statuses == {"gpu-1.0.eb": "built", "parallel-1.0.eb": "failed", "verbs-1.0.eb": "built"}
+    assert checked.cause["message"].startswith("software/parallel/1.0/bin/parallel needs libgomp.so.1")
+    details = checked.report["verification"]
+    assert details["requirements"] == ["rdma-core-devel | libibverbs-dev", "libcuda.so.1"]
+    assert details["commands_passed"] == ["verbs"]
+    refused = project.ebrig("export", built.directory, "-o", "image.tar", "--format", "oci")
+    assert (refused.code, "libgomp.so.1" in refused.stdout) == (1, True), refused
+    assert not (project.folder / "image.tar").exists()
+
+
+def test_a_compilers_sanity_commands_do_not_fail_on_a_node_that_cannot_compile(project):
+    install = 'mkdir "$PREFIX/bin"; cp -L /usr/bin/gcc "$PREFIX/bin/driver"'
+    commands = ["driver --version", "driver -c -x assembler -o /dev/null /dev/null"]
+    compiler = project.software("compiler", install=install, sanity_check_commands=commands)
+    built = project.build(compiler, "--", "--disable-rpath")
+
+    checked = verify(project, export(project, built).file).assert_status("success")
+
+    details = checked.report["verification"]
+    assert (details["commands_passed"], details["commands_not_run"]) == (commands[:1], commands[1:])
+    assert details["requirements"] == ["C development files"]
+
+
+@pytest.mark.parametrize("where", ["beside", pytest.param("at the prefix", marks=pytest.mark.slow)])
+def test_what_a_stack_gave_is_left_out_and_listed(project, where):
+    stack, example = project.folder / "stack", hello(project)
+    library = export(project, project.build("hello/libgreet-1.0.eb", "--prefix", stack), "library.tar.zst")
+    assert project.ebrig("install", library.file).code == 0
+    prefix = project.folder / "apps" if where == "beside" else stack
+    bundle = export(project, project.build(example, "--stack", stack, "--prefix", prefix)).file
+
+    manifest = manifest_of(bundle)
+    assert [(each["module"], each["stack"]) for each in manifest["left_out"]] == [
+        ("libgreet/1.0", str(stack))
+    ]
+    assert "libgreet.so" not in manifest["needs"]["os_libraries"]
+    assert not [path for path in manifest["files"] if "libgreet" in path]
+    assert verify(project, bundle).assert_status("failed").cause["kind"] == "missing-dependency"
+    assert verify(project, bundle, "--stack", stack).assert_status("success").report["total"] == 1
+    assert verify(project, bundle, "--host", system=None).assert_status("success")
+    assert project.ebrig("install", bundle).code == 0
+    assert run_with_lmod(prefix, "hello/1.0", "hello", stack) == "Hello, EasyBuild!\n"
+
+
+def test_a_build_dependency_that_is_linked_to_goes_in_too(project):
+    greeter = MAIN % ("void greet(const char *);", 'greet("you")')
+    flags = "-L$EBROOTLIBGREET/lib -Wl,-rpath,$EBROOTLIBGREET/lib -lgreet"
+    easyconfig = program(project, "greeter", greeter, flags, builddependencies=[("libgreet", "1.0")])
+    built = project.build(easyconfig, "--robot-path", (project.folder / hello(project)).parent)
+
+    exported = export(project, built)
+    alone = export(project, built, "alone.tar.zst", "--no-deps")
+
+    assert "Holds: libgreet/1.0, greeter/1.0" in exported.stdout
+    assert "Leaves out: libgreet/1.0" in alone.stdout
+    verify(project, exported.file).assert_status("success")
+
+
+@pytest.mark.parametrize(
+    ("scheme", "system"),
+    [("HierarchicalMNS", "debian-12"), pytest.param("EasyBuildMNS", "debian-11", marks=pytest.mark.slow)],
+)
+def test_toolchains_aliases_and_hidden_modules_load_under_both_tools(project, scheme, system):
+    project.software("GCCcore", CORE["version"], moduleclass="compiler")
+    project.software("Jvm", "11.2")
+    project.easyconfig("Jvm", "11", easyblock="ModuleRC", dependencies=[("Jvm", "11.2")])
+    project.software("lib", toolchain=CORE)
+    needed = [("Jvm", "11", "", True), ("lib", "1.0")]
+    check = "cat $EBROOTJVM/done $EBROOTLIB/done $EBROOTGCCCORE/done $EBROOTAPP/done"
+    app = project.software("app", toolchain=CORE, dependencies=needed, sanity_check_commands=[check])
+    options = ["--", f"--module-naming-scheme={scheme}", "--hide-deps=lib", "--set-default-module"]
+    bundle = export(project, project.build(app, *options, system=system)).file
+
+    for other in ("debian-11", "debian-12"):
+        details = verify(project, bundle, system=other).assert_status("success").report["verification"]
+        assert (len(details["modules_loaded"]), details["commands_passed"]) == (5, [check])
+    assert f"--module-naming-scheme={scheme}" in project.ebrig("install", bundle, "--prefix", "/apps").stderr
+
+
+def test_environment_modules_makes_of_the_tcl_what_lmod_makes_of_the_lua(project):
+    for name, text in modulefiles.in_both_languages("1.0.lua", modules.LUA.encode())[0].items():
+        project.write(f"modules/app/{name}", text)
+    project.write("modules/lib/1.0", modules.LIBRARY)
+    script = modules.environment_after("/usr/lib/modulecmd.tcl", "/modules", ["app"])
+    container = ["docker", "run", "--rm", "--network=none", f"--volume={project.folder}/modules:/modules:ro"]
+
+    theirs = project.rig.run(*container, project.rig.image("debian-11")["reference"], "bash", "-c", script)
+
+    lmods = testbed.run(
+        "env", "-i", "bash", "-c", modules.environment_after(LMOD, project.folder / "modules")
+    )
+    assert [line for line in theirs.stdout.splitlines() if "_modshare=" not in line] == lmods.splitlines(), (
+        theirs
+    )
+    assert "T_EXECUTED=yes" in lmods
+
+
+def test_gpus_are_passed_through_or_missed(project, two_gpus):  # noqa: F811
+    bundle = export(project, project.build(project.software("app"))).file
+
+    seen = verify(project, bundle, "--gpus", "1").assert_status("success")
+    shutil.rmtree(STAND_IN)
+    missed = verify(project, bundle, "--gpus", "all").assert_status("error")
+
+    assert [gpu["compute_capability"] for gpu in seen.report["system"]["gpus"]] == ["8.0"]
+    assert missed.cause["kind"] == "gpu"
+
+
+def test_a_verification_that_is_stopped_leaves_a_true_report(project):
+    waiting = project.software("app", sanity_check_commands=["test -w $EBROOTAPP || sleep 600"])
+    bundle = export(project, project.build(waiting)).file
+
+    with project.building("Checking app/1.0", bundle, verb="verify") as process:
+        time.sleep(2)
+        process.terminate()
+        signalled, stopped = time.monotonic(), process.finish()
+
+    assert time.monotonic() - signalled < 10
+    assert (stopped.code, stopped.report["status"]) == (143, "interrupted")
+    assert stopped.statuses == {"app-1.0.eb": "skipped"}
+    assert not list((project.rig.cache / "work").glob(".scratch-*"))
+
+
+def test_runs_that_did_not_pass_in_full_are_refused(project):
+    broken, fine = project.software("broken", build="false"), project.software("fine")
+
+    def exporting(built, *options):
+        return project.ebrig("export", built.directory, "-o", "out.tar.zst", *options)
+
+    failed = exporting(project.build(broken, fine), "--allow-partial")
+    stopped = exporting(project.build(fine, "--", "--stop=build"), "--allow-partial")
+    partial = project.build(fine, "--", "--skip-test-step")
+
+    assert (failed.code, "is failed" in failed.stderr) == (2, True), failed
+    assert (stopped.code, "installed nothing" in stopped.stderr) == (2, True), stopped
+    assert "--allow-partial" in exporting(partial).stderr
+    assert not (project.folder / "out.tar.zst").exists()
+    assert "partial run" in exporting(partial, "--allow-partial").stdout
+
+
+def test_an_oci_image_runs_the_software_directly(project):
+    exported = export(project, project.build(hello(project)), "hello.tar", "--format", "oci")
+
+    assert "localhost/hello:1.0" in exported.stdout
+    assert project.rig.run("docker", "load", "--input", exported.file).code == 0
+    try:
+        ran = project.rig.run(
+            "docker", "run", "--rm", "--pull=never", "--network=none", "localhost/hello:1.0", "hello"
+        )
+    finally:
+        project.rig.run("docker", "rmi", "localhost/hello:1.0")
+    assert ran.stdout == "Hello, EasyBuild!\n", ran
+    with tarfile.open(exported.file) as archive:
+        assert {"oci-layout", "index.json"} <= set(archive.getnames())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "form", "scheme"),
+    [("hello.sif", "sif", ""), ("hello.tar", "oci", "oci-archive:"), ("hello.tar", "oci", "docker-archive:")],
+)
+def test_apptainer_makes_and_runs_both_image_formats(cluster_project, name, form, scheme):
+    project = cluster_project
+    export(project, project.build(hello(project)), name, "--format", form)
+
+    command = ["apptainer", "--silent", "run", "--disable-cache", "--unsquash", scheme + name, "hello"]
+    helpers = f"{project.rig.environment['PATH']}:{testbed.TESTBED}/apptainer/bin"  # such as unsquashfs
+    ran = project.rig.run(
+        *command, cwd=project.folder, env={"PATH": helpers, "LD_LIBRARY_PATH": "/elsewhere"}
+    )
+
+    assert ran.stdout == "Hello, EasyBuild!\n", ran
