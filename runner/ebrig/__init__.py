@@ -10,17 +10,11 @@ if TYPE_CHECKING:
 
 __all__ = ["EbrigError", "Report", "build", "load_report", "parse_reports"]
 
-_HOMES = {
-    "EbrigError": "ebrig.core.errors",
-    "Report": "ebrig.core.report",
-    "build": "ebrig.builds.api",
-    "load_report": "ebrig.builds.api",
-    "parse_reports": "ebrig.builds.api",
-}
+_HOMES = dict.fromkeys(__all__, "builds.api") | {"EbrigError": "core.errors", "Report": "core.report"}
 
 
 def __getattr__(name: str) -> Any:
     # Importing these on first use keeps `ebrig --help` and completion quick.
     if name not in _HOMES:
         raise AttributeError(f"module 'ebrig' has no attribute {name!r}")
-    return getattr(import_module(_HOMES[name]), name)
+    return getattr(import_module(f"ebrig.{_HOMES[name]}"), name)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ebrig.builds.run import Run
 from ebrig.core.container import ContainerExit, Image
-from ebrig.core.errors import HostError
+from ebrig.core.errors import EngineError
 from ebrig.core.files.ownership import held
 from ebrig.core.files.publishing import scratch_folder
 from ebrig.core.files.trees import open_regular
@@ -76,11 +76,10 @@ class AgentRunner:
                 with suppress(_Overrun):
                     follow()
             if not record.started:
-                raise HostError(
+                raise EngineError(
                     f"The container did not start under {self.engine.name} (exit code {ending.code}).",
                     f"The log is {log.path}.",
                     log.tail(10),
-                    kind="engine",
                 )
         return ending
 

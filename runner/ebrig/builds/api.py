@@ -68,7 +68,7 @@ def _in_child_process(request: BuildRequest) -> Report:
             answers.close()  # after a second Ctrl-C, the child must not wait for a reader
             child.wait()
     if not pickled:
-        raise HostError(f"The process of the build ended with code {child.returncode}, and left no answer.")
+        raise HostError(f"The process of the build ended with code {child.returncode}, without a result.")
     answer: Report | EbrigError = pickle.loads(pickled)
     if isinstance(answer, EbrigError):
         raise answer

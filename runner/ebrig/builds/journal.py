@@ -25,7 +25,7 @@ _FILE = "unfinished.jsonl"
 _CAUSE = Finding(
     kind="interrupted",
     message="ebrig was killed, or its host went down, before the run had ended.",
-    advice="Finished dependencies are kept: run it again.",
+    advice="Run the same command again. The dependencies that were built are in the cache.",
 )
 
 

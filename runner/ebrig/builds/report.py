@@ -122,14 +122,9 @@ def _findings(
     if status == "partial" and not arguments.utility_option_among(reductions):
         told = f" ({', '.join(reductions)})" if reductions else ""
         stops = [f"{o.build.easyconfig} {o.build.reason}" for o in outcomes if o.build.status == "stopped"]
-        findings.append(
-            Finding(
-                kind="partial",
-                message=f"This run is partial: it was told to do less than a full build{told}.",
-                evidence=stops,
-                advice="Only a run without that shows that the easyconfig works.",
-            )
-        )
+        message = f"This run is partial: it was told to do less than a full build{told}."
+        advice = "Only a full build shows that the easyconfig works."
+        findings.append(Finding(kind="partial", message=message, evidence=stops, advice=advice))
     # Tests that a passing build tolerated are no cause of anything.
     return sorted(findings, key=lambda finding: finding.kind == "tolerated-tests")
 
@@ -138,11 +133,15 @@ def _caveats(known: Provenance) -> list[Finding]:
     """Where what ran is not quite what was named."""
     caveats = []
     if note := _stand_in_note(known):
-        caveats.append(Finding(kind="stand-in", message=f"The image is not the real thing: {note}."))
+        caveats.append(
+            Finding(
+                kind="stand-in", message=f"The image is a substitute for the OS that you asked for: {note}."
+            )
+        )
     if known.facts and known.facts.arch != machine.architecture():
         message = f"{known.facts.arch} was emulated with qemu on {machine.architecture()}."
         caveats.append(
-            Finding(kind="emulated", message=message, advice="Times say nothing of real hardware.")
+            Finding(kind="emulated", message=message, advice="The build times do not apply to real hardware.")
         )
     return caveats
 

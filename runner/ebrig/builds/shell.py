@@ -50,7 +50,9 @@ def shell(
             gpu_request = gpus.request(options.gpus)
             agent, tasks = prepare_image(run, connect(run), scratch / "inputs", gpu_request)
             if report.image and report.image.digest != agent.image.digest:
-                run.warn([Finding(kind="image", message="The run's own image is gone; this is a new one.")])
+                run.warn(
+                    [Finding(kind="image", message="The run's image no longer exists, so a new one is used.")]
+                )
             if node.needs_os_packages and report.image and report.image.derived:
                 groups = node.added_packages or [group for each in plan.nodes for group in each.os_packages]
                 agent = agent.in_image(derived_image(run, agent, groups))

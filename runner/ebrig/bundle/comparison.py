@@ -29,7 +29,7 @@ def compare(sources: Sequence[str]) -> BundleComparison:
     if len(sources) < 2:
         raise UsageError("There is only one bundle here.", "Give two or more.")
     if runs := [source for source in sources if Path(source).is_dir()]:
-        raise UsageError(f"A bundle is compared with bundles, and {runs[0]} is none.", "Export it first.")
+        raise UsageError(f"{runs[0]} is not a bundle, so it cannot be compared with one.", "Export it first.")
     watchdog, manifests = Watchdog(), []
     with watchdog.catching_signals():
         for source in sources:

@@ -82,7 +82,7 @@ def _place(bundle: Bundle, destination: Path, force: bool, progress: Progress, w
         placement = Placement(bundle, destination, watchdog.check)
         if (different := sorted(placement.different)) and not force:
             raise UsageError(
-                f"{destination} holds other content at {len(different)} of the bundle's paths.",
+                f"{destination} already has different content at {len(different)} of the bundle's paths.",
                 "Nothing was changed. Add --force to replace it.",
                 different[:10],
             )

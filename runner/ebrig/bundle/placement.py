@@ -81,7 +81,7 @@ class Placement:
                 continue
             elif path in folders and not self._manifest.installation_of(path):
                 what = f"a link, to {os.readlink(place)}" if place.is_symlink() else "not a folder"
-                remedy = "ebrig writes through no link below the prefix. Move it away, or stage with --root."
+                remedy = "ebrig does not follow links below the prefix. Move it away, or use --root."
                 raise UsageError(f"{place} is {what}.", remedy)
             elif path in folders or not self._is_same(path, place):
                 self.different.add(path)

@@ -29,25 +29,21 @@ def on_licences(nodes: Sequence[PlannedNode]) -> Iterator[Finding]:
     for node in nodes:
         reasons = [_SIGNS[sign] for sign in node.licence_signs if sign in _SIGNS]
         reasons += [_SIGNS["download_instructions"] for file in node.files if file.instructions]
-        reasons += ["it is known to be under its vendor's terms"] * bool(
-            _PROPRIETARY.fullmatch(node.software)
-        )
+        reasons += ["it is known to have a proprietary licence"] * bool(_PROPRIETARY.fullmatch(node.software))
         if reasons:
             yield Finding(
                 kind="licence",
                 message=f"{node.module} may not be free to redistribute: {reasons[0]}.",
-                advice="Read its licence before you pass this on. In a bundle, every user can read it.",
+                advice="Read its licence before you distribute it. In a bundle, every user can read it.",
                 easyconfig=node.easyconfig,
             )
 
 
 def on_native_cpu(manifest: Manifest) -> Iterator[Finding]:
     if manifest.needs.cpu.native:
-        yield Finding(
-            kind="native-cpu",
-            message=f"It was built for the native CPU, {manifest.needs.cpu.target}, and may die on others.",
-            advice="Build with --optarch for the site's oldest CPU, and try it with ebrig verify --cpu.",
-        )
+        message = f"It was built for the native CPU, {manifest.needs.cpu.target}, and may crash on others."
+        advice = "Build with --optarch for the site's oldest CPU, and test it with ebrig verify --cpu."
+        yield Finding(kind="native-cpu", message=message, advice=advice)
 
 
 def on_contents(manifest: Manifest) -> Iterator[Finding]:

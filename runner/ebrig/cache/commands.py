@@ -51,7 +51,9 @@ def prune(
 ) -> dict[str, list[dict[str, Any]]]:
     """Those unused for longest go first. Damaged entries always go."""
     if older_than is None and max_size is None and not everything:
-        raise UsageError("Say what to prune.", "Give --older-than 30d, --max-size 50G, or --all.")
+        raise UsageError(
+            "No limit was given, so nothing was pruned.", "Give --older-than 30d, --max-size 50G, or --all."
+        )
     age = 0.0 if everything else _seconds(older_than)
     room = None if max_size is None else _bytes(max_size)
     leftovers.clear(options)

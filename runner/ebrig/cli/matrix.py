@@ -58,7 +58,7 @@ def matrix(
         "--cell": cell,
     }
     if len(chosen := [flag for flag in actions if actions[flag]]) > 1:
-        raise UsageError(f"{' and '.join(chosen)} exclude each other.", "Keep one.")
+        raise UsageError(f"{' and '.join(chosen)} exclude each other.", "Use only one of them.")
     if executor not in (None, *EXECUTORS):
         raise unknown("executor", str(executor), EXECUTORS)
     request = _request(call, names, only, changed, os=default_os, arch=default_arch)

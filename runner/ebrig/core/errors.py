@@ -34,11 +34,17 @@ class UsageError(EbrigError):
 class HostError(EbrigError):
     """This host could not do it. Never the easyconfig's fault."""
 
-    def __init__(
-        self, message: str, remedy: str = "", evidence: Sequence[str] = (), kind: str = "host"
-    ) -> None:
+    def __init__(self, message: str, remedy: str = "", evidence: Sequence[str] = (), kind: str = "") -> None:
         super().__init__(message, remedy, evidence)
-        self.kind = kind
+        self.kind = kind or self.kind
+
+
+class EngineError(HostError):
+    kind = "engine"
+
+
+class ImageError(HostError):
+    kind = "image"
 
 
 class GitError(HostError):
@@ -88,7 +94,9 @@ def as_host_error(error: Exception) -> HostError:
         full = any(os.strerror(number) in str(error) for number in (errno.ENOSPC, errno.EDQUOT))
         remedy = "Check that --out and --cache-dir are writable and have room."
         return HostError(
-            f"ebrig could not use a file: {error!s:.500}.", remedy, kind="disk-full" if full else "host"
+            f"ebrig could not read or write a file: {error!s:.500}.",
+            remedy,
+            kind="disk-full" if full else "host",
         )
     lines = "".join(traceback.format_exception(error)).splitlines()
     return HostError(

@@ -162,11 +162,8 @@ def _contained_below(pid: int) -> Iterator[int]:
         for listing in Path(f"/proc/{pid}/task").glob("*/children"):
             for child in map(int, listing.read_text().split()):
                 status = Path(f"/proc/{child}/status").read_text(errors="replace")
-                yield from (
-                    [child]
-                    if re.search(r"^NSpid:.*\d\t1$", status, re.MULTILINE)
-                    else _contained_below(child)
-                )
+                is_first = re.search(r"^NSpid:.*\d\t1$", status, re.MULTILINE)
+                yield from [child] if is_first else _contained_below(child)
 
 
 def pump(chunks: Iterable[bytes], watch: Watch) -> None:

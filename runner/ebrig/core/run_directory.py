@@ -44,8 +44,8 @@ class RunDirectory:
             if claimed := cls._try(out):
                 return claimed
             raise UsageError(
-                f"The run directory {out} already holds something.",
-                "Give --out a new or empty folder; ebrig never overwrites a run.",
+                f"The run directory {out} is not empty.",
+                "Give --out a new or empty folder. ebrig never overwrites a run.",
             )
         name = f"{datetime.now():%Y%m%d-%H%M%S}-{plain_name(subject)}"
         candidates = (name if number == 1 else f"{name}-{number}" for number in itertools.count(1))

@@ -11,9 +11,9 @@ def readable(content: bytes) -> bytes:
     """What EasyBuild is given in its place. One that is valid Python stays as it is."""
     # EasyBuild fails on the byte-order mark that Windows editors add.
     content = content.removeprefix(codecs.BOM_UTF8)
-    mended = as_written(content.decode(errors="surrogateescape")).encode(errors="surrogateescape")
-    is_damaged = mended.strip() != content.strip() and not _parses(content) and _parses(mended)
-    return mended if is_damaged else content
+    cleaned = as_written(content.decode(errors="surrogateescape")).encode(errors="surrogateescape")
+    is_damaged = cleaned.strip() != content.strip() and not _parses(content) and _parses(cleaned)
+    return cleaned if is_damaged else content
 
 
 def _parses(content: bytes) -> bool:

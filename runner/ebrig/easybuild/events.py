@@ -122,7 +122,7 @@ class AgentEvents:
             event = json.loads(line)
             self._apply(event.pop("event"), event)
         except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
-            self.garbled = self.garbled or f"The container's account of itself cannot be read: {error}"[:1000]
+            self.garbled = self.garbled or f"The container's events cannot be read: {error}"[:1000]
 
     @property
     def ended_well(self) -> bool:

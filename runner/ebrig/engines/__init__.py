@@ -4,7 +4,7 @@ from pathlib import Path
 from pkgutil import resolve_name
 
 from ebrig.core.choices import ENGINE_CLASSES
-from ebrig.core.errors import HostError
+from ebrig.core.errors import EngineError, HostError
 from ebrig.core.request import Options
 from ebrig.engines.interface import Engine
 
@@ -21,11 +21,10 @@ def connect(options: Options, cache: Path) -> Engine:
             return _connect(name, options, cache)
         except HostError as error:
             reasons.append(str(error))
-    raise HostError(
+    raise EngineError(
         "No container engine works on this host.",
-        "Install Podman or Apptainer, or start Docker; ebrig doctor says more.",
+        "Install Podman or Apptainer, or start Docker. ebrig doctor shows the details.",
         reasons,
-        kind="engine",
     )
 
 

@@ -13,7 +13,7 @@ from typing import Self
 
 from ebrig.core.choices import EMULATED_CPUS, OCI_ARCHITECTURES
 from ebrig.core.container import ContainerExit, ContainerSpec, GpuRequest, Image, ImageSpec, Mount
-from ebrig.core.errors import HostError
+from ebrig.core.errors import EngineError, HostError
 from ebrig.core.files.publishing import scratch_folder
 from ebrig.core.files.trees import remove_tree
 from ebrig.core.host import machine
@@ -25,22 +25,15 @@ from ebrig.engines.image_store import ImageStore
 from ebrig.engines.interface import Engine
 
 # Any other APPTAINER_* variable acts as a flag, and could mount the caller's files.
-_KEPT_SETTINGS = (
-    "CACHEDIR",
-    "TMPDIR",
-    "CONFIGDIR",
-    "AUTH_FILE",
-    "DOCKER_USERNAME",
-    "DOCKER_PASSWORD",
-    "NO_HTTPS",
-)
+_FOR_REGISTRIES = ("AUTH_FILE", "DOCKER_USERNAME", "DOCKER_PASSWORD", "NO_HTTPS")
+_KEPT_SETTINGS = ("CACHEDIR", "TMPDIR", "CONFIGDIR", *_FOR_REGISTRIES)
 _ISOLATED = ("--containall", "--no-home", "--no-mount=hostfs,cwd")
 _NO_NETWORK = ("--net", "--network=none")
 _MAY_NOT_HAVE_STARTED = (1, 255)
 _OLDEST_SINGULARITY = (3, 10)  # with --mount and --no-eval
 _FIRST_WITH_ARCH = (1, 4)
 _BRING_ONE = (
-    "This user has no entry in /etc/subuid, which some packages need. Ask for one, or bring the image from a "
+    "This user has no entry in /etc/subuid, which some packages need. Ask for one, or copy the image from a "
     "machine that can build it: there, run 'ebrig image save -o FILE' with the same --os and --arch; here, "
     "run 'ebrig image load FILE'."
 )
@@ -54,7 +47,7 @@ class Apptainer(Engine):
         program = shutil.which("apptainer") or shutil.which("singularity")
         if not program:
             remedy = "Load its module, or run: micromamba install -c conda-forge apptainer"
-            raise HostError("Apptainer is not on PATH, nor is SingularityCE.", remedy, kind="engine")
+            raise EngineError("Apptainer is not on PATH, nor is SingularityCE.", remedy)
         self._program = program
         self._store = ImageStore(store)
         self._can_mount_sif = os.access("/dev/fuse", os.R_OK | os.W_OK)
@@ -66,7 +59,7 @@ class Apptainer(Engine):
         self._variable_prefix = "SINGULARITYENV_" if self._is_singularity else "APPTAINERENV_"
         if self._is_singularity and version_numbers(self.version) < _OLDEST_SINGULARITY:
             remedy = "Use SingularityCE 3.10 or later, or Apptainer."
-            raise HostError(f"{self.version} is too old.", remedy, kind="engine")
+            raise EngineError(f"{self.version} is too old.", remedy)
 
     @classmethod
     def for_options(cls, options: Options, cache: Path) -> Self:
@@ -77,11 +70,10 @@ class Apptainer(Engine):
 
     def check_can_go_offline(self) -> None:
         if not self._can_go_offline:
-            raise HostError(
+            raise EngineError(
                 "Apptainer cannot cut a container off from the network: this host has no network namespaces.",
-                "Leave out --offline; sources that are at hand are still used first. "
+                "Leave out --offline; local sources are still used first. "
                 "An administrator can allow them with: sysctl -w user.max_net_namespaces=15000",
-                kind="engine",
             )
 
     @cached_property
@@ -157,11 +149,8 @@ class Apptainer(Engine):
             if spec.arch != machine.architecture():
                 options += self._architecture_options(spec)
                 environment[f"{self._variable_prefix}QEMU_CPU"] = EMULATED_CPUS.get(spec.arch, "max")
-            ways = (
-                _ways_to_be_root(self._is_singularity)
-                if re.search(r"^\s*%(post|setup|test)", spec.recipe, re.MULTILINE)
-                else [[]]
-            )
+            runs_commands = re.search(r"^\s*%(post|setup|test)", spec.recipe, re.MULTILINE)
+            ways = _ways_to_be_root(self._is_singularity) if runs_commands else [[]]
             for way in ways:
                 remove_tree(content)
                 command = [self._program, "build", *options, *way, str(content), str(scratch / "recipe.def")]
@@ -169,7 +158,7 @@ class Apptainer(Engine):
                     break
             else:
                 remedy = _BRING_ONE if ways[0] and not machine.has_subordinate_ids() else ""
-                raise HostError("Apptainer could not build the image.", remedy, kind="engine")
+                raise EngineError("Apptainer could not build the image.", remedy)
             if way and not self._packs_sif and machine.has_subordinate_ids():
                 self._hand_over(content, watch)
 
@@ -178,10 +167,9 @@ class Apptainer(Engine):
             return [f"--arch={OCI_ARCHITECTURES[spec.arch]}"]
         if "Bootstrap: docker\n" not in spec.recipe:
             return []  # a local base has only one
-        raise HostError(
+        raise EngineError(
             f"Pulling a base for {spec.arch} needs Apptainer 1.4.0 or later, and this is {self.version}.",
             "Give --base-image a tarball of that architecture, or bring the image with ebrig image load.",
-            kind="engine",
         )
 
     def _hand_over(self, sandbox: Path, watch: Watch) -> None:

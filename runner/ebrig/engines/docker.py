@@ -15,7 +15,7 @@ from requests import RequestException
 from urllib3.exceptions import HTTPError
 
 from ebrig.core.container import ContainerExit, ContainerSpec, GpuRequest, Image, ImageSpec
-from ebrig.core.errors import HostError
+from ebrig.core.errors import EngineError, HostError
 from ebrig.core.host import gpus
 from ebrig.core.process import Watch, attend, on_terminal, pump
 from ebrig.engines import identity, mounts, oci
@@ -40,7 +40,7 @@ class Docker(Engine):
         except _SDK_ERRORS as error:
             raise _unreachable(error) from None
         if any(part["Name"] == "Podman Engine" for part in about.get("Components") or []):
-            raise HostError("The Docker socket is served by Podman.", "Use --engine podman.", kind="engine")
+            raise EngineError("The Docker socket is served by Podman.", "Use --engine podman.")
         self.version = about["Version"]
         self._rootless = "name=rootless" in security
         self._remapped = "name=userns" in security
@@ -103,7 +103,7 @@ class Docker(Engine):
     def attach(self, spec: ContainerSpec, tick: Callable[[], None]) -> int:
         # The SDK has nothing that handles a terminal.
         if not shutil.which("docker"):
-            raise HostError("A shell needs the docker command.", "Install Docker's client.", kind="engine")
+            raise EngineError("A shell needs the docker command.", "Install Docker's client.")
         with self._running(spec, stdin_open=True, tty=on_terminal()) as container:
             return attend(["docker", "start", "--attach", "--interactive", container], tick)
 
@@ -199,10 +199,8 @@ def _nvidia_requests(request: GpuRequest | None) -> list[DeviceRequest]:
 def _unreachable(error: Exception) -> HostError:
     if "Permission denied" in str(error):
         remedy = "Use --engine podman or apptainer, or run: sudo usermod -aG docker $USER"
-        return HostError("This user may not open Docker's socket.", remedy, kind="engine")
+        return EngineError("This user may not open Docker's socket.", remedy)
     address = os.environ.get("DOCKER_HOST", "its default address")
-    return HostError(
-        f"No Docker daemon answers at {address}.",
-        "Set DOCKER_HOST, or run: sudo systemctl start docker",
-        kind="engine",
+    return EngineError(
+        f"No Docker daemon answers at {address}.", "Set DOCKER_HOST, or run: sudo systemctl start docker"
     )

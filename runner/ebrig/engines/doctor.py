@@ -46,7 +46,7 @@ def examine(options: Options) -> list[Check]:
     }
     late = f"no answer in {_PATIENCE_SECONDS:g} s"
     checks = {
-        name: Check(name, "problem", late, "Run ebrig doctor again; if it stays, it hangs.")
+        name: Check(name, "problem", late, "Run ebrig doctor again. If this repeats, the program hangs.")
         for name in probes
     }
 
@@ -107,7 +107,7 @@ def _subuid(name: str) -> Check:
     if machine.has_subordinate_ids():
         return Check(name, "ok", "images can be built without root")
     ids = "--add-subuids 1000000-1065535 --add-subgids 1000000-1065535"
-    detail = "rootless Podman and Apptainer cannot build every image; ebrig image load can bring one"
+    detail = "rootless Podman and Apptainer cannot build every image; use ebrig image load for those"
     return Check(name, "absent", detail, f"sudo usermod {ids} {machine.user_name()}")
 
 
@@ -116,7 +116,7 @@ def _emulation(name: str) -> Check:
     try:
         emulation.check(arch)
     except HostError as error:
-        return Check(name, "absent", error.message, emulation.mending_command(arch))
+        return Check(name, "absent", error.message, emulation.command_to_enable(arch))
     return Check(name, "ok", "a qemu handler is registered")
 
 
@@ -153,5 +153,8 @@ def _disk(path: Path, option: str, name: str) -> Check:
     if free >= _ENOUGH_GIB:
         return Check(name, "ok", detail)
     return Check(
-        name, "problem", f"{detail}; a toolchain needs {_ENOUGH_GIB}", f"ebrig image prune, or move {option}"
+        name,
+        "problem",
+        f"{detail}; a toolchain needs {_ENOUGH_GIB}",
+        f"Run ebrig image prune, or choose another {option}.",
     )

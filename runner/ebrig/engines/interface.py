@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Self
 
 from ebrig.core.container import ContainerExit, ContainerSpec, Image, ImageSpec
-from ebrig.core.errors import HostError, UsageError
+from ebrig.core.errors import EngineError, HostError, UsageError
 from ebrig.core.process import Watch
 from ebrig.core.request import Options
 
@@ -82,4 +82,4 @@ class Engine(ABC):
 
     def failure(self, action: str, detail: str = "") -> HostError:
         message = f"{self.name.capitalize()} could not {action}"
-        return HostError(f"{message}: {detail.strip()}" if detail else f"{message}.", kind="engine")
+        return EngineError(f"{message}: {detail.strip()}" if detail else f"{message}.")

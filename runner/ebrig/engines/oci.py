@@ -91,9 +91,6 @@ def has_amd_gpus(spec: ContainerSpec) -> bool:
 
 def environment(spec: ContainerSpec, user: User) -> dict[str, str]:
     """NVIDIA's GPUs are passed through one by one; AMD's all are, and a variable chooses among them."""
-    chosen = (
-        {spec.gpus.variable: ",".join(spec.gpus.ids)}
-        if spec.gpus and spec.gpus.ids and has_amd_gpus(spec)
-        else {}
-    )
+    gpus = spec.gpus
+    chosen = {gpus.variable: ",".join(gpus.ids)} if gpus and gpus.ids and has_amd_gpus(spec) else {}
     return user.variables | chosen | dict(spec.environment)

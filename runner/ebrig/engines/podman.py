@@ -4,13 +4,14 @@ import json
 import os
 import shutil
 import signal
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 from uuid import uuid4
 
 from ebrig.core.container import ContainerExit, ContainerSpec, GpuRequest, Image, ImageSpec
-from ebrig.core.errors import HostError
+from ebrig.core.errors import EngineError
 from ebrig.core.host import gpus
 from ebrig.core.process import Watch, attend, capture, on_terminal, stream
 from ebrig.engines import identity, mounts, oci
@@ -22,9 +23,7 @@ class Podman(Engine):
 
     def __init__(self) -> None:
         if not shutil.which("podman"):
-            raise HostError(
-                "Podman is not installed.", "Run: sudo apt-get install podman (or dnf install)", kind="engine"
-            )
+            raise EngineError("Podman is not installed.", "Run: sudo apt-get install podman (or dnf install)")
         # crun, the usual default, refuses a host that mixes both versions of cgroups.
         hybrid_cgroups = os.path.isdir("/sys/fs/cgroup/unified")
         self._podman = ["podman", *(["--runtime", "runc"] if hybrid_cgroups and shutil.which("runc") else [])]
@@ -117,15 +116,8 @@ class Podman(Engine):
             raise self.failure(action, answer.stderr)
         return answer.stdout
 
-    def _do(
-        self,
-        action: str,
-        arguments: list[str],
-        watch: Watch,
-        env: Mapping[str, str] | None = None,
-        cwd: Path | None = None,
-    ) -> None:
-        if stream([*self._podman, *arguments], watch, env=env, cwd=cwd):
+    def _do(self, action: str, arguments: list[str], watch: Watch, **options: Any) -> None:
+        if stream([*self._podman, *arguments], watch, **options):
             raise self.failure(action)
 
 

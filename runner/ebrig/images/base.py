@@ -44,7 +44,10 @@ class Base:
         if source := re.fullmatch(_APPTAINER_SOURCE, self.reference):
             return source[1], source[2]
         if re.search(r"[\n#]|\{\{", self.reference):
-            raise UsageError(f"A definition file cannot name {self.reference}.", "Move it to a plainer path.")
+            raise UsageError(
+                f"A definition file cannot name {self.reference}.",
+                "Move it to a path without special characters.",
+            )
         return "localimage" if self.kind == "sif" else "docker", self.reference
 
     def check_usable(self, recipe_format: str) -> None:

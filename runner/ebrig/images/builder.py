@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from ebrig.core.container import Image, ImageSpec
-from ebrig.core.errors import HostError
+from ebrig.core.errors import HostError, ImageError
 from ebrig.core.files.hashing import text_digest
 from ebrig.core.files.publishing import locked, scratch_folder
 from ebrig.core.log import Log
@@ -21,10 +21,10 @@ from ebrig.images.source import ImageSource, ReadyImage
 # What the log of a failed build may show, and the remedy for it.
 _REMEDIES = {
     ("Temporary failure resolving", "Could not resolve", "Network is unreachable", "Failed to connect"): (
-        "It reached no package mirror: try --network host, --proxy or --mirror."
+        "No package mirror could be reached. Try --network host, --proxy or --mirror."
     ),
     ("certificate verify failed", "Certificate verification failed", "SSL certificate problem"): (
-        "It does not trust the mirror or the proxy: give --ca-certificate."
+        "The image does not trust the mirror or the proxy. Add its certificate with --ca-certificate."
     ),
     (
         "Unable to locate package",
@@ -114,13 +114,11 @@ class ImageBuilder:
                 with scratch_folder(self.cache / "work") as scratch:
                     self._load_root_filesystem(base, scratch)
         except HostError as error:
-            no_registry = "Without a registry, give a tarball instead, or use --bootstrap."
+            no_registry = "Without a registry, give a tarball to --base-image, or use --bootstrap."
             raise self._explained(error, no_registry if base.kind == "registry" else error.remedy) from None
         if (image := self.engine.find_image(base.reference)) and not self._held(base):
-            raise HostError(
-                f"{base.reference} is for {image.arch}, and there is none for {arch}.",
-                "Check --arch.",
-                kind="image",
+            raise ImageError(
+                f"{base.reference} is for {image.arch}, and there is none for {arch}.", "Check --arch."
             )
 
     def _load_root_filesystem(self, base: Base, scratch: Path) -> None:
@@ -164,6 +162,4 @@ class ImageBuilder:
             remedy = "Check that --os, --arch and the base image agree."
         remedy = next((known for signs, known in _REMEDIES.items() if any(s in log for s in signs)), remedy)
         where = f" The log is {self.log.path}." if lines else ""
-        return HostError(
-            message, (remedy + where).strip(), [line[:300] for line in lines[-12:]], kind="image"
-        )
+        return ImageError(message, (remedy + where).strip(), [line[:300] for line in lines[-12:]])

@@ -17,16 +17,8 @@ from ebrig.images.base import named_base
 from ebrig.images.dockerfile import Dockerfile, Instruction
 
 # ebrig brings its own command, and publishes no port.
-_WITHOUT_EFFECT = (
-    "CMD",
-    "ENTRYPOINT",
-    "EXPOSE",
-    "HEALTHCHECK",
-    "LABEL",
-    "MAINTAINER",
-    "STOPSIGNAL",
-    "VOLUME",
-)
+_OF_A_SERVICE = ("CMD", "ENTRYPOINT", "EXPOSE", "HEALTHCHECK", "STOPSIGNAL", "VOLUME")
+_WITHOUT_EFFECT = (*_OF_A_SERVICE, "LABEL", "MAINTAINER")
 _CONTEXT = "/.build-context"
 
 

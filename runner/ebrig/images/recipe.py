@@ -18,12 +18,7 @@ from ebrig.images.catalog import OperatingSystem, archives
 from ebrig.images.source import ImageSource
 
 _TEMPLATES = {"docker": "image/Dockerfile.j2", "apptainer": "image/apptainer.def.j2"}
-_INSTALL_SCRIPTS = {
-    "apt": "install-apt",
-    "yum": "install-rpm",
-    "dnf": "install-rpm",
-    "zypper": "install-zypper",
-}
+_INSTALL_SCRIPTS = {"apt": "apt", "yum": "rpm", "dnf": "rpm", "zypper": "zypper"}
 _CERTIFICATE = r"-----BEGIN CERTIFICATE-----([A-Za-z0-9+/=\s]+)-----END CERTIFICATE-----"
 # Docker passes a RUN to the shell as one argument, which may hold 128 kB.
 _CERTIFICATES_A_SCRIPT = 25
@@ -61,7 +56,7 @@ class Recipe(ImageSource):
             script("check-base"),
             *(script("trust", certificates=certificates[i : i + _CERTIFICATES_A_SCRIPT]) for i in starts),
             script(
-                _INSTALL_SCRIPTS[system.package_manager],
+                f"install-{_INSTALL_SCRIPTS[system.package_manager]}",
                 packages=sorted({*self._packages(), *options.packages}),
                 repositories=self._repositories(),
             ),

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import IO
 
 from ebrig.core.choices import DPKG_ARCHITECTURES, OCI_ARCHITECTURES
-from ebrig.core.errors import HostError, UsageError
+from ebrig.core.errors import ImageError, UsageError
 from ebrig.core.host import apt, machine
 from ebrig.core.process import Watch, stream
 from ebrig.images.catalog import OperatingSystem
@@ -26,10 +26,8 @@ _PATH = "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 def check_is_tarball(path: Path) -> None:
     try:
         with tarfile.open(path) as tarball:
-            if any(
-                os.path.normpath(member.name).lstrip("/").split("/")[0] in ("etc", "usr")
-                for member in tarball
-            ):
+            tops = (os.path.normpath(member.name).lstrip("/").split("/")[0] for member in tarball)
+            if any(top in ("etc", "usr") for top in tops):
                 return
     except (tarfile.TarError, OSError, EOFError) as error:
         reason = error.strerror if isinstance(error, OSError) else "not a whole tar archive"
@@ -45,16 +43,10 @@ class Bootstrap:
 
     def make(self, tarball: Path, proxies: Mapping[str, str], watch: Watch) -> None:
         if not shutil.which("mmdebstrap"):
-            raise HostError(
-                "--bootstrap needs mmdebstrap.", "Run: sudo apt-get install mmdebstrap", kind="image"
-            )
+            raise ImageError("--bootstrap needs mmdebstrap.", "Run: sudo apt-get install mmdebstrap")
         system, is_ubuntu = self.system, self.system.distribution == "ubuntu"
-        command = [
-            "mmdebstrap",
-            "--variant=minbase",
-            "--format=tar",
-            f"--architectures={DPKG_ARCHITECTURES[self.arch]}",
-        ]
+        command = ["mmdebstrap", "--variant=minbase", "--format=tar"]
+        command.append(f"--architectures={DPKG_ARCHITECTURES[self.arch]}")
         command += ["--components=main,universe"] if is_ubuntu else []
         # Ubuntu keeps x86_64 in one archive and the others in a second.
         hosts_will_do = not is_ubuntu or self.arch == machine.architecture()
@@ -64,7 +56,7 @@ class Bootstrap:
         command += [str(system.suite), str(tarball), *([mirror] if mirror else [])]
         if stream(command, watch, env={**os.environ, **proxies}):
             remedy = "It needs Ubuntu's keyring, and its archive or a --mirror." if is_ubuntu else ""
-            raise HostError(f"mmdebstrap could not make a {system.title} base.", remedy, kind="image")
+            raise ImageError(f"mmdebstrap could not make a {system.title} base.", remedy)
 
 
 def wrap_as_image(tarball: Path, reference: str, arch: str, archive: Path) -> None:

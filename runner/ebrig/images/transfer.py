@@ -63,4 +63,4 @@ def _described_by(archive: Path) -> tuple[dict[str, str], str]:
             labels = dict(read(tar, manifest["Config"])["config"]["Labels"] or {})
             return labels if reference.startswith(inventory.OUR_NAMES) else {}, reference
     except (tarfile.TarError, EOFError, KeyError, ValueError, TypeError, AttributeError):
-        raise UsageError(f"{archive} is no saved image, or was cut short.", _REMEDY) from None
+        raise UsageError(f"{archive} is not a saved image, or is truncated.", _REMEDY) from None

@@ -77,7 +77,7 @@ def gather(
 
 def _why_absent(cell: Cell, run: Path, is_pending: bool) -> tuple[CellStatus, Finding]:
     if cell.job:
-        advice = "Gather its report later with --collect."
+        advice = "Collect its report later with --collect."
         cause = Finding(kind="unfinished", message="Its Slurm job has not ended.", advice=advice)
         return "pending" if is_pending else "running", cause
     if cell.obstacle:

@@ -56,7 +56,7 @@ class MatrixDirectory:
     @contextmanager
     def held(self) -> Iterator[None]:
         if not (lock := try_lock(self.path / CELLS)):
-            raise UsageError(f"Another ebrig is at work in {self.path}.", "Wait for it, or stop it.")
+            raise UsageError(f"Another ebrig process is using {self.path}.", "Wait for it, or stop it.")
         try:
             yield
         finally:

@@ -86,7 +86,7 @@ class Matrix:
         if not kept:
             raise UsageError(
                 f"The matrix is empty: {self._place('matrix', 'exclude')} removes every cell.",
-                "Exclude fewer, or add a value to an axis.",
+                "Exclude fewer cells, or add a value to an axis.",
             )
         check_size(len(kept))
         cells = [
@@ -110,7 +110,10 @@ class Matrix:
         names: set[str] = set()
         for wish in self.request.only if cells else ():
             if not (found := self._matching(wish, cells)):
-                remedy = suggestion(wish, [cell.name for cell in cells]) or "ebrig matrix --list names them."
+                remedy = (
+                    suggestion(wish, [cell.name for cell in cells])
+                    or "To see the cells, run ebrig matrix --list."
+                )
                 raise UsageError(f"--only {wish} matches no cell.", remedy)
             names.update(found)
         return [cell for cell in cells if cell.name in names or not self.request.only]
@@ -159,7 +162,7 @@ class Matrix:
                 if point in included and not given:
                     repeated = self._place(*included[point][1].keys)
                     raise UsageError(
-                        f"{self._place(*entry.keys)} is the same cell as {repeated}.", "Keep one."
+                        f"{self._place(*entry.keys)} is the same cell as {repeated}.", "Use only one of them."
                     )
                 included.setdefault(point, cell)
             check_size(len(included))
@@ -196,7 +199,8 @@ class Matrix:
                         f"{axis} is {', '.join(values[:12])}" for axis, values in having.items()
                     )
                     raise UsageError(
-                        f"{self._place(*entry.keys)} matches no cell.", f"Mend it or take it out: {listed}."
+                        f"{self._place(*entry.keys)} matches no cell.",
+                        f"Correct or remove it. In this matrix, {listed}.",
                     )
 
     def _cell(self, name: str, point: Point, options: Options, entry: Entry, excused: bool) -> Cell:

@@ -81,4 +81,6 @@ def _pinned(request: BuildRequest, progress: Progress, watch: Watch) -> tuple[Bu
 
 
 def _no_standard_input() -> Path:
-    raise UsageError("A matrix cannot read an easyconfig from standard input.", "Save it, and name the file.")
+    raise UsageError(
+        "A matrix cannot read an easyconfig from standard input.", "Save it to a file, and give its path."
+    )

@@ -58,8 +58,8 @@ class _Preparation(PhasesOnly):
         try:
             emulation.check(arch)
         except HostError as error:
-            message = f"its image was not made. {error.message}"
-            advice = f"Its job will make it, unless ebrig image load has brought it. {error.remedy}"
+            message = f"its image was not built. {error.message}"
+            advice = f"Its job will build it, unless you load it with ebrig image load. {error.remedy}"
             return [*lacking, Finding(kind=error.kind, message=message, advice=advice)]
         return lacking + self._gather(request, with_sources=False)
 

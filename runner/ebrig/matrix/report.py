@@ -82,11 +82,8 @@ class MatrixReport(BaseModel):
 
     @property
     def exit_code(self) -> int:
-        return (
-            128 + self.signal
-            if self.signal
-            else {"success": 0, "partial": 0, "failed": 1}.get(self.status, 3)
-        )
+        usual = {"success": 0, "partial": 0, "failed": 1}.get(self.status, 3)
+        return 128 + self.signal if self.signal else usual
 
     @property
     def caveats(self) -> list[str]:

@@ -86,7 +86,7 @@ class MatrixRun:
             return True
         if is_stale := not cell.obstacle and before.subject not in ("", cell.subject):
             self._progress.whole.phase(
-                f"{cell.name}: its verdict is on other easyconfigs, commits or arguments"
+                f"{cell.name}: its easyconfigs, commits or arguments have changed, so it runs again"
             )
         return is_stale
 

@@ -29,7 +29,7 @@ _MOST_NAMED = 5
 
 
 @dataclass(frozen=True)
-class FailureComparison:
+class Similarity:
     outcome: Outcome  # failed: too little is known to tell
     reason: str
     new: list[str] = field(default_factory=list)
@@ -38,7 +38,7 @@ class FailureComparison:
 
 def compare(
     earlier_report: Report, earlier: Build, later_report: Report, later: Build, on_one_system: bool = False
-) -> FailureComparison:
+) -> Similarity:
     """On one system, compilers and EasyBuild word a failure alike, so every difference counts."""
     before, after = cause_of(earlier_report, earlier), cause_of(later_report, later)
     tests = None
@@ -49,32 +49,30 @@ def compare(
     steps = [_SAME_STEP.get(step, step) for step in (earlier.failed_step, later.failed_step) if step]
     if len(set(steps)) > 1:
         reason = f"The step that fails is {later.failed_step} here, and was {earlier.failed_step} there."
-        return FailureComparison("different-failure", reason)
+        return Similarity("different-failure", reason)
     extensions = [str(each.failed_extension).split()[0] for each in (earlier, later) if each.failed_extension]
     if len(set(extensions)) > 1 and later.failed_step != "sanitycheck":
-        return FailureComparison(
+        return Similarity(
             "different-failure", f"It fails at {extensions[1]} here, and failed at {extensions[0]} there."
         )
     if not before:
-        return FailureComparison(
+        return Similarity(
             "failed", "It fails here too, but their report does not say how. Give their log to --their-log."
         )
     if not after or ("unknown" in (before.kind, after.kind) and before.kind != after.kind):
-        return FailureComparison(
+        return Similarity(
             "failed", "It fails here too, but the cause is not known on both sides. Compare the logs."
         )
     if before.kind != after.kind:
-        return FailureComparison(
+        return Similarity(
             "different-failure", f"The cause is {after.kind} here, and was {before.kind} there."
         )
     if tests:
         return _unless_new(tests, [line for line in _new_lines(before, after) if _CRASH.search(line)])
     if after.kind in _WITHOUT_A_SUBJECT:
-        return FailureComparison("same-failure", f"Both fail with the cause {after.kind}.", adds_nothing=True)
+        return Similarity("same-failure", f"Both fail with the cause {after.kind}.", adds_nothing=True)
     if later.failed_tests:
-        return FailureComparison(
-            "failed", "Tests fail on both sides, but are named only here.", later.failed_tests
-        )
+        return Similarity("failed", "Tests fail on both sides, but are named only here.", later.failed_tests)
     if all(checks := [_checks(earlier, before), _checks(later, after)]):
         others = [line for line in _new_lines(before, after) if not any(name in line for name in checks[1])]
         return _unless_new(_of_lists("failed sanity checks", *checks), others if on_one_system else [])
@@ -85,51 +83,49 @@ def compare(
     return _of_evidence(before, after)
 
 
-def _unless_new(likeness: FailureComparison, lines: list[str]) -> FailureComparison:
-    if likeness.new or not lines:
-        return likeness
-    return FailureComparison("different-failure", f"This is new here: {lines[0]}", lines)
+def _unless_new(similarity: Similarity, lines: list[str]) -> Similarity:
+    if similarity.new or not lines:
+        return similarity
+    return Similarity("different-failure", f"This is new here: {lines[0]}", lines)
 
 
 def _new_lines(before: Finding, after: Finding) -> list[str]:
     return _lacking(_lines(after), _lines(before))
 
 
-def _of_lists(what: str, earlier: Failures, later: Failures) -> FailureComparison:
+def _of_lists(what: str, earlier: Failures, later: Failures) -> Similarity:
     new, gone = _lacking(later, earlier), _lacking(earlier, later)
     if new:
         reason = f"New among the {what} here ({len(new)} of {len(later)}): {_listed(new)}."
-        return FailureComparison("different-failure", reason, new)
+        return Similarity("different-failure", reason, new)
     if len(later) >= MOST_FAILURES:
-        return FailureComparison("failed", f"There are too many {what} to compare them all.")
+        return Similarity("failed", f"There are too many {what} to compare them all.")
     if not gone:
-        return FailureComparison(
+        return Similarity(
             "same-failure", f"The {what} are the same: {_listed(list(later))}.", adds_nothing=True
         )
     # A few tests vary from run to run, and a parallel make stops at whichever error comes first.
     is_same = len(gone) <= len(later) or what == "errors"
     reason = f"None of the {what} is new, but {len(gone)} of {len(earlier)} are gone here: {_listed(gone)}."
-    return FailureComparison("same-failure" if is_same else "different-failure", reason, adds_nothing=True)
+    return Similarity("same-failure" if is_same else "different-failure", reason, adds_nothing=True)
 
 
-def _of_evidence(before: Finding, after: Finding) -> FailureComparison:
+def _of_evidence(before: Finding, after: Finding) -> Similarity:
     """Lines that name no test, check, error or file. They may differ for no reason that matters."""
     earlier, later = _lines(before), _lines(after)
     if not (new := _lacking(later, earlier)):
         if not later and (earlier or after.kind == "unknown"):
-            return FailureComparison(
+            return Similarity(
                 "failed", "It fails here too, but shows too little to compare. Compare the logs."
             )
-        return FailureComparison(
-            "same-failure", f"Both fail with the cause {after.kind}, and alike.", adds_nothing=True
+        return Similarity(
+            "same-failure", f"Both fail in the same way, with the cause {after.kind}.", adds_nothing=True
         )
     if earlier and len(new) == len(later):
-        return FailureComparison(
+        return Similarity(
             "different-failure", f"Both have the cause {after.kind}, but share no line: {new[0]}", new
         )
-    return FailureComparison(
-        "failed", f"Both have the cause {after.kind}, but this is new here: {new[0]}", new
-    )
+    return Similarity("failed", f"Both have the cause {after.kind}, but this is new here: {new[0]}", new)
 
 
 def _lacking(failures: Failures, others: Failures) -> list[str]:

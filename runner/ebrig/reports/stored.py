@@ -33,7 +33,7 @@ def conclude(report: Report, directory: RunDirectory) -> None:
     except OSError as error:
         remedy = "Free some space, or choose another --out."
         if any(build.status == "built" and build.tree for build in report.builds):
-            remedy = "Free some space; ebrig report show then writes it, from what the run has noted."
+            remedy = "Free some space. Then ebrig report show writes the report."
         else:
             directory.release()
         message = f"Could not write the report into {directory.path}: {error.strerror}."

@@ -30,7 +30,7 @@ from ebrig.reproduce.reading import ReportReader, Thread, add_diagnosis
 from ebrig.reproduce.result import Chosen, Reproduction, judge
 
 _MOST_DIFFERENCES = 30
-_WHAT_TO_BUILD = "Name it after the report, or give --from-pr N."
+_WHAT_TO_BUILD = "Give the easyconfig as the second argument, or add --from-pr N."
 
 
 class Reproducer:
@@ -81,7 +81,7 @@ class Reproducer:
                     releases.obtain(self._request.options, self._progress, self._watch)
             except (HostError, UsageError) as error:
                 self._choose(with_git=False)
-                advice = f"Taking EasyBuild {self._request.options.easybuild} instead."
+                advice = f"EasyBuild {self._request.options.easybuild} is used instead."
                 self._progress.warning(Finding(kind="download", message=error.message, advice=advice))
 
     def summary(self, ours: Report | None = None) -> Reproduction:
@@ -113,9 +113,7 @@ class Reproducer:
         options, names = self._request.options, self._request.easyconfigs
         needs_toolchain = not names or any(map(history.toolchain_of, names))
         if options.arch != machine.architecture() and needs_toolchain and not options.stack:
-            question = (
-                f"This may build a whole toolchain for {options.arch} under emulation, for days. Go on?"
-            )
+            question = f"Building a toolchain for {options.arch} under emulation can take days. Continue?"
             if not self._questions.confirm(question):
                 raise UsageError("Nothing was started.", f"Use a {options.arch} host, or give --arch.")
 

@@ -89,7 +89,9 @@ class Fidelity:
         if has_our_cpu(self._theirs) and not is_emulated:
             return Aspect("cpu", theirs, ours, "same")
         if flags:
-            return Aspect("cpu", theirs, ours, "close", "code that looks at the CPU itself sees this one")
+            return Aspect(
+                "cpu", theirs, ours, "close", "code that detects the CPU at run time finds this host's"
+            )
         return Aspect("cpu", theirs, ours, "different" if target else "unknown")
 
     def _easybuild(self) -> Aspect:
@@ -140,7 +142,7 @@ class Fidelity:
         theirs = " ".join([*carried.arguments, *carried.left_out]) or "defaults"
         listed = " ".join(ours) or "defaults"
         if not carried.are_known:
-            return Aspect("options", None, listed, "unknown", "a comment does not name them")
+            return Aspect("options", None, listed, "unknown", "a comment does not list the options")
         note = f"left out: {', '.join(carried.left_out)}" if carried.left_out else ""
         match: Match = "different" if not set(carried.arguments) <= set(ours) else "close" if note else "same"
         return Aspect("options", theirs, listed, match, note)

@@ -35,7 +35,8 @@ def of(run: Path, cache: Path) -> Replay | None:
     options, plan, inputs = directory.read_request().options, directory.read_plan(), run / "inputs"
     if inputs.is_symlink() or (inputs.is_dir() and any(path.is_symlink() for path in walk(inputs))):
         raise UsageError(
-            f"{inputs} holds links, which ebrig never writes there.", "Get a whole copy of the run."
+            f"{inputs} holds links, which ebrig never writes there.",
+            "Get a complete copy of the run directory.",
         )
     settings = {name: getattr(options, name) for name in _CARRIED if getattr(options, name)}
     settings["env"] = [entry for entry in options.env if "=" in entry]
@@ -74,7 +75,7 @@ def _easyconfig(node: PlannedNode, inputs: Path) -> str:
     if not node.path.startswith(f"{layout.INPUTS}/"):
         return Path(node.path).name
     if not (path := _stored(node.path, inputs)):
-        raise UsageError(f"{inputs} lacks {node.easyconfig}.", "Get a whole copy of the run.")
+        raise UsageError(f"{inputs} lacks {node.easyconfig}.", "Get a complete copy of the run directory.")
     return str(path)
 
 

@@ -77,7 +77,7 @@ def judge(theirs: Report, ours: Report, doubts: Sequence[str]) -> tuple[Verdict,
     names_another = bool(their_failures and their_failures[0].easyconfig)
     if not build or names_another:
         first = f"{failures[0].easyconfig} failed here first" if failures else "the run ended first"
-        return "inconclusive", f"Their build was not reached: {first}."
+        return "inconclusive", f"The easyconfig from their report was not built here: {first}."
     if theirs.status != "failed":
         return "different-failure", "It passed for them, and it fails here."
     other = their_failures[0] if their_failures else Build(easyconfig="", status="failed")

@@ -42,7 +42,7 @@ def choose(
 
     fitting = _fitting_layout(report.posted or Posted())
     if stated:
-        ranked, basis = _nearest_first(known, stated), f"the release that their {stated} was leading up to"
+        ranked, basis = _nearest_first(known, stated), f"the release that followed their {stated}"
     elif date:
         ranked, basis = _nearest_first(fitting, _release_of(date)), "the report's date"
     else:

@@ -131,7 +131,7 @@ def test_a_run_directory_that_holds_something_is_left_alone(ebrig, here, app, he
 
     printed = ebrig("build", app, "--os", "debian-12", "--out", "out")
 
-    assert (printed.code, "already holds something" in printed.err) == (2, True)
+    assert (printed.code, "is not empty" in printed.err) == (2, True)
     assert (here / held).read_text() == "mine"
 
 

@@ -230,4 +230,4 @@ def test_a_stack_that_gives_nothing_or_is_of_another_os_is_a_finding(project):
     findings = project.plan(app, "--stack", stack, "--stack", empty).json["findings"]
 
     assert "built on another system" in findings[0]["message"] and "glibc 2.17" in findings[0]["message"]
-    assert findings[1]["message"] == f"The stack {empty} gave nothing to this run."
+    assert findings[1]["message"] == f"No dependency of this run was found in the stack {empty}."

@@ -96,7 +96,7 @@ def perform(run: Run, agent: AgentRunner, tasks: AgentTasks, build: ReadyBuild) 
             storing.keep(run, tasks.facts, node, outcome, tree)
         finally:
             masked = {
-                path.name for path in run.secrets.scrub(work) if path.is_relative_to(work / layout.DOWNLOADS)
+                each.name for each in run.secrets.scrub(work) if work / layout.DOWNLOADS in each.parents
             }
         is_accepted = _acceptance(node, tasks, record, outcome)
         sources.keep(node, work / layout.DOWNLOADS, lambda name: name not in masked and is_accepted(name))

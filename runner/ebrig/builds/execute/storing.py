@@ -18,7 +18,7 @@ from ebrig.core.text import at_most
 from ebrig.easybuild.events import ImageFacts
 
 _MOST_PLACES = 15
-_KEEP_IT = "Do not pass the run directory on."
+_KEEP_IT = "Do not share the run directory."
 
 
 def keep(run: Run, facts: ImageFacts, node: KeyedNode, outcome: Outcome, tree: Tree) -> None:
@@ -127,8 +127,8 @@ def _holds_a_secret(node: PlannedNode, places: list[str], run: Run) -> Finding:
     return Finding(
         kind="secret",
         message=f"The installation of {node.easyconfig} holds a secret, so it is not cached and cannot be "
-        "exported. It lies unaltered in the run directory.",
+        "exported. It is in the run directory, unchanged.",
         evidence=at_most(_MOST_PLACES, places),
-        advice=_KEEP_IT + (f" If the value is no secret, declare that with {declare}." if names else ""),
+        advice=_KEEP_IT + (f" If the value is not a secret, say so with {declare}." if names else ""),
         easyconfig=node.easyconfig,
     )

@@ -37,10 +37,8 @@ def perform(run: Run, agent: AgentRunner, tasks: AgentTasks, build: ReadyBuild) 
     with scratch_folder(run.scratch) as scratch:
         work, error = scratch / "work", None
         sources.copy_for(node, scratch / "sources")
-        mounts = [
-            Mount(scratch / "prefix", run.options.prefix, True),
-            Mount(scratch / "tools", layout.TOOLS),
-        ]
+        prefix = Mount(scratch / "prefix", run.options.prefix, writable=True)
+        mounts = [prefix, Mount(scratch / "tools", layout.TOOLS)]
         for mount in mounts:
             mount.source.mkdir()
         style_checker = importlib.util.find_spec("pycodestyle")
@@ -64,7 +62,7 @@ def perform(run: Run, agent: AgentRunner, tasks: AgentTasks, build: ReadyBuild) 
         told = [_deliver(run, node, name, content) for name, content in edits.items()]
         message = " ".join([f"{option} succeeded for {node.easyconfig}; nothing was built.", *told])
         finding = Finding(kind="not-a-build", message=message, evidence=said, easyconfig=node.easyconfig)
-        outcome = Outcome.of(node, "stopped", [finding], reason=f"was not built, but passed through {option}")
+        outcome = Outcome.of(node, "stopped", [finding], reason=f"was not built; only {option} was run")
     else:
         message = f"{option} failed for {node.easyconfig}."
         finding = Finding(kind="easyconfig-error", message=message, evidence=said, easyconfig=node.easyconfig)

@@ -98,23 +98,15 @@ def _tolerated_tests(evidence: Evidence) -> Outcome:
         ran_tests = any(step.name in ("test", "extensions") for step in evidence.record.steps)
         tests = diagnose(blocks_of(evidence.log)).failed_tests if ran_tests else []
         message = f"{evidence.node.easyconfig} passed, but its log shows {len(tests)} failed tests."
-        finding = Finding(
-            kind="tolerated-tests",
-            message=message,
-            evidence=tests[:15],
-            advice="Its easyconfig or easyblock tolerates them.",
-            easyconfig=evidence.node.easyconfig,
-        )
-        return Outcome.of(evidence.node, "built", [finding] if tests else [], failed_tests=tests)
-    [finding] = (verdict := _diagnosed(evidence, failure)).findings
-    update = {
-        "kind": "test-failures",
-        "message": f"The tests of {evidence.node.easyconfig} failed, and --ignore-test-failure let it go on.",
-        "advice": "Do not take this run as a sign that the software works.",
-    }
-    return Outcome.of(
-        evidence.node, "built", [finding.replace(**update)], failed_tests=verdict.build.failed_tests
-    )
+        advice = "Its easyconfig or easyblock tolerates them."
+        finding = Finding(kind="tolerated-tests", message=message, evidence=tests[:15], advice=advice)
+    else:
+        failed = _diagnosed(evidence, failure)
+        message = f"The tests of {evidence.node.easyconfig} failed, and --ignore-test-failure was given."
+        advice, tests = "This run does not show that the software works.", failed.build.failed_tests
+        finding = failed.findings[0].replace(kind="test-failures", message=message, advice=advice)
+    findings = [finding.replace(easyconfig=evidence.node.easyconfig)] if failure or tests else []
+    return Outcome.of(evidence.node, "built", findings, failed_tests=tests)
 
 
 def cut_short(node: PlannedNode, record: AgentEvents, last_lines: list[str], error: EbrigError) -> Outcome:

@@ -108,13 +108,13 @@ def _way_out(node: KeyedNode, missing: list[str], version: str) -> str | None:
     last_4 = [release for release in having if release.startswith("4.") and not best.startswith("4.")][-1:]
     shipping = f"EasyBuild {having[0]} to {having[-1]} ship" if having[1:] else f"EasyBuild {best} ships"
     choices = " or ".join([best, *last_4])
-    return f"{shipping} what is lacking: use --easybuild {choices}, or give --robot-path its folder."
+    return f"{shipping} the missing files. Use --easybuild {choices}, or name their folder with --robot-path."
 
 
 def _of_architecture(node: KeyedNode, tasks: AgentTasks) -> Iterator[Finding]:
     arch = tasks.arch
     if node.software in _ONLY_FOR_X86 and arch != "x86_64":
-        advice = "Choose an easyconfig that does without it, or leave it out with -- --filter-deps."
+        advice = "Choose an easyconfig that does not need it, or leave it out with -- --filter-deps."
         yield blocker(
             node, "architecture", f"{node.software} exists only for x86_64, not for {arch}", [], advice
         )

@@ -63,17 +63,19 @@ def explain(
 
     if patches:
         may_be_download = offline and any(file.urls for file in patches)
-        otherwise = " If it is a download, first run this with a network and -- --fetch." * may_be_download
+        otherwise = (
+            " If it is a download, fetch it first: add -- --fetch and omit --offline." * may_be_download
+        )
         yield blocker(patches, "patch", "is missing", f"Put it beside the easyconfig.{otherwise}")
     if by_hand:
-        advice = "Get it by hand, and put it beside the easyconfig or in a --sources folder."
+        advice = "Download it yourself, and put it beside the easyconfig or in a --sources folder."
         yield blocker(
-            by_hand, "source", "needs a manual download: it is not at hand, and has no address", advice
+            by_hand, "source", "needs a manual download: it is not on this host, and has no URL", advice
         )
     if out_of_reach:
-        advice = "Give --sources its folder, or first run this with a network and -- --fetch."
+        advice = "Name its folder with --sources, or download it first: add -- --fetch and omit --offline."
         advice += " Under --no-cache, a download is used again only if it has a checksum." * options.no_cache
-        yield blocker(out_of_reach, "source", "is not at hand, and the run is --offline", advice)
+        yield blocker(out_of_reach, "source", "is not on this host, and the run is --offline", advice)
 
 
 def has_fetching_hook(node: KeyedNode, stage: StagedInputs) -> bool:

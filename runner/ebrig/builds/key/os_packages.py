@@ -9,7 +9,7 @@ from ebrig.builds.key.blockers import blocker
 from ebrig.builds.resolve.step import Target
 from ebrig.builds.run import Run
 from ebrig.core.container import DerivedImage, Image
-from ebrig.core.errors import HostError
+from ebrig.core.errors import ImageError
 from ebrig.core.files.hashing import text_digest
 from ebrig.core.files.publishing import write_atomically
 from ebrig.core.plan import BuildPlan, KeyedNode
@@ -56,7 +56,7 @@ def _derive(run: Run, target: Target, groups: Groups) -> DerivedImage:
         record = agent.ask("prepare", target.tasks.probe_image())
         if not record.ended_well or not record.image:
             message = f"The packages of the image {agent.image.reference} could not be listed."
-            raise HostError(message, evidence=agent.last_lines("prepare", 10), kind="image")
+            raise ImageError(message, evidence=agent.last_lines("prepare", 10))
         write_atomically(kept, _PACKAGES.dump_json(record.image.packages).decode())
     return DerivedImage(agent.image, _PACKAGES.validate_json(kept.read_bytes()))
 
@@ -66,7 +66,7 @@ def _blocker(node: KeyedNode, groups: Groups, source: ImageSource) -> Finding:
     reason, advice = "which the image lacks", "Add it to your image or recipe, which ebrig uses as it is."
     if isinstance(source, Recipe):
         reason = f"which {source.system.title} does not offer"
-        advice = "Give one of this OS's own names in osdependencies, or add -- --ignore-osdeps."
+        advice = "Add this OS's name for the package to osdependencies, or add -- --ignore-osdeps."
     return blocker(
         node, "missing-os-dependency", f"it needs the OS package {names}, {reason}", [names], advice
     )

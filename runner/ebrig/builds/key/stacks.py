@@ -35,7 +35,11 @@ def findings(plan: KeyedPlan, tasks: AgentTasks) -> Iterator[Finding]:
             in_lua = any(next(root.glob("**/*.lua"), None) for root in roots)
             unreadable = in_lua and facts.modules_tool and facts.modules_tool.name != "Lmod"
             advice = "Its modules are in Lua, and this image has no Lmod." if unreadable else _ADVICE
-            yield Finding(kind="stack", message=f"The stack {stack} gave nothing to this run.", advice=advice)
+            yield Finding(
+                kind="stack",
+                message=f"No dependency of this run was found in the stack {stack}.",
+                advice=advice,
+            )
         systems = filter(None, map(_built_on, taken[:_MOST_LOOKED_AT]))
         if other := next((each for each in systems if not _fits(each, tasks)), None):
             yield Finding(

@@ -98,7 +98,7 @@ def _summary(run: Run, graph: KeyedPlan, declared_arch: str | None) -> PlanSumma
         findings.insert(0, Finding(kind="nothing-built", message="Nothing is left to build."))
     if declared_arch:
         message = f"This host cannot run {declared_arch}, so it was only declared to EasyBuild for planning."
-        advice = f"To build it here, run: {emulation.mending_command(declared_arch)}"
+        advice = f"To build it here, run: {emulation.command_to_enable(declared_arch)}"
         findings.append(Finding(kind="emulation", message=message, advice=advice))
     return run.secrets.mask_model(PlanSummary(builds=builds, findings=findings))
 

@@ -41,5 +41,5 @@ def findings(
             kind="duplicate-file",
             message=f"{len(others) + 1} files are named {taken.name}, and they differ. {taken} was taken.",
             evidence=at_most(_MOST_LISTED, lines),
-            advice="Remove or rename those that you do not mean.",
+            advice="Remove or rename the files that you do not want.",
         )

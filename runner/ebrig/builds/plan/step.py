@@ -12,7 +12,7 @@ from ebrig.builds.resolve.easyconfigs import RequestedEasyconfig
 from ebrig.builds.resolve.step import Target
 from ebrig.builds.run import Run
 from ebrig.cache import plans
-from ebrig.core.errors import HostError
+from ebrig.core.errors import ImageError
 from ebrig.core.files.hashing import listing_digest, text_digest
 from ebrig.core.host import cpu, machine
 from ebrig.core.log import Log
@@ -86,7 +86,7 @@ class Planner:
                 "EasyBuild cannot use the image's modules tool.",
                 record.unfit.splitlines()[-10:],
             )
-            raise HostError(message, "Choose another image or --easybuild.", evidence, "image")
+            raise ImageError(message, "Choose another image or --easybuild.", evidence)
         if not record.ended_well:
             said = record.garbled or (record.ended and record.ended.error)
             problem = Problem(message=said or "\n".join(self._target.agent.last_lines(LOG_NAME, 5)))

@@ -46,5 +46,5 @@ def cpu_warnings(choice: CpuChoice, arch: str) -> Iterator[Finding]:
             kind="cpu-flags",
             message=f"This CPU cannot run code for {target}: it lacks {', '.join(lacking)}.",
             evidence=[flags],
-            advice="Configuring, tests and sanity checks may die of an illegal instruction.",
+            advice="Configure scripts, tests and sanity checks may crash with an illegal instruction.",
         )

@@ -63,10 +63,7 @@ class EasyconfigFinder:
             names += map(_lasting_name, found)
         stack_paths = [_absolute(stack) for stack in stacks]
         targets += [target for path in stack_paths for target in self._stacked(path, shared)]
-        kept = [
-            *(argument for argument in shared if argument.name not in arguments.CHANGES),
-            *checkout.pinned,
-        ]
+        kept = [*(each for each in shared if each.name not in arguments.CHANGES), *checkout.pinned]
         words = [*map(str, kept), *(f"--easystack={path}" for path in stack_paths)]
         repeatable = request.replace(easyconfigs=tuple(names), eb_args=tuple(words))
         return list(dict.fromkeys(map(self._with_changes, targets))), repeatable
@@ -122,7 +119,7 @@ class EasyconfigFinder:
         likely = suggestion(name, same_software) or suggestion(name, known, cutoff=0.8)
         raise UsageError(
             f"There is no easyconfig {name} here, nor in EasyBuild {self.release().version}.",
-            likely or "Check its name, or give its folder to --robot-path.",
+            likely or "Check its name, or add its folder with --robot-path.",
         )
 
     def _standard_input(self, given: tuple[Argument, ...]) -> list[RequestedEasyconfig]:

@@ -1,6 +1,5 @@
 """Checking that a container sees the GPUs that were asked for."""
 
-from collections import Counter
 from collections.abc import Sequence
 
 from ebrig.builds.agent import AgentRunner
@@ -21,18 +20,8 @@ def probe_gpus(agent: AgentRunner, tasks: AgentTasks) -> list[Gpu]:
         raise gpus_missing(tasks.gpus, agent.engine.name, [error.message, *error.evidence]) from None
     if not record.ended_well or len(record.gpus or []) < max(1, len(tasks.gpus.ids)):
         raise gpus_missing(tasks.gpus, agent.engine.name, agent.last_lines("gpus", 5), len(record.gpus or []))
-    seen = Counter((gpu.model, gpu.driver, gpu.compute_capability) for gpu in record.gpus or [])
-    is_nvidia = tasks.gpus.vendor == "nvidia"
-    return [
-        Gpu(
-            count=count,
-            vendor=tasks.gpus.vendor.upper(),
-            model=model,
-            driver=driver,
-            compute_capability=capability or (cuda.capability_of(model) if is_nvidia else None),
-        )
-        for (model, driver, capability), count in seen.items()
-    ]
+    seen = [(gpu.model, gpu.driver, gpu.compute_capability) for gpu in record.gpus or []]
+    return cuda.counted(tasks.gpus.vendor.upper(), seen)
 
 
 def gpus_missing(request: GpuRequest, engine: str, evidence: Sequence[str], seen: int = 0) -> HostError:

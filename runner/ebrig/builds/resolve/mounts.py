@@ -23,15 +23,9 @@ class UserMounts:
     reason_for_root: str | None = None
 
     def findings(self) -> list[Finding]:
-        if not self.reason_for_root:
-            return []
-        return [
-            Finding(
-                kind="root",
-                message=f"The builds run as root, because {self.reason_for_root}.",
-                advice="Open MPI works. If other tests refuse root, run ebrig as an ordinary user.",
-            )
-        ]
+        message = f"The builds run as root, because {self.reason_for_root}."
+        advice = "Open MPI works anyway. If other tests refuse to run as root, run ebrig as an ordinary user."
+        return [Finding(kind="root", message=message, advice=advice)] if self.reason_for_root else []
 
 
 def arrange(options: Options, scratch: Path) -> UserMounts:
@@ -44,7 +38,7 @@ def arrange(options: Options, scratch: Path) -> UserMounts:
         source = mount.source
         ours = [] if mount.writable else outputs.outputs_below(source)
         if mount.writable and not os.getuid():
-            arranged.reason_for_root = f"what they write to {source} is to be root's"
+            arranged.reason_for_root = f"the files that they write to {source} must belong to root"
         elif closed := identity.for_root_alone(source, skip=ours):
             if _is_worth_copying(source):
                 identity.copy_for_stand_in(source, source := scratch / "mounts" / str(number))

@@ -6,7 +6,7 @@ from pathlib import Path
 from ebrig.builds.agent import AgentRunner
 from ebrig.builds.run import Run
 from ebrig.core.choices import LAST_EASYBUILD_4, OLDEST_MODULES_TOOLS
-from ebrig.core.errors import HostError
+from ebrig.core.errors import HostError, ImageError
 from ebrig.core.files.hashing import files_digest, text_digest
 from ebrig.core.files.publishing import locked, publishing
 from ebrig.core.resources import AGENT
@@ -41,12 +41,10 @@ def ensure_runtime(
 
 def check_fit(facts: ImageFacts, release: Release, arch: str) -> None:
     if facts.arch != arch:
-        raise HostError(
-            f"The image is for {facts.arch}, not {arch}.", f"Give --arch {facts.arch}.", kind="image"
-        )
+        raise ImageError(f"The image is for {facts.arch}, not {arch}.", f"Give --arch {facts.arch}.")
     if not (tool := facts.modules_tool):
         remedy = "Install Lmod or Environment Modules in it, or have it set LMOD_CMD or MODULES_CMD."
-        raise HostError("No modules tool was found in the image.", remedy, kind="image")
+        raise ImageError("No modules tool was found in the image.", remedy)
     oldest = OLDEST_MODULES_TOOLS.get(version_numbers(release.version)[0], {}).get(tool.name, "0")
     if version_numbers(tool.version) < version_numbers(oldest):
         raise HostError(
@@ -62,7 +60,7 @@ def _compile_and_probe(agent: AgentRunner, release: Release, task: tasks.Task) -
     except HostError as error:
         if said := next((line for line in error.evidence if line.startswith("ebrig: the image")), None):
             remedy = "Choose another --python, or another image."
-            raise HostError(f"T{said.removeprefix('ebrig: t')}.", remedy, kind="image") from None
+            raise ImageError(f"T{said.removeprefix('ebrig: t')}.", remedy) from None
         raise
     if not record.ended_well or not record.image:
         python = f" on its Python {record.image.python}" if record.image else ""

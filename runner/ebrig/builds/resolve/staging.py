@@ -188,11 +188,9 @@ class StagedInputs:
             if (room := room - path.stat().st_size) >= 0:
                 saved[relative] = path
         for relative, path in saved.items():
-            (destination / relative).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(path, destination / relative)
-            (destination / relative).chmod(
-                (destination / relative).stat().st_mode | path.stat().st_mode & 0o100
-            )
+            (copy := destination / relative).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(path, copy)
+            copy.chmod(copy.stat().st_mode | path.stat().st_mode & 0o100)
 
     def _option_file(self, name: str) -> str:
         if is_mounted(name, self._options):

@@ -19,7 +19,7 @@ from ebrig.core.errors import UsageError
 from ebrig.core.files.reading import missing
 from ebrig.core.text import at_most
 
-_ANOTHER_COPY = "Get a whole copy of what ebrig export wrote. Nothing was written."
+_ANOTHER_COPY = "Get a complete copy of the file that ebrig export wrote. Nothing was written."
 
 
 def looks_like_bundle(source: str) -> bool:
@@ -62,7 +62,7 @@ class Bundle:
         with self._stream() as stream:
             described = self._scan(stream)
         if described is None:
-            raise UsageError(f"{name} is no bundle, or is damaged: it has no manifest.", _ANOTHER_COPY)
+            raise UsageError(f"{name} is not a bundle, or is damaged: it has no manifest.", _ANOTHER_COPY)
         self.manifest = manifest.decode(described, name)
         self._compare()
         del self._found
@@ -84,7 +84,7 @@ class Bundle:
                 yield stream
             except (*compression.FAULTS, ValueError) as error:
                 is_one = self._offsets or (stream.method and isinstance(error, compression.FAULTS))
-                state = "is damaged or truncated" if is_one else "is no bundle, or is damaged"
+                state = "is damaged or truncated" if is_one else "is not a bundle, or is damaged"
                 raise UsageError(f"{self.name} {state}: {str(error)[:200]}.", _ANOTHER_COPY) from None
 
     def _scan(self, stream: Decompressed) -> bytes | None:

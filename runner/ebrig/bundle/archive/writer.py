@@ -13,7 +13,7 @@ from ebrig.bundle.archive.compression import CHUNK
 from ebrig.bundle.manifest import Contents, File, Manifest, as_bytes, as_name
 from ebrig.core.errors import HostError, UsageError
 
-_SPLIT_IT = "Export the dependencies and the software apart, with --no-deps."
+_SPLIT_IT = "Export the dependencies and the software separately, with --no-deps."
 
 
 class Writer:

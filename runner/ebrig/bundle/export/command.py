@@ -116,7 +116,8 @@ class _ExportedRun:
         modules = [node.module for node in self._requested]
         if twice := next((module for module in modules if modules.count(module) > 1), None):
             raise UsageError(
-                f"{folder} has two builds of {twice}, and a prefix holds one.", "Build one alone."
+                f"{folder} has two builds of {twice}, and a prefix can hold only one.",
+                "Build only one of them.",
             )
         here = load_options(flags)
         self._cache = BuildCache(cache_directory(here if here.cache_dir else self.options))
@@ -185,7 +186,7 @@ class _ExportedRun:
         for finding in self._report.findings:
             if finding.kind == "secret" and finding.easyconfig == node.easyconfig:
                 remedy = (
-                    "Build it without the secret. If the value is no secret, build it with --not-secret NAME."
+                    "Build it without the secret, or with --not-secret NAME if the value is not a secret."
                 )
                 raise UsageError(
                     f"{node.easyconfig} installed a secret, and is not exported.", remedy, finding.evidence
@@ -205,12 +206,12 @@ class _ExportedRun:
 
 def _check_status(report: Report, folder: Path, allows_partial: bool) -> None:
     if report.status not in ("success", "partial"):
-        remedy = "Only a run that passed is exported: mend it, and build again."
+        remedy = "Only a run that passed can be exported. Fix the failure, and build again."
         evidence = [finding.message for finding in report.findings[:1]]
         raise UsageError(f"The status of {folder} is {report.status}.", remedy, evidence)
     if report.status == "partial" and not allows_partial:
         told = f" ({', '.join(report.reductions)})" if report.reductions else ""
         raise UsageError(
             f"{folder} is a partial run: it was told to do less than a full build{told}.",
-            "Add --allow-partial to export it even so.",
+            "Add --allow-partial to export it anyway.",
         )

@@ -99,18 +99,11 @@ def _cpu(report: Report) -> Cpu:
 def _shaping_arguments(nodes: Sequence[PlannedNode]) -> list[str]:
     """But for those that name a file or an address, which would be of this host or could hold a secret."""
     given = [each for node in nodes if node.requested for each in arguments.parse(node.asked_with)]
-    shaping = (
-        each
-        for each in given
-        if not easybuild_options.is_harmless(each.name) and each.name not in arguments.FILE_OPTIONS
+    plain = (
+        each for each in given if each.name not in arguments.FILE_OPTIONS and "/" not in (each.value or "")
     )
-    return list(
-        dict.fromkeys(
-            str(each)
-            for each in shaping
-            if "/" not in (each.value or "") and not arguments.secrets_among([str(each)])
-        )
-    )
+    words = (str(each) for each in plain if not easybuild_options.is_harmless(each.name))
+    return list(dict.fromkeys(word for word in words if not arguments.secrets_among([word])))
 
 
 def modules_of_stacks(nodes: Sequence[PlannedNode], options: Options) -> list[Module]:

@@ -18,11 +18,8 @@ def fail_all(manifest: Manifest, finding: Finding, results: Results) -> None:
 def check_architecture(manifest: Manifest, arch: str, results: Results) -> bool:
     if arch != manifest.needs.arch:
         message = f"The bundle is for {manifest.needs.arch}, and does not run on {arch}."
-        fail_all(
-            manifest,
-            Finding(kind="architecture", message=message, advice=f"Build with --arch {arch}."),
-            results,
-        )
+        advice = f"Build with --arch {arch}."
+        fail_all(manifest, Finding(kind="architecture", message=message, advice=advice), results)
     return arch == manifest.needs.arch
 
 

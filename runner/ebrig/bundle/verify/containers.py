@@ -9,12 +9,13 @@ from pathlib import Path
 from ebrig.bundle import elf
 from ebrig.bundle.manifest import as_bytes, as_name
 from ebrig.core.container import ContainerSpec, GpuRequest, Image, Mount
-from ebrig.core.errors import HostError
+from ebrig.core.errors import EngineError
 from ebrig.core.files.ownership import held
 from ebrig.core.files.publishing import scratch_folder
 from ebrig.core.files.trees import copy_files, open_regular
 from ebrig.core.log import Log
 from ebrig.core.process import Watch
+from ebrig.core.progress import Progress
 from ebrig.core.resources import CHECKS
 from ebrig.core.text import printable
 from ebrig.easybuild import layout
@@ -69,6 +70,7 @@ class Containers:
     network: str
     gpus: GpuRequest | None
     log_of: Callable[[str], Log]
+    progress: Progress
     tick: Callable[[], None]
     mounts: list[Mount] = field(default_factory=list)
     environment: dict[str, str] = field(default_factory=dict)
@@ -102,7 +104,5 @@ class Containers:
             answers = CheckOutput(folder / "work")
             if not answers.text("ended"):
                 message = f"A container under {self.engine.name} ended early (exit code {ending.code})."
-                raise HostError(
-                    message, f"The image needs bash. The log is {log.path}.", log.tail(10), "engine"
-                )
+                raise EngineError(message, f"The image needs bash. The log is {log.path}.", log.tail(10))
             yield answers

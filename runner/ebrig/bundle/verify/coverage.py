@@ -66,12 +66,12 @@ def _on_the_cpu(
         )
     yield Finding(
         kind="emulated",
-        message=f"Programs that ran on {name}, under qemu: {len(ran)}; that were only read: {len(read)}.",
+        message=f"{len(ran)} programs ran on {name} under qemu, and {len(read)} were only read.",
         evidence=[
             *at_most(_MOST_NAMED, [f"ran: {path}" for path in ran]),
             *at_most(_MOST_NAMED, [f"only read: {path}" for path in read]),
         ],
-        advice="A library ran there only as far as these programs used it.",
+        advice="Only the library code that these programs called was tested.",
     )
 
 

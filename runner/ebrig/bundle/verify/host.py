@@ -20,12 +20,8 @@ def check(manifest: Manifest, results: Results, root: Path | None = None) -> Non
     arch = machine.architecture()
     if not compatibility.check_architecture(manifest, arch, results):
         return
-    system = OsLibraries(
-        "this host",
-        _packages(manifest),
-        _output("ldconfig", "-p"),
-        "Or have its package installed on this host.",
-    )
+    how_to_add = "Or have its package installed on this host."
+    system = OsLibraries("this host", _packages(manifest), _output("ldconfig", "-p"), how_to_add)
 
     def places(path: str) -> list[Path]:
         return [*([root / on_disk(path).lstrip("/")] if root else []), Path(on_disk(path))]

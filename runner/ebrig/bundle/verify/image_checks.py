@@ -14,13 +14,12 @@ from ebrig.bundle.verify.probing import Probe
 from ebrig.bundle.verify.results import Results
 from ebrig.bundle.verify.unpacked import UnpackedBundle
 from ebrig.core.container import Mount
-from ebrig.core.errors import HostError
-from ebrig.core.progress import Progress
+from ebrig.core.errors import HostError, ImageError
 from ebrig.core.report import FailedCommand, Finding
 from ebrig.core.text import plain_name, printable
 
 _ILLEGAL_INSTRUCTION, _NOT_FOUND = 132, 127
-_GIVE_A_STACK = "Give the installation that has it with --stack."
+_GIVE_A_STACK = "Name the installation that has it with --stack."
 # How a compiler says that the OS has no assembler, linker, start-up files or headers.
 _CANNOT_COMPILE = re.compile(
     r"cannot (execute|find) .(as|ld).(:|$)|error trying to exec .as.:|cannot (find|open) S?crt[1i]\.o"
@@ -43,19 +42,10 @@ def log_name(software: Module) -> str:
 
 class ImageChecks:
     def __init__(
-        self,
-        unpacked: UnpackedBundle,
-        containers: Containers,
-        probe: Probe,
-        results: Results,
-        progress: Progress,
+        self, unpacked: UnpackedBundle, containers: Containers, probe: Probe, results: Results
     ) -> None:
-        self._unpacked = unpacked
-        self._manifest = unpacked.manifest
-        self._containers = containers
-        self._probe = probe
-        self._results = results
-        self._progress = progress
+        self._unpacked, self._manifest = unpacked, unpacked.manifest
+        self._containers, self._probe, self._results = containers, probe, results
         self._programs = unpacked.programs
         self._uses = libraries.by_installation(unpacked.uses, unpacked.manifest)
 
@@ -64,7 +54,7 @@ class ImageChecks:
         native: list[tuple[Software, list[_CommandResult]]] = []
         for software in self._manifest.software:
             started = time.monotonic()
-            self._progress.phase(f"Checking {software.module}")
+            self._containers.progress.phase(f"Checking {software.module}")
             ran = self._check(software)
             if ran is not None and emulator:
                 native.append((software, ran))
@@ -78,7 +68,7 @@ class ImageChecks:
             advice = "Install Lmod or Environment Modules in it, or have it set LMOD_CMD or MODULES_CMD."
             finding = Finding(kind="image", message="The image has no modules tool, so nothing was run.")
             if not self._results.faults:
-                raise HostError(finding.message, advice, kind="image")
+                raise ImageError(finding.message, advice)
             self._results.note(finding)
 
     def environment(self) -> dict[str, str]:
@@ -87,11 +77,8 @@ class ImageChecks:
         with self._containers.run("check", "environment", self._loading(requested)) as answers:
             before, after = answers.variables("environment-before"), answers.variables("environment-after")
             loaded = after.get("LOADEDMODULES", "").split(":")
-            real = [
-                each
-                for each in requested
-                if self._manifest.relative(each.module_file) in self._manifest.files
-            ]
+            files = self._manifest.files
+            real = [each for each in requested if self._manifest.relative(each.module_file) in files]
             if not after or any(each.load_as not in loaded for each in real):  # the others are aliases
                 finding = Finding(
                     kind="module",
@@ -100,12 +87,8 @@ class ImageChecks:
                     advice="Export an image from a run of each.",
                 )
                 self._results.fail(requested[-1], "module", finding)
-        of_the_shell = ("_", "SHLVL", "PWD", "OLDPWD")
-        return {
-            name: text
-            for name, text in after.items()
-            if before.get(name) != text and name not in of_the_shell
-        }
+        changed = {name: text for name, text in after.items() if before.get(name) != text}
+        return {name: text for name, text in changed.items() if name not in ("_", "SHLVL", "PWD", "OLDPWD")}
 
     def _check(self, software: Software) -> list[_CommandResult] | None:
         """Its sanity commands as they ran on this CPU; None if its module was not loaded."""
@@ -154,7 +137,7 @@ class ImageChecks:
         undecided = []
         for software, on_this_cpu in native:
             started = time.monotonic()
-            self._progress.phase(f"Running {software.module} on {emulator.cpu}")
+            self._containers.progress.phase(f"Running {software.module} on {emulator.cpu}")
             emulated = self._run_emulated(software, software.sanity_commands)
             # One that starts no program may only look at one, and would see the wrapper.
             ran = [new if new.programs else old for new, old in zip(emulated, on_this_cpu, strict=True)]
@@ -168,7 +151,7 @@ class ImageChecks:
                 self._results.finished[software.module] = round(time.monotonic() - started, 3)
         if undecided and not self._results.faults:
             raise HostError(
-                f"{undecided[0]} met an instruction that qemu does not run, but {emulator.cpu} may have it.",
+                f"{undecided[0]} uses an instruction that qemu cannot run, but that {emulator.cpu} may have.",
                 "Use ebrig verify on a node with that CPU, without --cpu.",
                 [f"qemu leaves out: {', '.join(emulator.lacks)}"],
                 kind="emulation",
@@ -179,11 +162,8 @@ class ImageChecks:
         place = self._manifest.relative(software.installation or "")
         if any(lies_in(name, [place]) for name in have_run):
             return []
-        own = [
-            name
-            for name in self._programs
-            if name.rpartition("/")[0] in (place, f"{place}/bin", f"{place}/sbin")
-        ]
+        folders = (place, f"{place}/bin", f"{place}/sbin")
+        own = [name for name in self._programs if name.rpartition("/")[0] in folders]
         paths = [f"{self._manifest.needs.prefix}/{name}" for name in own]
         calls = [shlex.join(["timeout", "-k1", "10", path, "--version"]) for path in paths]
         return self._run_emulated(software, [f"{call} >/dev/null" for call in calls])

@@ -149,16 +149,14 @@ def _missing(
 ) -> Finding:
     advice = f"Make it a dependency or an OS dependency of the easyconfig. {system.how_to_add}"
     if absent:
-        advice = (
-            f"It may come with a declared OS package: {', '.join(group[0] for group in absent)}. {advice}"
-        )
+        advice = f"It may be in a declared OS package: {', '.join(group[0] for group in absent)}. {advice}"
     return Finding(
         kind="missing-library",
-        message=f"{_named(files)} needs {library}, which neither the bundle nor {system.title} gives it.",
+        message=f"{_named(files)} needs {library}, which is in neither the bundle nor {system.title}.",
         evidence=list(files[:_MOST_NAMED]) if files[1:] else [],
         advice=advice,
     )
 
 
 def _named(files: Sequence[str]) -> str:
-    return files[0] + (f", like {len(files) - 1} more," if files[1:] else "")
+    return files[0] + (f" (and {len(files) - 1} more)" if files[1:] else "")

@@ -1,7 +1,6 @@
 """What a run-time image is, as seen from inside it."""
 
 import re
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -57,13 +56,4 @@ def _gpus(answers: CheckOutput) -> list[Gpu]:
         return [Gpu(count=1, vendor="AMD", model="unknown")]
     rows = re.findall(r"(?m)^(.+), (.+)$", answers.text("gpus"))
     capabilities = dict(zip(rows, re.findall(r"(?m)^\d+\.\d+$", answers.text("capabilities")), strict=False))
-    return [
-        Gpu(
-            count=count,
-            vendor="NVIDIA",
-            model=model,
-            driver=driver,
-            compute_capability=capabilities.get((model, driver)) or cuda.capability_of(model),
-        )
-        for (model, driver), count in Counter(rows).items()
-    ]
+    return cuda.counted("NVIDIA", [(row[0], row[1], capabilities.get(row)) for row in rows])

@@ -68,7 +68,7 @@ class RuntimeImage:
         unpacked = UnpackedBundle(bundle, scratch / "prefix", options.stack, tick)
         network = "none" if options.offline else "host" if options.network == "host" else "unneeded"
         containers = Containers(
-            self.engine, image, scratch, network, request, self._log, tick, unpacked.mounts
+            self.engine, image, scratch, network, request, self._log, self.progress, tick, unpacked.mounts
         )
         containers.needs_root = bool(mounts.reason_for_root_in(options.stack))
         containers.environment |= mpi.FOR_A_SHARED_HOST | given_variables(options)
@@ -77,15 +77,13 @@ class RuntimeImage:
         try:
             probe = probing.probe(containers, sorted(set(unpacked.outside_links.values())))
         except HostError as error:
-            raise (
-                gpus_missing(request, self.engine.name, [error.message, *error.evidence])
-                if request
-                else error
-            ) from None
+            if not request:
+                raise
+            raise gpus_missing(request, self.engine.name, [error.message, *error.evidence]) from None
         if request and not probe.gpus:
             raise gpus_missing(request, self.engine.name, self._log("probe").tail(5))
         containers.environment.setdefault("LANG", probe.facts.locale)
-        return unpacked, probe, ImageChecks(unpacked, containers, probe, results, self.progress)
+        return unpacked, probe, ImageChecks(unpacked, containers, probe, results)
 
     def _ensure(self, source: ImageSource) -> Image:
         with self._log("image") as log:

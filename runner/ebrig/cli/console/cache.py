@@ -28,7 +28,7 @@ def show_verification(result: Mapping[str, Any]) -> None:
     for line in _not_permitted(result, "Could not read"):
         say([line])
     outcome = f"{len(result['damaged'])} damaged: the next run that needs one builds it again"
-    print(f"Checked {result['checked']} entries; {outcome if result['damaged'] else 'all are sound'}.")
+    print(f"Checked {result['checked']} entries; {outcome if result['damaged'] else 'all are intact'}.")
 
 
 def show_pruning(result: Mapping[str, Sequence[Mapping[str, Any]]]) -> None:
@@ -40,7 +40,7 @@ def show_pruning(result: Mapping[str, Sequence[Mapping[str, Any]]]) -> None:
 
 
 def _not_permitted(result: Mapping[str, Any], what: str) -> list[str]:
-    remedy = "Its builder can open it to the group with ebrig cache verify."
+    remedy = "The user who built it can give the group access by running ebrig cache verify."
     return [
         f"{what} {entry['path']}: permission denied. {remedy}" for entry in result.get("not_permitted", [])
     ]

@@ -47,9 +47,9 @@ def show_matrix(matrix: MatrixReport, directory: Path, is_detached: bool) -> Non
     lines = ["", f"Status: {'unfinished' if is_detached else matrix.status} ({matrix.tally})"]
     lines.append(f"Report: {directory / 'matrix.html'}")
     if matrix.counts.keys() & {"pending", "running"}:
-        lines.append(f"To wait for the jobs and gather their reports: ebrig matrix --collect --out {out}")
+        lines.append(f"To wait for the jobs and collect their reports: ebrig matrix --collect --out {out}")
     elif matrix.counts.keys() & {"error", "interrupted", "not-run"}:
-        lines.append(f"To run the cells that have no verdict: ebrig matrix --resume --out {out}")
+        lines.append(f"To run the cells that have no result yet: ebrig matrix --resume --out {out}")
     say(lines)
 
 

@@ -63,7 +63,7 @@ def _builds(builds: Sequence["PlannedBuild"], room: int) -> list[str]:
     fresh = [build for build in builds if not build.cached]
     names = _wrapped([build.short_name for build in fresh], room - 2)
     reason, count = Counter(build.reason for build in fresh).most_common(1)[0] if fresh else ("", 0)
-    usual = [f"The usual reason ({count} of them): {reason}."] if count > 1 else []
+    usual = [f"The most common reason ({count} of them): {reason}."] if count > 1 else []
     return [f"To build, in this order ({len(fresh)}):", *names, *usual]
 
 
@@ -114,14 +114,14 @@ def _group_lines(group: Sequence[Finding], examples: int) -> list[str]:
         return finding_lines(first.replace(evidence=evidence))
     lines = ["", f"{len(group)} findings of the kind {first.kind}:"]
     lines += [f"  {finding.message}" for finding in group[:examples]]
-    lines += [f"  The same goes for {len(group) - examples} more."] if group[examples:] else []
+    lines += [f"  There are {len(group) - examples} more like these."] if group[examples:] else []
     return [*lines, f"  {first.advice}"] if first.advice else lines
 
 
 def _missing_files(builds: Sequence["PlannedBuild"]) -> list[str]:
     lines = []
     for build in builds:
-        lines += ["", f"Not at hand for {build.easyconfig}:"] if build.missing_files else []
+        lines += ["", f"Files to download for {build.easyconfig}:"] if build.missing_files else []
         for file in build.missing_files:
             lines += [f"  {file.name}", *(f"    {url}" for url in file.urls)]
     return lines
@@ -129,7 +129,7 @@ def _missing_files(builds: Sequence["PlannedBuild"]) -> list[str]:
 
 def _totals(summary: "PlanSummary") -> list[str]:
     actions = list(map(_action, summary.builds))
-    titles = {"build": "to build", "have": "at hand", "blocked": "blocked"}
+    titles = {"build": "to build", "have": "available", "blocked": "blocked"}
     counts = ", ".join(f"{actions.count(action)} {title}" for action, title in titles.items())
     fresh = [build for build in summary.builds if not build.cached]
     known = [build for build in fresh if build.earlier_seconds is not None]

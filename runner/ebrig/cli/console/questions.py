@@ -16,7 +16,7 @@ class Terminal:
             return True
         answer = self.ask(f"{question} [y/N]")
         if answer is None:
-            raise UsageError(f"{question} There is no terminal to ask on.", "Give --yes.")
+            raise UsageError(f"{question} ebrig cannot ask without a terminal.", "Add --yes to agree.")
         return answer.lower() in ("y", "yes")
 
     def pick(self, question: str, choices: Sequence[str], default: int) -> int:
@@ -26,7 +26,7 @@ class Terminal:
         while (answer := None if self._assume_yes else self.ask(f"{question} [{default}]")) is not None:
             if answer in ("", *numbers):
                 return int(answer or default)
-        print(f"Taking number {default} of {len(choices)}; choose another with --pick N.", file=sys.stderr)
+        print(f"Using number {default} of {len(choices)}; choose another with --pick N.", file=sys.stderr)
         return default
 
     def ask(self, question: str) -> str | None:

@@ -43,7 +43,7 @@ def show_diagnosis(diagnosis: Diagnosis) -> None:
         lines += finding_lines(finding.replace(message=f"{finding.kind}: {finding.message}"))
     lines += _failed_tests(diagnosis.failed_tests)
     print_from = 1 if lines[:1] == [""] else 0
-    say(lines[print_from:] if diagnosis.findings else ["It shows no failure."])
+    say(lines[print_from:] if diagnosis.findings else ["No failure was found."])
 
 
 def show_comparison(compared: "Compared") -> None:
@@ -65,7 +65,7 @@ def show_comparison(compared: "Compared") -> None:
     if unlisted:
         print(f"{len(unlisted)} more variables or packages differ; --json lists them.")
     if not compared.differences:
-        print("They differ in nothing that they state.")
+        print("The reports show no difference.")
     statuses = {each.status for each in compared.reports}
     if separating := [each for each in compared.separating if each.aspect not in unlisted]:
         lines = [
@@ -74,7 +74,7 @@ def show_comparison(compared: "Compared") -> None:
         ]
         say(["", "What separates the failing from the passing (correlation, not proof of a cause):", *lines])
     elif "failed" in statuses and statuses & {"success", "partial"}:
-        say(["", "No one aspect correlates with failing."])
+        say(["", "No single difference separates the failing reports from the passing ones."])
 
 
 def _failed_tests(tests: list[str]) -> list[str]:

@@ -82,15 +82,7 @@ def copy_files(source: Path, destination: Path) -> None:
 def copy_tree(source: Path, destination: Path, tick: Callable[[], None]) -> None:
     """With its hard links and holes, which shutil would fill in; and it can be stopped at any moment."""
     output = bytearray()
-    command = [
-        "cp",
-        "--archive",
-        "--reflink=auto",
-        "--no-target-directory",
-        "--",
-        str(source),
-        str(destination),
-    ]
+    command = ["cp", "-a", "--reflink=auto", "-T", "--", str(source), str(destination)]
     if stream(command, Watch(output.extend, tick), {**os.environ, "LC_ALL": "C"}):
         raise OSError(output[:500].decode(errors="replace").strip())
 

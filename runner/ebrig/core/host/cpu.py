@@ -56,9 +56,7 @@ def target_of(flags: str, arch: str) -> str | None:
         name for name in targets(arch) if re.findall(r"-m(?:arch|cpu)=(\S+)", gcc_flags(name))[:1] == chosen
     ]
     return (
-        min(naming, key=lambda name: len(archspec.cpu.TARGETS[name].features), default=None)
-        if chosen
-        else None
+        min(naming, key=lambda name: len(archspec.cpu.TARGETS[name].features)) if chosen and naming else None
     )
 
 

@@ -26,11 +26,11 @@ def check(arch: str) -> None:
         else "no qemu handler is registered"
     )
     raise HostError(
-        f"This host cannot run {arch}: {fault}.", f"Run: {mending_command(arch)}", kind="emulation"
+        f"This host cannot run {arch}: {fault}.", f"Run: {command_to_enable(arch)}", kind="emulation"
     )
 
 
-def mending_command(arch: str) -> str:
+def command_to_enable(arch: str) -> str:
     description = Path(f"/usr/lib/binfmt.d/qemu-{arch}.conf")
     steps = []
     if not description.exists():

@@ -175,7 +175,7 @@ def _validated(values: Values, spelling: str, file: TomlFile | None = None, syst
         raise UsageError(f"{place(keys[0])}: {reason}") from None
     chosen = [name for name in BASE_CHOICES if getattr(options, name)]
     if len(chosen) > 1:
-        raise UsageError(f"{' and '.join(map(place, chosen))} exclude each other.", "Keep one.")
+        raise UsageError(f"{' and '.join(map(place, chosen))} exclude each other.", "Use only one of them.")
     return {name: getattr(options, name) for name in values}
 
 

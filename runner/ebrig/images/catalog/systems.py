@@ -75,7 +75,7 @@ class Catalogue:
             return system
         raise UsageError(
             f"This host's OS, {release.get('PRETTY_NAME', 'unknown')}, is not in the catalogue.",
-            "Choose one with --os; ebrig os lists them.",
+            "Choose another with --os. To list them, run ebrig os.",
         )
 
     def check_exists(self, system: OperatingSystem, arch: str) -> None:

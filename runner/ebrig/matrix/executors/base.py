@@ -26,7 +26,7 @@ class CellExecutor(ABC):
     def check(cls, cells: Sequence[Cell], execution: ExecutionOptions) -> None:
         """Before anything is fetched. It may change the cells' options."""
         if execution.detach:
-            raise UsageError("Only jobs of Slurm can be detached from.", "Add --executor slurm.")
+            raise UsageError("--detach works only with Slurm.", "Add --executor slurm.")
 
     @abstractmethod
     def start(

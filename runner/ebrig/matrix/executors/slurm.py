@@ -62,7 +62,9 @@ class SlurmExecutor(CellExecutor):
         try:
             yield from self._ended(cells, self._watcher.follow)
         except HostError as error:
-            error.remedy = f"The jobs go on. Later, run: ebrig matrix --collect --out {self.directory.path}"
+            error.remedy = (
+                f"The jobs continue. Later, run: ebrig matrix --collect --out {self.directory.path}"
+            )
             raise
 
     def cancel(self, cells: Sequence[Cell], reason: Interrupted) -> Ended:
@@ -109,5 +111,9 @@ def _ending(job: Job, state: str) -> CellEnding:
         status, kind, what, advice = jobs.ENDED_BY_SLURM[state]
         cause = Finding(kind=kind, message=f"Slurm job {job.id} {what} ({state}).", advice=advice)
         return CellEnding(status, cause, is_from_outside=True)
-    how = "has ended, Slurm no longer knows how" if state == queue.FORGOTTEN else f"ended as {state}"
+    how = (
+        "has ended in a way that Slurm no longer remembers"
+        if state == queue.FORGOTTEN
+        else f"ended as {state}"
+    )
     return cell_command.without_report(job.log, f"Slurm job {job.id} {how}")

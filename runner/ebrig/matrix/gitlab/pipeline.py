@@ -117,7 +117,10 @@ def _as_yaml(job: dict[str, Any]) -> str:
 
 def gitlab(request: MatrixRequest) -> str:
     if str(request.file) == "-":
-        raise UsageError("The jobs of a pipeline read the matrix file again.", "Commit it, and name it.")
+        raise UsageError(
+            "The jobs of a pipeline read the matrix file again.",
+            "Commit the matrix to a file, and give its path.",
+        )
     if arguments.secrets_among(request.eb_args):
         raise UsageError(
             "A secret after -- would be written into the pipeline.",

@@ -2,7 +2,8 @@
 
 import re
 import tomllib
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -66,9 +67,18 @@ def _driver_misfit(cuda: str, driver: str) -> Iterator[Finding]:
     elif bundled and numbers(driver) < numbers(bundled):
         yield _warning(
             f"CUDA {cuda} came with driver {bundled}, and this host has {driver}.",
-            "Most code runs all the same; what is compiled from PTX at run time does not.",
+            "Most code runs anyway, but not code that is compiled from PTX at run time.",
         )
 
 
 def _warning(message: str, advice: str) -> Finding:
     return Finding(kind="gpu-driver", message=message, advice=advice)
+
+
+def counted(vendor: str, seen: Iterable[tuple[str, str, str | None]]) -> list[Gpu]:
+    """From the model, driver and capability of each GPU. Older drivers of NVIDIA's give no capability."""
+    return [
+        Gpu(count=count, vendor=vendor, model=model, driver=driver, compute_capability=known)
+        for (model, driver, capability), count in Counter(seen).items()
+        for known in [capability or (capability_of(model) if vendor == "NVIDIA" else None)]
+    ]

@@ -92,7 +92,7 @@ class GitHub:
 
     def login(self) -> str:
         if not self._token:
-            remedy = f"Put one that may write gists and comments in {_TOKEN_VARIABLES[0]}."
+            remedy = f"Put a token that may write gists and comments in {_TOKEN_VARIABLES[0]}."
             raise UsageError("Posting needs a GitHub token.", remedy)
         return _decoded(_User, self._send("GET", f"{self._api}/user", "user for this token")[1]).login
 

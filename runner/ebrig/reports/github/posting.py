@@ -20,7 +20,7 @@ def post(
 ) -> dict[str, Any]:
     if not report.run or report.status in ("error", "interrupted"):
         reason = f"its status is {report.status}" if report.run else "it is not a run of ebrig"
-        raise UsageError(f"This report has no verdict of ours to post: {reason}.")
+        raise UsageError(f"This report cannot be posted: {reason}.")
     repository, numbers = _pull_requests(report, pull_request, options.github_account)
     home = f"{options.github_url}/{options.github_account}"
     result: dict[str, Any] = {

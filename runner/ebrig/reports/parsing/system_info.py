@@ -47,7 +47,7 @@ def _read(text: str, host: str | None) -> Report | None:
         gpus=_gpus(sections.get("GPU", "")),
     )
     message = (
-        "The text describes a system, and holds no test report. ebrig takes it that a build failed there."
+        "The text describes a system, and holds no test report. ebrig assumes that a build failed there."
     )
     finding = Finding(kind=KIND, message=message, advice="Give the log of that build to --their-log.")
     return Report(
