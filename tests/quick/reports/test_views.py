@@ -153,7 +153,7 @@ def test_show_reads_a_directory_a_file_or_standard_input(ebrig, here, monkeypatc
         ("{", "is not JSON"),
         ("[]", "no schema_version"),
         ('{"schema_version": 2}', "format version 2, and this ebrig reads up to 1"),
-        ('{"schema_version": 1, "status": "green"}', "damaged report, at status"),
+        ('{"schema_version": 1, "status": "green"}', "damaged or unsafe, at status"),
     ],
 )
 def test_show_refuses_what_is_no_report(ebrig, here, content, expected):

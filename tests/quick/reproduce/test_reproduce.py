@@ -242,7 +242,7 @@ def test_of_a_thread_the_last_failure_is_taken_and_set_against_the_passing(dry_r
 
     assert (result["picked"], dry_run(thread, "--pick", "1")["picked"]) == (2, 1)
     assert [finding["kind"] for finding in result["known"]][:2] == ["disk-full", "correlation"]
-    assert "Taking number 2 of 3" in result["said"]
+    assert "Using number 2 of 3" in result["said"]
     assert result["rows"]["gpu"]["match"] == "different"
     assert "--cuda-compute-capabilities=7.5" in result["request"]["eb_args"]
 

@@ -8,10 +8,10 @@ from tests.support.rigs import Rig
 
 def test_installed_from_a_wheel_it_needs_nothing_from_the_checkout(project):
     script = """
-import ebrig, ebrig.resources, json, sys
+import ebrig, ebrig.core.resources, json, sys
 report = ebrig.build(sys.argv[1], os="debian-12", base_image=sys.argv[2], offline=True, out="run")
 assert report == ebrig.load_report("run")
-print(json.dumps([report.status, str(ebrig.resources.AGENT)]))
+print(json.dumps([report.status, str(ebrig.core.resources.AGENT)]))
 """
     app, python = project.software("app"), project.rig.program.with_name("python")
     project.rig.give(project.folder)
