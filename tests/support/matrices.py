@@ -1,4 +1,4 @@
-"""Matrices for the tests: the real one of M4, and made-up reports for the views."""
+"""Matrices for the tests: a real one that glibc decides, and made-up reports for the views."""
 
 import json
 import random
@@ -9,7 +9,7 @@ from xml.etree import ElementTree
 from ebrig.core.report import Report
 from tests.support import testbed
 
-M4_CELLS = {"debian-11-x86_64-eb4.9.4": "success", "debian-12-x86_64-eb4.9.4": "failed"}
+_CELLS = {"debian-11-x86_64-eb4.9.4": "success", "debian-12-x86_64-eb4.9.4": "failed"}
 
 
 def merged(folder):
@@ -24,23 +24,24 @@ def causes(folder):
     return [cell["findings"][0] for cell in merged(folder)["cells"] if cell["status"] != "success"]
 
 
-def add_m4(project, more=""):
-    shutil.copy(testbed.CHECKOUT / "examples/m4/M4-1.4.18.eb", project.folder)
+def add_example(project, example, more=""):
+    """`example` is altstack, or m4, which has the same fault and takes far longer."""
+    shutil.copytree(testbed.CHECKOUT / "examples" / example, project.folder / example)
     project.name_the_bases("debian-11", "debian-12", sources=testbed.upstream_sources("m4"))
-    axes = 'easyconfigs = ["M4-1.4.18.eb"]\nos = ["debian-11", "debian-12"]\neasybuild = ["4.9.4"]\n'
+    axes = f'easyconfigs = ["{example}"]\nos = ["debian-11", "debian-12"]\neasybuild = ["4.9.4"]\n'
     project.write("ebrig.toml", f"[matrix]\n{axes}{more}")
 
 
-def assert_glibc_decides(folder):
-    assert statuses(folder) == M4_CELLS
+def assert_glibc_decides(folder, faulty_line="altstack.c:6"):
+    assert statuses(folder) == _CELLS
     [contrast] = merged(folder)["contrasts"]
     assert {"aspect": "glibc", "passing": ["2.31"], "failing": ["2.36"]} in contrast["separating"]
     for name in ("matrix.md", "matrix.html"):
         text = (folder / name).read_text()
-        assert "c-stack.c:55" in text and "glibc" in text
+        assert faulty_line in text and "glibc" in text
     cases = ElementTree.parse(folder / "junit.xml").iter("testcase")
     failed = {case.get("classname"): case.find("failure") is not None for case in cases}
-    assert failed == {name: status == "failed" for name, status in M4_CELLS.items()}
+    assert failed == {name: status == "failed" for name, status in _CELLS.items()}
 
 
 def write_report(run, builds, findings=(), **fields):

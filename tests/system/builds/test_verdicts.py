@@ -11,8 +11,6 @@ from ebrig.reports.parsing import parse
 from tests.support import testbed
 from tests.support.projects import sha256
 
-M4 = testbed.CHECKOUT / "examples/m4/M4-1.4.18.eb"
-
 
 def junit(result):
     root = ElementTree.fromstring(result.read("junit.xml"))
@@ -20,27 +18,6 @@ def junit(result):
         case.get("name"): [part.tag for part in case if part.tag != "system-out"]
         for case in root.iter("testcase")
     }
-
-
-def test_m4_passes_on_debian_11(project):
-    m4, sources = project.write(M4.name, M4.read_text()), testbed.upstream_sources("m4")
-
-    result = project.build(m4, "--easybuild", "4.9.4", "--sources", sources, system="debian-11")
-
-    report = result.assert_status("success").report
-    assert (report["system"]["glibc"], report["easybuild"]["version"]) == ("2.31", "4.9.4")
-    assert [patch["name"] for patch in result.build("M4")["patches"]] == ["M4-1.4.18_glibc_2.28.patch"]
-
-
-def test_m4_fails_on_debian_12_with_the_compilers_error(project):
-    m4 = project.write(M4.name, M4.read_text())
-
-    result = project.build(m4, "--easybuild", "4.9.4", "--sources", testbed.upstream_sources("m4"))
-
-    result.assert_status("failed")
-    assert (result.build("M4")["failed_step"], result.cause["kind"]) == ("build", "compile-error")
-    assert "c-stack.c:55:26: error" in result.read("report.md")
-    assert " * **FAIL (build issue)** _M4-1.4.18.eb_" in result.read("report.md")
 
 
 def test_a_failure_names_step_command_lines_and_log(project, each_release):

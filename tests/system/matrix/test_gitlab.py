@@ -39,8 +39,8 @@ def run_pipeline(project, text, *jobs, **variables):
 
 @pytest.mark.slow
 def test_glibc_decides_whether_m4_builds(project):
-    matrices.add_m4(
-        project, f'[gitlab]\ncache_dir = "{project.rig.cache}"\nbefore_script = ["echo Loaded"]\n'
+    matrices.add_example(
+        project, "m4", f'[gitlab]\ncache_dir = "{project.rig.cache}"\nbefore_script = ["echo Loaded"]\n'
     )
     commit(project)
 
@@ -48,7 +48,7 @@ def test_glibc_decides_whether_m4_builds(project):
 
     assert result.code == 1 and "Loaded" in result.stdout, result
     artifacts = project.folder / ".gitlab-ci-local/artifacts/report/ebrig-matrix"
-    matrices.assert_glibc_decides(artifacts)
+    matrices.assert_glibc_decides(artifacts, "c-stack.c:55")
     failed = artifacts / "debian-12-x86_64-eb4.9.4"
     assert (failed / "logs/M4-1.4.18.log").exists()
     assert not [path for path in failed.glob("work/**/*") if path.is_file()]

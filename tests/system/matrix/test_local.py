@@ -17,8 +17,8 @@ def matrix(project, *arguments, **options):
     return project.ebrig("matrix", *arguments, **options)
 
 
-def test_glibc_decides_whether_m4_builds(project):
-    matrices.add_m4(project)
+def test_glibc_decides_whether_a_program_builds(project):
+    matrices.add_example(project, "altstack")
 
     result = matrix(project, "--out=out")
 
@@ -26,7 +26,7 @@ def test_glibc_decides_whether_m4_builds(project):
     assert "glibc: 2.36 fails, 2.31 passes" in result.stdout
     matrices.assert_glibc_decides(project.folder / "out")
     page = project.ebrig("report", "show", "out/debian-12-x86_64-eb4.9.4", "--format=html").stdout
-    assert "c-stack.c:55" in page and 'id="timeline"' in page
+    assert "altstack.c:6" in page and 'id="timeline"' in page
 
 
 def test_cells_share_dependencies_and_resume_runs_only_those_without_a_verdict(project):

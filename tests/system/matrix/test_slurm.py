@@ -50,11 +50,11 @@ def submit_a_long_build(project, *arguments):
     )
 
 
-def test_glibc_decides_whether_m4_builds(project, cluster):
+def test_glibc_decides_whether_a_program_builds(project, cluster):
     resources = (
         'time = "20m"\n[slurm.x86_64]\npartition = "builds"\naccount = "apps"\ncores = 2\nmemory = "3G"\n'
     )
-    matrices.add_m4(project, without_network(project) + resources)
+    matrices.add_example(project, "altstack", without_network(project) + resources)
 
     result = matrix(project, "--out=out")
 
