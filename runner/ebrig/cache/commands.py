@@ -19,6 +19,7 @@ from ebrig.core.report import Finding, Report
 from ebrig.core.request import Options, seconds_in
 from ebrig.core.run_directory import RunDirectory
 from ebrig.core.settings import cache_directory
+from ebrig.core.text import counted
 from ebrig.engines import leftovers
 
 
@@ -32,7 +33,7 @@ def verify(options: Options, progress: Progress) -> dict[str, Any]:
     cache = BuildCache(cache_directory(options))
     entries = cache.entries()
     result: dict[str, Any] = {"checked": len(entries), "damaged": []}
-    progress.phase(f"Reading {len(entries)} entries")
+    progress.phase(f"Reading {counted(len(entries), 'entry', 'entries')}")
     with sharing(cache_directory(options)), cache.using((entry.key for entry in entries), Watchdog().check):
         for entry in (entry for entry in entries if entry.folder.exists()):
             with suppress(OSError):  # only its builder can mend an entry that is closed to the group
@@ -61,7 +62,7 @@ def prune(
     cache = BuildCache(folder)
     entries = _latest_first(cache)[::-1]
     result: dict[str, list[dict[str, Any]]] = {"removed": [], "in_use": []}
-    if everything and entries and not questions.confirm(f"Remove all {len(entries)} entries?"):
+    if everything and entries and not questions.confirm(f"Remove every entry ({len(entries)} in all)?"):
         return result
     size = sum(entry.record.bytes for entry in entries if entry.record)
     with sharing(folder):

@@ -20,6 +20,10 @@ def at_most(count: int, lines: Sequence[str]) -> list[str]:
     return [*lines[:count], f"and {len(lines) - count} more"] if len(lines) > count else list(lines)
 
 
+def counted(number: int, singular: str, plural: str | None = None) -> str:
+    return f"{number} {singular if number == 1 else plural or f'{singular}s'}"
+
+
 def duration(seconds: float) -> str:
     minutes, second = divmod(round(seconds), 60)
     hour, minute = divmod(minutes, 60)

@@ -14,7 +14,7 @@ each_page = pytest.mark.parametrize("page", manual.PAGES, ids=lambda page: page.
 
 @each_page
 def test_its_commands_and_settings_parse(page):
-    for _, words, _ in manual.commands(page, "sh", "text"):
+    for words in manual.ebrig_arguments(page):
         command = get_command(app)
         while hasattr(command, "commands"):
             command = command.commands[words.pop(0)]
@@ -31,6 +31,29 @@ def test_its_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", heading).replace(" ", "-") for heading in headings]
+
+
+def test_each_message_on_the_troubleshooting_page_is_in_the_source():
+    files = [path for path in CHECKOUT.glob("runner/ebrig/**/*") if path.suffix in (".py", ".toml")]
+    source = "".join(path.read_text() for path in files)
+    messages = re.findall(r"^### `(.*)`$", (CHECKOUT / "docs/troubleshooting.md").read_text(), re.MULTILINE)
+
+    assert messages
+    assert [part for message in messages for part in message.split("...") if part.strip() not in source] == []
+
+
+@pytest.mark.parametrize(
+    ("printed", "is_shown"),
+    [
+        ("Loading the base\na:  built (1m 02s)\n\nb\nc\nLog: /x/a.log\n", True),
+        ("a: built (3s)\nLog: a.log\n", True),
+        ("a: failed (3s)\nLog: a.log\n", False),
+        ("a: built (3s)\nLog: a.log\nMore\n", False),
+        ("", False),
+    ],
+)
+def test_an_example_differs_from_its_output_only_in_what_varies(printed, is_shown):
+    assert manual.Example("ebrig", "a: built (5s)\n...\nLog: ...a.log\n").shows(printed) == is_shown
 
 
 def test_the_page_of_commands_is_current(here):

@@ -139,7 +139,7 @@ def test_a_plan_gives_time_and_disk_where_earlier_builds_tell(project):
     shown, known = project.build(*options, verb="plan"), project.plan(*options).json["builds"]
 
     assert re.search(
-        r"Earlier builds of 1 of these 2 took \d+s, added up, and installed 2.\d MB", shown.stdout
+        r"Earlier builds of 1 of these 2 took \d+s in total, and installed 2.\d MB", shown.stdout
     )
     assert [build["earlier_seconds"] for build in known] == [seconds, None]
 

@@ -2,21 +2,64 @@ import shutil
 
 import pytest
 
-from tests.support import manual, testbed
+from tests.support import github, manual, testbed
 
-PAGES = [page for page in manual.PAGES if any(manual.commands(page, "sh"))]
+TUTORIAL = testbed.CHECKOUT / "docs/tutorial.md"
+GUIDES = [page for page in manual.PAGES if manual.examples(page) and page != TUTORIAL]
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_a_pages_commands_run_in_order(project, page):
+@pytest.mark.parametrize("page", GUIDES, ids=lambda page: page.name)
+def test_a_page_shows_what_its_commands_print(project, page):
+    follow(page, project)
+
+
+def test_the_tutorial_works_with_apptainer_and_no_root(cluster_project):
+    mirror = cluster_project.folder / ".mirror"
+    repository = github.Repository(mirror, "easyconfigs")
+    repository.commit({"README": ""})
+    added = (testbed.CHECKOUT / "examples/site/easyconfigs/n/nodeinfo").iterdir()
+    repository.pull_request(12345, ({f"n/nodeinfo/{path.name}": path.read_text() for path in added},))
+
+    with github.serving() as server:
+        server.threads[12345] = []
+        variables = {
+            "SCRATCH": str(cluster_project.rig.cache.parent),
+            "EBRIG_GIT_MIRROR": str(mirror),
+            "EBRIG_GITHUB_URL": server.url,
+            "GITHUB_TOKEN": github.TOKEN,
+        }
+        follow(TUTORIAL, cluster_project, variables, {server.url: "https://github.com"})
+
+    [comment] = server.threads[12345]
+    assert "**SUCCESS**" in comment["body"]
+
+
+def follow(page, project, variables=None, shown_as=None):
+    """Runs the page's examples as its reader would, in a folder that has the repository's examples."""
+    rig = project.rig
     shutil.copytree(testbed.CHECKOUT / "examples", project.folder / "examples")
-    project.name_the_bases("debian-11", "debian-12", sources=testbed.upstream_sources("m4", "uthash"))
-    project.rig.give(project.folder)
-    path = {"PATH": f"{project.rig.program.parent}:{project.rig.environment['PATH']}"}
+    project.name_the_bases("debian-11", "debian-12")
+    rig.give(project.folder)
+    variables = {"PATH": f"{rig.program.parent}:{rig.environment['PATH']}", **(variables or {})}
+    shown_as = {str(project.folder): "/home/you/ebrig", **(shown_as or {})}
 
-    for line, _, code in manual.commands(page, "sh"):
-        result = project.rig.run("sh", "-c", line, cwd=project.folder, env=path)
-        assert result.code == code, (line, result)
+    shell_state, transcript, wrong = [], [], []
+    for example in manual.examples(page):
+        script = "\n".join(["exec 2>&1", *shell_state, example.command])
+        result = rig.run("sh", "-c", script, cwd=project.folder, env=variables)
+        printed = result.stdout
+        for real, shown in shown_as.items():
+            printed = printed.replace(real, shown)
+        transcript.append(f"$ {example.command}\n{printed}")
+        if result.code != example.exit_code or not example.shows(printed):
+            wrong.append(f"{transcript[-1]}The exit code was {result.code}.")
+        if example.command.startswith(("export ", "cd ")):
+            shell_state.append(example.command)
+    saved = testbed.CHECKOUT / "test-results/manual" / f"{page.stem}.txt"
+    saved.parent.mkdir(parents=True, exist_ok=True)
+    saved.write_text("".join(transcript))
+    assert not wrong, "\n".join(wrong)
+
     for script in manual.blocks(page, "python"):
-        result = project.rig.run("python", "-c", script, cwd=project.folder, env=path)
+        result = rig.run("python", "-c", script, cwd=project.folder, env=variables)
         assert (result.code, result.stdout.split()[:1]) == (0, ["success"]), result

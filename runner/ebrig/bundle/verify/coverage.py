@@ -8,7 +8,7 @@ from ebrig.bundle.verify.results import Results
 from ebrig.bundle.verify.unpacked import UnpackedBundle
 from ebrig.core.host import cpu
 from ebrig.core.report import Finding, Gpu
-from ebrig.core.text import at_most, printable
+from ebrig.core.text import at_most, counted, printable
 from ebrig.reports.diagnosis import cuda
 
 _MOST_NAMED = 30
@@ -66,7 +66,8 @@ def _on_the_cpu(
         )
     yield Finding(
         kind="emulated",
-        message=f"{len(ran)} programs ran on {name} under qemu, and {len(read)} were only read.",
+        message=f"{counted(len(ran), 'program')} ran on {name} under qemu, "
+        f"and {counted(len(read), 'was', 'were')} only read.",
         evidence=[
             *at_most(_MOST_NAMED, [f"ran: {path}" for path in ran]),
             *at_most(_MOST_NAMED, [f"only read: {path}" for path in read]),

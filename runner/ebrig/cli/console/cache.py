@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ebrig.cli.console.results import say, show_table
+from ebrig.core.text import counted
 
 _MOST_FAULTS = 10
 
@@ -19,7 +20,7 @@ def show_entries(entries: Sequence[Mapping[str, Any]]) -> None:
         for entry in entries
     ]
     show_table(rows)
-    print(f"{len(entries)} entries, {_size(entries)}.")
+    print(f"{counted(len(entries), 'entry', 'entries')}, {_size(entries)}.")
 
 
 def show_verification(result: Mapping[str, Any]) -> None:
@@ -28,7 +29,8 @@ def show_verification(result: Mapping[str, Any]) -> None:
     for line in _not_permitted(result, "Could not read"):
         say([line])
     outcome = f"{len(result['damaged'])} damaged: the next run that needs one builds it again"
-    print(f"Checked {result['checked']} entries; {outcome if result['damaged'] else 'all are intact'}.")
+    checked = counted(result["checked"], "entry", "entries")
+    print(f"Checked {checked}; {outcome if result['damaged'] else 'all are intact'}.")
 
 
 def show_pruning(result: Mapping[str, Sequence[Mapping[str, Any]]]) -> None:

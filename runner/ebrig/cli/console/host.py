@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 def show_systems(systems: Sequence[Mapping[str, Any]]) -> None:
     def row(system: Mapping[str, Any]) -> dict[str, str]:
-        only_4 = ", ".join(system["easybuild_4_only_on"])
+        only_4 = ", ".join(arch for arch in system["easybuild_4_only_on"] if arch in system["architectures"])
         return {
             "os": system["id"],
             "glibc": system["glibc"],

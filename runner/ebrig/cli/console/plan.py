@@ -9,7 +9,7 @@ from rich.filesize import decimal
 
 from ebrig.cli.console.results import finding_lines, say, table_lines
 from ebrig.core.report import Finding
-from ebrig.core.text import duration
+from ebrig.core.text import counted, duration
 
 if TYPE_CHECKING:
     from ebrig.builds.plan.command import PlannedBuild, PlanSummary
@@ -136,8 +136,8 @@ def _totals(summary: "PlanSummary") -> list[str]:
     which = "these" if len(known) == len(fresh) else f"{len(known)} of these {len(fresh)}"
     seconds = sum(build.earlier_seconds or 0 for build in known)
     size = decimal(sum(build.earlier_bytes or 0 for build in known))
-    estimate = f"Earlier builds of {which} took {duration(seconds)}, added up, and installed {size}."
-    return [*[estimate] * bool(known), f"{len(actions)} easyconfigs: {counts}."]
+    estimate = f"Earlier builds of {which} took {duration(seconds)} in total, and installed {size}."
+    return [*[estimate] * bool(known), f"{counted(len(actions), 'easyconfig')}: {counts}."]
 
 
 def _action(build: "PlannedBuild") -> str:

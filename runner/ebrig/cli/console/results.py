@@ -3,14 +3,11 @@
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ebrig.core.errors import EbrigError
 from ebrig.core.report import Finding, Report
 from ebrig.core.text import duration, printable
-
-if TYPE_CHECKING:
-    pass
 
 _MOST_FINDINGS = 10
 
