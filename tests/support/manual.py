@@ -15,6 +15,7 @@ _VARYING = {
     r" \(last time it took [^)]*\)": "",
     r"\d{4}-\d\d-\d\d[ T]\d\d:\d\d\S*": "DATE",
     r"\b(\d+h \d\dm|\d+m \d\ds|\d+s)\b": "TIME",
+    r"total: [^)]*": "total: TIME",
     r"\b[\d.]+ (bytes|[kMG]i?B)\b": "SIZE",
     r"\b[0-9a-f]{7,}\b": "HASH",
     r"\s+": " ",
