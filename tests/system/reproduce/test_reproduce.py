@@ -48,7 +48,7 @@ def test_m4_from_plain_easybuilds_report_to_the_failed_make(project):
     assert [matches[name] for name in ("os", "arch", "glibc", "python", "cpu", "easybuild")] == ["same"] * 6
     assert (same.build("M4")["failed_step"], same.cause["kind"]) == ("build", "compile-error")
     assert "c-stack.c:55:26: error" in same.read("report.md")
-    assert " * **FAIL (build issue)** _M4-1.4.18.eb_" in same.read("report.md")
+    assert " * **FAIL** _M4-1.4.18.eb_ **(build issue)**" in same.read("report.md")
     assert other.assert_status("success").json["verdict"] == "not-reproduced"
     assert (other.report["system"]["glibc"], other.report["easybuild"]["version"]) == ("2.31", "4.9.4")
     assert [patch["name"] for patch in other.build("M4")["patches"]] == ["M4-1.4.18_glibc_2.28.patch"]
