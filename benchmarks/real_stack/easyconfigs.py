@@ -5,6 +5,7 @@ has them; dependencies, which come from the OS unless they are in the stack; and
 hours on a small host.
 """
 
+import platform
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -135,7 +136,8 @@ ABOVE_MPI = [
         # Debian's archive has no LAPACK, so the tests are those of BLAS.
         patches_left_out="tgz|miscompilation|vectoriz",
         parameters={
-            "buildopts": "NO_LAPACK=1",
+            # It takes a CPU that is newer than itself, such as Zen 5, for a very old one, and then fails.
+            "buildopts": "NO_LAPACK=1" + " TARGET=HASWELL" * (platform.machine() == "x86_64"),
             "testopts": "NO_LAPACK=1",
             "installopts": "NO_LAPACK=1",
             "run_lapack_tests": False,
