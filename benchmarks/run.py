@@ -129,26 +129,51 @@ def new_release(both: Contenders) -> Iterator[Figure]:
     yield ratio("first use of another release", costs, 0.65)
 
 
+def write_entries_for(both: Contenders, top: Path) -> Iterator[Path]:
+    """Of all its dependencies, and directly, as building them would take an hour."""
+    both.ebrig("plan", top, "--out", run_folder := both.folder())
+    for node in RunDirectory(run_folder).read_plan().nodes[:-1]:
+        tree = Path(tempfile.mkdtemp(dir=cache() / "work"))
+        (tree / str(node.install_dir)).mkdir(parents=True)
+        (tree / str(node.module_file)).parent.mkdir(parents=True)
+        (tree / f"{node.module_file}.lua").touch()
+        build = Build(easyconfig=node.easyconfig, status="built")
+        record = EntryRecord(
+            inputs=node.inputs, build=build, has_installation=True, system="", created=datetime.now(UTC)
+        )
+        yield BuildCache(cache()).publish(node, record, tree, stays=False, tick=lambda: None).folder
+
+
+def reuse(both: Contenders) -> Iterator[Figure]:
+    shutil.copytree(HELLO, folder := both.folder(), dirs_exist_ok=True)
+    parts = [easyconfig(folder, f"part{n}", [f"part{n // 2}"] * (n > 0)) for n in range(100)]
+    made = list(write_entries_for(both, easyconfig(folder, "top", [f"part{n}" for n in range(100)])))
+    program = folder / "libgreet-1.0.eb"
+    (folder / "site.yml").write_text(json.dumps({"easyconfigs": [each.name for each in [*parts, program]]}))
+
+    def with_a_new_program(*arguments: str | Path) -> Cost:
+        program.write_text(f"{program.read_text()}\ndescription = '{uuid4().hex}'\n")
+        report, cost = both.ebrig("build", "--json", *arguments)
+        assert json.loads(report)["total"] == 1
+        return cost
+
+    commands = {
+        "ours": lambda: with_a_new_program(folder / "site.yml", "--reuse"),
+        "peer": lambda: with_a_new_program(program),
+    }
+    costs = in_turns(commands, 3)
+    for entry in made:
+        shutil.rmtree(entry)
+    yield ratio("100 cached entries and one new, --reuse", costs, 3)
+
+
 def many_cached(both: Contenders) -> Iterator[Figure]:
     def with_cached(count: int) -> Callable[[], Cost]:
-        folder, run_folder = both.folder(), both.folder()
+        folder = both.folder()
         for number in range(count):
             easyconfig(folder, f"part{number}", [f"part{number // 2}"] * (number > 0))
         top = easyconfig(folder, "top", [f"part{number}" for number in range(count)])
-        both.ebrig("plan", top, "--out", run_folder)
-        # Written directly, as building them would take an hour.
-        for node in RunDirectory(run_folder).read_plan().nodes[:-1]:
-            tree = Path(tempfile.mkdtemp(dir=cache() / "work"))
-            (tree / str(node.install_dir)).mkdir(parents=True)
-            (tree / str(node.module_file)).parent.mkdir(parents=True)
-            (tree / f"{node.module_file}.lua").touch()
-            build = Build(easyconfig=node.easyconfig, status="built")
-            record = EntryRecord(
-                inputs=node.inputs, build=build, has_installation=True, system="", created=datetime.now(UTC)
-            )
-            made.append(
-                BuildCache(cache()).publish(node, record, tree, stays=False, tick=lambda: None).folder
-            )
+        made.extend(write_entries_for(both, top))
         return lambda: both.ebrig("build", top, "--", "--stop=fetch")[1]
 
     made: list[Path] = []
@@ -187,7 +212,7 @@ def large_logs(both: Contenders) -> Iterator[Figure]:
 
 CASES = {
     case.__name__: case
-    for case in (small, tmux, side_by_side, planning, new_release, many_cached, large_logs)
+    for case in (small, tmux, side_by_side, planning, new_release, reuse, many_cached, large_logs)
 }
 
 

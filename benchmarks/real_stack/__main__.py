@@ -16,7 +16,7 @@ from ebrig.core.request import Options
 from ebrig.core.settings import cache_directory
 from ebrig.easybuild import releases
 from measuring import EBRIG
-from real_stack import comparison, easyconfigs
+from real_stack import comparison, easyconfigs, repeating
 from real_stack.sources import Sources
 
 _SYSTEM = ["--os", "debian-12", "--bootstrap", "--network", "host"]
@@ -31,6 +31,8 @@ def main() -> None:
     system = [*_SYSTEM, f"--cache-dir={cache}"]
     if given.compare:
         sys.exit(comparison.compare(files, folder / "sources", cache, [*system, *others]))
+    if given.measure:
+        sys.exit(repeating.measure(given.measure, files, folder / "sources", cache, [*system, *others]))
     split = others.index("--") if "--" in others else len(others)
     arguments = [*system, "--offline", f"--sources={folder / 'sources'}", *others[:split]]
     arguments += ["--", f"--hooks={easyconfigs.HOOKS}", *others[split + 1 :]]
@@ -47,14 +49,15 @@ def parse_arguments(words: list[str]) -> tuple[argparse.Namespace, list[str]]:
     )
     parser.add_argument("--system-gcc", action="store_true", help="Use the image's GCC in GCCcore's place.")
     parser.add_argument("--compare", action="store_true", help="Time the part above Open MPI against eb.")
+    parser.add_argument("--measure", action="append", choices=repeating.CASES, help="Time a repeated build.")
     parser.add_argument("--cache-dir", type=Path, help="As for ebrig. The sources are kept there too.")
     # Further on, a word may be the value of one of ebrig's options.
     targets = list(itertools.takewhile(lambda word: not word.startswith("-"), words))
     if unknown := [name for name in targets if name not in names]:
         parser.error(f"{unknown[0]} is not in the stack. Choose from {', '.join(names)}.")
     given, others = parser.parse_known_args(words[len(targets) :])
-    if given.compare and targets:
-        parser.error("--compare takes no target.")
+    if (given.compare or given.measure) and targets:
+        parser.error("--compare and --measure take no target.")
     given.targets = targets or [easyconfigs.WHOLE.name]
     return given, others
 

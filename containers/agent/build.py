@@ -10,14 +10,17 @@ import sys
 import time
 
 from easybuild.framework import easyblock, extension
-from easybuild.tools import filetools, options
+from easybuild.tools import options
 from easybuild.tools.config import build_option
 
-from agent import configuration, downloads, extensions
+from agent import configuration, downloads, extensions, for_the_shell
+from agent.ccache import Ccache
 from agent.commands import Commands
 from agent.cores import Cores
 from agent.events import describe_error, shortened, text
+from agent.hashes import hashes_of
 from agent.output import Output
+from agent.resuming import Steps
 from agent.shell_script import ShellScript, quote
 from agent.wrapping import wrap
 
@@ -32,6 +35,7 @@ def run(task, events):
     # type: (Dict[str, Any], Events) -> None
     configuration.point_to_modules_tool()
     downloads.spare(task, events)
+    for_the_shell.list_sources(task["source_list"])
     observer = _Observer(task, events)
     wrap(options, "set_up_configuration", observer.set_up_configuration)
     wrap(easyblock, "build_and_install_one", observer.build_and_install_one)
@@ -55,6 +59,10 @@ class _Observer(object):
         self._commands = Commands(events, task["failed_output"], self._shell_script, self._output)
         self._update_cores = Cores(task["share"], events).update if task["share"] else lambda: None
         self._extensions = extensions.Extensions(events, self._update_cores)
+        self._steps = Steps(task, events)
+        self._ccache = Ccache(task["ccache"], events) if task["ccache"] else None
+        self._own_module = task["own_module"]
+        self._is_installed = False
         self._depth = 0
 
     def set_up_configuration(self, original, *args, **kwargs):
@@ -72,6 +80,9 @@ class _Observer(object):
         except Exception:
             self._events.emit("installed", success=False, error=describe_error())
             raise
+        finally:
+            if self._ccache:
+                self._ccache.report()
         if not build_option("extended_dry_run"):
             error = None if result[0] else shortened(result[2])
             self._events.emit(
@@ -85,6 +96,9 @@ class _Observer(object):
         if block.dry_run or self._depth:
             original(block, step, methods)
             return
+        self._is_installed |= step == easyblock.EXTENSIONS_STEP
+        if self._steps.pass_over(block, step):
+            return
         self._events.emit("step_started", step=step)
         self._commands.forget()
         self._extensions.begin_step(block)
@@ -93,9 +107,10 @@ class _Observer(object):
         started = time.time()
         outcome = {}  # type: Dict[str, Any]
         try:
-            original(block, step, methods)
+            self._steps.perform(block, step, lambda: original(block, step, methods))
         except easyblock.StopException:
             outcome = {"stopped": True}
+            self._is_installed |= step == "install"
             self._shell_script.save()
             raise
         except BaseException:
@@ -110,6 +125,9 @@ class _Observer(object):
             if step == easyblock.PREPARE_STEP and "CFLAGS" in os.environ:
                 self._events.emit("compiler_flags", flags=text(os.environ["CFLAGS"]))
             self._events.emit("step_ended", step=step, seconds=time.time() - started, **outcome)
+            if outcome and self._is_installed:
+                with self._commands.unobserved():
+                    for_the_shell.save_module(block, self._own_module)
 
     def report_test_failure(self, original, block, failure):
         # type: (Any, Any, Any) -> None
@@ -152,16 +170,4 @@ class _Observer(object):
         patches = list(block.patches)
         for each in getattr(block, "exts", None) or []:
             patches += each.get("patches", [])
-        self._events.emit("fetched", sources=_hashes(block.src), patches=_hashes(patches))
-
-
-def _hashes(files):
-    # type: (List[Dict[str, Any]]) -> List[Dict[str, str]]
-    return [
-        {
-            "name": text(os.path.basename(file["path"])),
-            "sha256": file.get("sha256") or filetools.compute_checksum(file["path"], "sha256"),
-        }
-        for file in files
-        if isinstance(file, dict) and os.path.isfile(file.get("path") or "")
-    ]
+        self._events.emit("fetched", sources=hashes_of(block.src), patches=hashes_of(patches))

@@ -1,6 +1,7 @@
 """Finding out which shell command made a step fail."""
 
 import collections
+import contextlib
 import os
 import sys
 
@@ -11,7 +12,7 @@ from agent.wrapping import wrap
 
 MYPY = False
 if MYPY:
-    from typing import Any, Deque, Dict, Optional
+    from typing import Any, Deque, Dict, Iterator, Optional
 
     from agent.events import Events
     from agent.output import Output
@@ -31,12 +32,23 @@ class Commands(object):
         self._output_file = output_file
         self._failed = collections.deque(maxlen=20)  # type: Deque[Command]
         self._latest = None  # type: Optional[Command]
+        self._is_observing = True
         wrap(run, "run_hook", self._run_hook)
 
     def forget(self):
         # type: () -> None
         self._failed.clear()
         self._latest = None
+
+    @contextlib.contextmanager
+    def unobserved(self):
+        # type: () -> Iterator[None]
+        """For the agent's own use of EasyBuild, which must not replace what a failure left."""
+        self._is_observing = False
+        try:
+            yield
+        finally:
+            self._is_observing = True
 
     def blame(self, message):
         # type: (str) -> Optional[Dict[str, Any]]
@@ -70,6 +82,8 @@ class Commands(object):
 
     def _run_hook(self, original, label, hooks, **call):
         # type: (Any, str, Any, **Any) -> Any
+        if not self._is_observing:
+            return original(label, hooks, **call)
         details = call.get("kwargs") or {}
         line = call["args"][0]
         if call.get("post_step_hook"):

@@ -1,8 +1,10 @@
 """What a build will ask for: files, easyblocks, and a licence. The host checks these before any build."""
 
 import inspect
+import io
 import os
 import re
+import tokenize
 
 from easybuild.framework.easyblock import EasyBlock, get_easyblock_instance
 from easybuild.tools.config import build_option
@@ -25,7 +27,7 @@ _eula_calls = {}  # type: Dict[type, List[str]]
 
 def describe(parsed):
     # type: (Any) -> Dict[str, Any]
-    source = text(parsed["ec"].rawtxt)
+    source = _without_comments(text(parsed["ec"].rawtxt))
     files = _Files(parsed)
     words = re.findall(r"""['"]([\w.+-]+)['"]""", source)
     # A dependency's name says nothing of this build's easyblocks, unless an extension has it too.
@@ -46,6 +48,17 @@ def describe(parsed):
             for each in parsed["ec"]["osdependencies"]
         ],
     }
+
+
+def _without_comments(source):
+    # type: (str) -> str
+    """What is found here enters the cache key, which a comment must not change."""
+    tokens = tokenize.generate_tokens(io.StringIO(source).readline)
+    lines = source.split("\n")
+    for kind, _, (row, column), _, _ in tokens:
+        if kind == tokenize.COMMENT:
+            lines[row - 1] = lines[row - 1][:column]
+    return "\n".join(lines)
 
 
 def _needs_cuda_capabilities(easyconfig, block, source):

@@ -60,7 +60,7 @@ def run(task, events):
             graph.add_unusable(path, describe_error())["requested"] = True
     if tweaking and build_specs and requested:
         requested = tweak(requested, build_specs, modules_tool(), targetdirs=tweak_folders)
-    graph.add_requested(requested)
+    graph.add_requested(requested, task["reuses_stacks"])
 
     for node in graph.nodes:
         parsed = node.pop("parsed", None)
@@ -119,11 +119,17 @@ class Graph(object):
         self._ids = set()  # type: Set[str]
         self._known = set(known_modules)
 
-    def add_requested(self, easyconfigs):
-        # type: (List[Any]) -> None
+    def add_requested(self, easyconfigs, reuses_stacks):
+        # type: (List[Any], bool) -> None
         # All first, since one may be what another needs, under whatever file name.
         for node in [self._add(parsed) for parsed in easyconfigs]:
             node["requested"] = True
+            installed = reuses_stacks and stack.file_of(node["module"], self._stack)
+            if installed:
+                node["stack_module"] = installed
+                self._unlinked.remove(node)
+                for name in ("parsed", "module_folder"):
+                    del node[name]
         while self._unlinked:
             self._link(self._unlinked.pop(0))
 
@@ -165,6 +171,7 @@ class Graph(object):
                 "module_folder": os.path.relpath(folder, prefix) if is_in_hierarchy else "",
                 "software": text(easyconfig["name"]),
                 "version": text(easyconfig["version"]),
+                "toolchain": text("%(name)s-%(version)s" % easyconfig["toolchain"]),
                 "cuda_capabilities": [text(capability) for capability in capabilities or []],
                 "module": module,
                 "module_file": os.path.relpath(module_file, prefix),

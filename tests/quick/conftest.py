@@ -1,10 +1,15 @@
+import functools
 import os
 import sys
 from dataclasses import dataclass
 
 import pytest
+import typer.main
 
 from ebrig.cli import main
+
+# Defining all commands takes longer than most of them do.
+_get_command_once = functools.cache(typer.main.get_command)
 
 
 @pytest.fixture(autouse=True)
@@ -38,6 +43,7 @@ class Printed:
 def ebrig(monkeypatch, capsys, tmp_path):
     def run(*arguments):
         with monkeypatch.context() as patch, pytest.raises(SystemExit) as stop:
+            patch.setattr(typer.main, "get_command", _get_command_once)
             patch.setattr(sys, "argv", ["ebrig", *map(str, arguments)])
             patch.setenv("PATH", str(tmp_path / "bin"))
             main()

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from tests.support import testbed
 from tests.support.processes import wait_until
-from tests.support.rigs import Result
+from tests.support.rigs import Result, Rig
 
 SYSTEM = {"name": "system", "version": "system"}
 
@@ -35,6 +35,12 @@ class Project:
         folder.mkdir(exist_ok=True)
         self.rig = rig.with_cache_in(Path(tempfile.mkdtemp(prefix=".cache-", dir=folder)))
         self._runs = itertools.count(1)
+
+    def on_a_new_host(self, rig=None):
+        """The same files, and a cache with no builds."""
+        other = Project(self.folder, rig or Rig(self.rig.name))
+        other._runs = self._runs
+        return other
 
     def write(self, name, content):
         path = self.folder / name

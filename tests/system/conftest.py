@@ -40,7 +40,10 @@ def project(folder):
     return Project(folder, _rig("docker"))
 
 
-@pytest.fixture(params=RIGS)
+# Root's Podman differs from the others only in its user, which tests/system/engines/test_root.py covers.
+@pytest.fixture(
+    params=[pytest.param(name, marks=[pytest.mark.slow] * (name == "podman-root")) for name in RIGS]
+)
 def any_project(request, folder):
     return Project(folder, _rig(request.param))
 

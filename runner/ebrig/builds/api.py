@@ -25,7 +25,12 @@ _PROGRAM = (
 )
 
 
-def build(*easyconfigs: str | os.PathLike[str], eb_args: Iterable[str] = (), **options: Any) -> Report:
+def build(
+    *easyconfigs: str | os.PathLike[str],
+    eb_args: Iterable[str] = (),
+    resume: str | os.PathLike[str] | None = None,
+    **options: Any,
+) -> Report:
     """Do what `ebrig build` does, silently. Options are named as in ebrig.toml, and beat the settings.
 
     A failed build is a report, not an exception. Bad input raises EbrigError. Ctrl-C stops the run,
@@ -33,7 +38,7 @@ def build(*easyconfigs: str | os.PathLike[str], eb_args: Iterable[str] = (), **o
     """
     names = tuple(os.fspath(name) for name in easyconfigs)
     request = BuildRequest(easyconfigs=names, eb_args=tuple(eb_args), options=options_with_system(options))
-    return _in_child_process(request)
+    return _in_child_process(request.replace(resume=Path(resume).absolute() if resume else None))
 
 
 def parse_reports(text: str) -> list[Report]:

@@ -21,7 +21,7 @@ class FinishedRun:
         self.folder, self.plan, self.options = (
             directory.path,
             directory.read_plan(),
-            directory.read_request().options,
+            directory.read_request().options.without_remote_caches(),
         )
         self.builds = dict(zip((node.id for node in self.plan.nodes), self.report.builds, strict=False))
         self.how_to_rebuild = f"To build it again, run: {self.report.run.command}" if self.report.run else ""

@@ -6,6 +6,7 @@ from ebrig.builds.execute.threads import ThreadExecutor
 from ebrig.builds.journal import KILLED
 from ebrig.builds.key.step import assign_keys
 from ebrig.builds.plan.step import plan_builds
+from ebrig.builds.remote.transfers import Transfers
 from ebrig.builds.report import make_report
 from ebrig.builds.resolve.step import resolve
 from ebrig.builds.run import Run
@@ -26,7 +27,9 @@ def build(run: Run) -> Report:
             plan = plan_builds(run, target)
             plan = assign_keys(run, target, plan)
             run.journal.add_report(make_report(run.provenance, plan, outcomes, KILLED))
-            for node, outcome in execute(run, plan, ThreadExecutor(run, target)):
+            for node, outcome in execute(
+                run, plan, ThreadExecutor(run, target), Transfers(run, target, plan)
+            ):
                 outcomes[node.id] = outcome
                 run.journal.add_build(plan.positions[node.id], outcome.build, outcome.findings)
     except UsageError:

@@ -13,12 +13,14 @@ from ebrig.core.errors import EbrigError, HostError, Interrupted
 from ebrig.core.host import cpu, machine
 from ebrig.core.plan import Graph, KeyedNode, PlannedNode
 from ebrig.core.report import (
+    Build,
     Change,
     EasyBuildInfo,
     EngineInfo,
     Finding,
     Gpu,
     ImageInfo,
+    RemoteCacheUse,
     Report,
     RunInfo,
     Status,
@@ -92,6 +94,7 @@ def make_report(
             known,
             [node.derived_image for node in nodes if isinstance(node, KeyedNode) and node.derived_image],
         ),
+        remote_cache=_remote_cache(known),
         run=_run(known, stopped_by),
     )
 
@@ -125,8 +128,21 @@ def _findings(
         message = f"This run is partial: it was told to do less than a full build{told}."
         advice = "Only a full build shows that the easyconfig works."
         findings.append(Finding(kind="partial", message=message, evidence=stops, advice=advice))
+    findings += _of_reuse([outcome.build for outcome in outcomes])
     # Tests that a passing build tolerated are no cause of anything.
     return sorted(findings, key=lambda finding: finding.kind == "tolerated-tests")
+
+
+def _of_reuse(builds: Sequence[Build]) -> list[Finding]:
+    """A reader would take a requested easyconfig for one that this run has tested."""
+    requested = [build for build in builds if build.requested]
+    if not (reused := [build.easyconfig for build in requested if build.status == "cached"]):
+        return []
+    if all(build.status == "cached" for build in builds):
+        message = "Nothing was left to build: every requested easyconfig came from a cache or a stack."
+    else:
+        message = f"{len(reused)} of {len(requested)} requested easyconfigs came from a cache or a stack."
+    return [Finding(kind="reused", message=message, advice="This run did not build or test them again.")]
 
 
 def _caveats(known: Provenance) -> list[Finding]:
@@ -209,6 +225,12 @@ def _image(known: Provenance, derived: Sequence[DerivedImage]) -> ImageInfo | No
         packages={name: version for listing in listings for name, version in listing.items()},
         derived=derived[-1].image.reference if derived else None,
     )
+
+
+def _remote_cache(known: Provenance) -> RemoteCacheUse | None:
+    if not (urls := known.request.options.remote_cache) or known.request.options.no_cache:
+        return None
+    return RemoteCacheUse(urls=list(urls), image_id=inventory.id_of(known.image) if known.image else None)
 
 
 def _run(known: Provenance, error: EbrigError | None) -> RunInfo:

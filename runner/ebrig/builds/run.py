@@ -8,10 +8,14 @@ from pathlib import Path
 from typing import Any, Self
 from uuid import uuid4
 
+from ebrig.builds.finished_run import FinishedRun
 from ebrig.builds.journal import Journal
+from ebrig.builds.remote import images as remote_images
 from ebrig.builds.report import Provenance
 from ebrig.builds.resolve import checks
 from ebrig.cache.builds import BuildCache
+from ebrig.cache.remote.remotes import RemoteCaches
+from ebrig.cache.remote.statement import ImageDescription
 from ebrig.core.container import Image
 from ebrig.core.errors import UsageError
 from ebrig.core.files import outputs
@@ -36,7 +40,11 @@ class Run:
     """Making one checks the request, and raises UsageError with nothing left behind."""
 
     def __init__(
-        self, request: BuildRequest, progress: Progress, earlier_image: ImageInfo | None = None
+        self,
+        request: BuildRequest,
+        progress: Progress,
+        earlier_image: ImageInfo | None = None,
+        watchdog: Watchdog | None = None,
     ) -> None:
         """`earlier_image` is used again if the engine still has it."""
         self.request, self.progress, self.earlier_image = request, progress, earlier_image
@@ -45,20 +53,25 @@ class Run:
         self.variables = checks.variables(self.options)
         in_arguments = [*arguments.secrets_among(request.eb_args), *secrets_in(" ".join(request.eb_args))]
         self.secrets = secrets_of(self.options, self.variables, in_arguments)
-        self.watchdog = Watchdog(self.options.timeout)
+        self.watchdog = watchdog or Watchdog(self.options.timeout)
         self.cache = BuildCache(cache_directory(self.options))
+        self.remotes = RemoteCaches(self.options, self.watchdog)
+        self.images: dict[str, ImageDescription] = {}  # those in use that can travel, by their digests
+        self.resumed = FinishedRun(request.resume, "resume") if request.resume else None
         self.directory = RunDirectory.claim(self.options.out, f"{_subject(request)}-{self.source.name}")
         self.journal = Journal(self.directory.path, self.secrets)
         self.provenance = Provenance(without_secrets(request), self.directory, self.source)
         self.resources = ExitStack()  # released when `using_cache` ends
 
     @classmethod
-    def without_report(cls, request: BuildRequest, purpose: str, progress: Progress) -> Self:
+    def without_report(
+        cls, request: BuildRequest, purpose: str, progress: Progress, watchdog: Watchdog | None = None
+    ) -> Self:
         """Unless --out is given, its logs go to the cache directory."""
         cache = cache_directory(request.options)
         out = request.options.out or cache / "logs" / f"{purpose}-{uuid4().hex[:8]}"
         with sharing(cache):
-            return cls(request.with_options(out=out), progress)
+            return cls(request.with_options(out=out), progress, watchdog=watchdog)
 
     @contextmanager
     def reporting(self) -> Iterator[Self]:
@@ -91,9 +104,19 @@ class Run:
     def watch(self) -> Watch:
         return Watch(self.progress.log, self.watchdog.check)
 
-    def ensure_image(self, engine: Engine, source: ImageSource) -> Image:
+    def ensure_image(self, engine: Engine, source: ImageSource, at_hand: Image | None = None) -> Image:
+        name, theirs = source.remote_name(), self.request.theirs
         with Log(self.directory.log("image"), images.proxy_secrets(self.options), self.progress.log) as log:
-            return images.ensure(engine, source, self.options, log, self.progress, self.watchdog)
+            if name and not at_hand and not self.options.own_image:
+                where = self.cache.directory, self.progress, Watch(log.write, self.watchdog.check)
+                at_hand = remote_images.pull(
+                    self.remotes, engine, name, theirs.image_id if theirs else None, *where
+                )
+                self.warn(self.remotes.pull_faults.new_findings())
+            image = at_hand or images.ensure(engine, source, self.options, log, self.progress, self.watchdog)
+        if name:
+            self.images[image.digest] = remote_images.describe(name, image)
+        return image
 
     def note(self, **facts: Any) -> None:
         """The report names these even if the step that found them then fails."""

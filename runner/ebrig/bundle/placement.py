@@ -8,9 +8,9 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from ebrig.bundle import modulefiles
-from ebrig.bundle.archive.compression import CHUNK
 from ebrig.bundle.archive.reader import Bundle
 from ebrig.bundle.manifest import LARGEST_MODULES, OWN_NAMES, on_disk
+from ebrig.core.archive.compression import CHUNK
 from ebrig.core.errors import UsageError
 from ebrig.core.files.hashing import text_digest
 from ebrig.core.files.trees import open_regular, read_regular, remove_tree

@@ -3,14 +3,14 @@
 import json
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from uuid import uuid4
 
 from filelock import BaseFileLock
 
-from ebrig.cache.entry import FILES, RECORD, USED, Entry, EntryRecord, listing
+from ebrig.cache.entry import FILES, RECORD, TREE, Entry, EntryRecord, listing
 from ebrig.cache.pending import PendingEntries
 from ebrig.core.files.publishing import (
     discard,
@@ -51,6 +51,17 @@ class BuildCache:
         """The right to build it, unless another run has that."""
         return try_lock(self._folder / key)
 
+    def claimed(self, key: str, tick: Callable[[], None]) -> AbstractContextManager[None]:
+        """Waits for that right."""
+        return locked(self._folder / key, tick)
+
+    @contextmanager
+    def receiving(self, key: str, tick: Callable[[], None]) -> Iterator[Path]:
+        """Yields a folder to fill with a whole entry from elsewhere. The caller holds the claim."""
+        with self._replacing(self.entry(key)) as draft:
+            yield draft
+            open_to_group(draft, self.directory, tick)
+
     def publish(
         self, node: KeyedNode, record: EntryRecord, tree: Path, stays: bool, tick: Callable[[], None]
     ) -> Entry:
@@ -59,20 +70,30 @@ class BuildCache:
         The caller holds the claim, and has found no sound entry.
         """
         entry = self.entry(node.key)
-        with publishing(entry.folder) as draft:
+        with self._replacing(entry) as draft:
             if stays:
-                copy_tree(tree, tree := draft / "tree", tick)
+                copy_tree(tree, tree := draft / TREE, tick)
             open_to_group(tree, self.directory, tick)
             files, record.bytes = listing(tree, tick)
             (draft / FILES).write_text(json.dumps(files))
             (draft / RECORD).write_text(record.model_dump_json(indent=2), encoding="utf-8")
-            (draft / USED).touch()
-            if entry.folder.exists():
-                with suppress(PermissionError):  # it is out of the way, even if it cannot be removed
-                    discard(entry.folder)
             if not stays:
-                move_tree(tree, draft / "tree", tick)
+                self._make_way(entry)  # first, as a fault after the move would lose the tree
+                move_tree(tree, draft / TREE, tick)
         return entry
+
+    @contextmanager
+    def _replacing(self, entry: Entry) -> Iterator[Path]:
+        with publishing(entry.folder) as draft:
+            yield draft
+            self._make_way(entry)
+        entry.note_use()
+
+    @staticmethod
+    def _make_way(damaged: Entry) -> None:
+        if damaged.folder.exists():
+            with suppress(PermissionError):  # it is out of the way, even if it cannot be removed
+                discard(damaged.folder)
 
     @contextmanager
     def using(self, keys: Iterable[str], tick: Callable[[], None]) -> Iterator[None]:

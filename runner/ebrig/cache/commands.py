@@ -8,7 +8,7 @@ from typing import Any
 
 from pydantic import ByteSize, TypeAdapter
 
-from ebrig.cache import plans
+from ebrig.cache import compiler, plans
 from ebrig.cache.builds import BuildCache
 from ebrig.cache.entry import Entry
 from ebrig.core.errors import UsageError
@@ -79,6 +79,7 @@ def prune(
             size -= described["bytes"] * removed
         if age is not None:
             plans.prune(folder, age)
+            compiler.prune(folder, age)
             for key in cache.pending.keys_older_than(age):
                 if claim := cache.claim(key):
                     cache.pending.drop(key)

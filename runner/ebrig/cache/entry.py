@@ -13,19 +13,15 @@ from typing import Literal
 
 from pydantic import BaseModel
 
+from ebrig.cache.remote.statement import ImageDescription
 from ebrig.core.files.hashing import file_digest
 from ebrig.core.files.trees import open_to_owner, walk
 from ebrig.core.report import Build, Finding
 
 RECORD = "entry.json"
-
-
 FILES = "files.json"
-
-
+TREE = "tree"
 USED = "used"
-
-
 _DAMAGED = "damaged"
 
 
@@ -39,6 +35,11 @@ class EntryRecord(BaseModel):
     system: str
     created: datetime
     bytes: int = 0
+    software: str | None = None
+    licence: str | None = None  # why it may not be free to pass on
+    cpu: str | None = None  # of its builder
+    cpu_features: list[str] = []
+    images: list[ImageDescription] = []  # those of its run, which another run needs to get the same keys
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,7 @@ class Entry:
 
     @property
     def tree(self) -> Path:
-        return self.folder / "tree"
+        return self.folder / TREE
 
     @property
     def is_marked_damaged(self) -> bool:

@@ -1,8 +1,10 @@
 """`ebrig build`, `ebrig plan` and `ebrig shell`."""
 
-from typing import TYPE_CHECKING, Annotated
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 from ebrig.cli import options
 from ebrig.cli.invocation import Invocation
@@ -13,14 +15,20 @@ if TYPE_CHECKING:
 
 
 @taking(*options.OF_A_BUILD, *options.OUTPUT)
-def build(call: Invocation, easyconfigs: options.Easyconfigs = None) -> None:
+def build(
+    call: Invocation,
+    easyconfigs: options.Easyconfigs = None,
+    resume: Annotated[
+        Path | None, option("RUN", "Go on from the step at which this earlier run failed.")
+    ] = None,
+) -> None:
     """Build easyconfigs and their dependencies, and write a run directory.
 
     The arguments after -- are passed to EasyBuild.
     """
     from ebrig.builds.command import build_and_report
 
-    request = _request(call, easyconfigs)
+    request = _request(call, easyconfigs).replace(resume=resume and resume.absolute())
     with call.progress() as progress:
         report = build_and_report(request, progress)
     call.finish_run(report)
@@ -41,18 +49,39 @@ def plan(call: Invocation, easyconfigs: options.Easyconfigs = None) -> None:
     call.finish(summary, lambda _: show_plan(summary, everything=call.verbose), summary.exit_code)
 
 
-@taking("engine", "network", "offline", "gpus", "env", "mount", "cache_dir", "yes")
+@taking("engine", "network", "offline", "gpus", "env", "mount", "packages", "cache_dir", "yes")
 def shell(
     call: Invocation,
     run: options.RunPath,
     easyconfig: Annotated[str | None, argument("EASYCONFIG", "The default is the first that failed.")] = None,
     command: Annotated[str | None, option("COMMAND", "Run only this command.", "--command", "-c")] = None,
+    patch: Annotated[
+        Path | None, option("FILE", "Afterwards, write the edits of the sources as a patch.")
+    ] = None,
 ) -> None:
-    """Open a shell in a failed build's container, where the failed command ran."""
-    from ebrig.builds.shell import shell as open_shell
+    """Open a shell in a failed build's container, where the failed command ran.
 
+    It has the commands module and eb. --packages adds programs for this shell alone.
+    """
+    from ebrig.builds.shell.command import ShellRequest
+    from ebrig.builds.shell.command import shell as open_shell
+
+    request = ShellRequest(run, easyconfig, command, patch)
     with call.progress(live=False) as progress:
-        raise typer.Exit(open_shell(run, easyconfig, command, call.flags, progress, call.questions()))
+        raise typer.Exit(open_shell(request, call.flags, progress, call.questions()))
+
+
+class ShellCommand(TyperCommand):
+    """Takes `--packages gdb vim`, up to the next option, run directory or easyconfig."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        words: list[str] = []
+        for word in args:
+            is_other = (
+                word.startswith("-") or word.endswith(".eb") or "/" in word or Path(word, "logs").is_dir()
+            )
+            words += ["--packages", word] if words[-2:-1] == ["--packages"] and not is_other else [word]
+        return super().parse_args(ctx, words)
 
 
 def _request(call: Invocation, easyconfigs: list[str] | None) -> "BuildRequest":

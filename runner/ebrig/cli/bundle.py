@@ -28,6 +28,10 @@ def export(
     run: options.RunPath,
     output: Annotated[Path, option("FILE", "NAME.tar.zst, NAME.tar.gz, or an image file.", "--output", "-o")],
     form: Annotated[str | None, option("|".join(_FORMATS), "The default follows FILE.", "--format")] = None,
+    only: Annotated[
+        list[str] | None,
+        option("EASYCONFIG", "Pack only this build, also from a run that failed. Repeatable."),
+    ] = None,
     no_deps: Annotated[bool, switch("--no-deps", "Leave out all dependencies, and list them.")] = False,
     allow_partial: Annotated[bool, switch("--allow-partial", "Also accept a partial run.")] = False,
     force: Annotated[bool, switch("--force", "Replace FILE if it exists.")] = False,
@@ -41,7 +45,7 @@ def export(
 
     if form not in (None, *_FORMATS):
         raise unknown("format", str(form), _FORMATS)
-    request = command.ExportRequest(output, form, not no_deps, allow_partial, force)
+    request = command.ExportRequest(output, form, not no_deps, allow_partial, force, only or ())
     with call.progress() as progress:
         exported = command.export(run, request, call.flags, progress)
     call.finish(exported, show_exported, 0 if exported.file else 1, always=True)

@@ -1,13 +1,17 @@
 """`ebrig cache`."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from ebrig.cli.invocation import Invocation
-from ebrig.cli.options import option, switch, taking
+from ebrig.cli.options import argument, option, switch, taking
 
-app = typer.Typer(help="List, check and remove cached builds.", no_args_is_help=True, rich_markup_mode=None)
+_OF_A_PUSH = ("remote_cache", "trust", "sign_key", "push_licensed", "own_image")
+app = typer.Typer(
+    help="List, check, push and remove cached builds.", no_args_is_help=True, rich_markup_mode=None
+)
 
 
 @app.command("list")
@@ -33,6 +37,26 @@ def verify(call: Invocation) -> None:
     with call.progress() as progress:
         result = commands.verify(call.options(), progress)
     call.finish(result, show_verification, 1 if result["damaged"] else 3 if "not_permitted" in result else 0)
+
+
+@app.command()
+@taking(*_OF_A_PUSH, "engine", "proxy", "ca_certificate", "cache_dir", "as_json", "verbose")
+def push(
+    call: Invocation,
+    run: Annotated[Path | None, argument("RUN", "A run directory. The default is the whole cache.")] = None,
+) -> None:
+    """Upload cached builds, with their images, to the first remote cache.
+
+    The exit code is 3 if anything could not be pushed.
+    """
+    from ebrig.builds.remote.pushing import push_command
+    from ebrig.cli.console.cache import show_pushing
+
+    with call.progress(live=False) as progress:
+        result = push_command(run, call.options(), progress)
+    call.finish(
+        result, show_pushing, 3 if any(each.kind == "push-failed" for each in result["findings"]) else 0
+    )
 
 
 @app.command()

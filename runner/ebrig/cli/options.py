@@ -144,6 +144,16 @@ _SETTINGS: dict[str, Any] = {
     "work_dir": _value("DIR", "Compile here. The default is $TMPDIR in a Slurm job, else the run directory."),
     "cache_dir": _value("DIR", "The cache of EasyBuild releases, sources and built dependencies."),
     "no_cache": _switch("Build every dependency again, and do not cache it.", "--no-cache/--cache"),
+    "reuse": _switch("Take requested easyconfigs from a cache or a stack too, and build only the others."),
+    "ccache": _switch("Keep a compiler cache for the requested builds."),
+    "remote_cache": _values(
+        "URL|DIR", "Pull missing builds from here: oci://REGISTRY/NAME, https:// or a folder."
+    ),
+    "trust": _values("FILE|any", "Use remote entries that one of these OpenSSH public keys has signed."),
+    "push": _switch("Upload each finished build to the first remote cache."),
+    "sign_key": _value("FILE", "Sign what is pushed with this OpenSSH private key. It is trusted too."),
+    "push_licensed": _values("NAME", "Push this software although its licence may forbid that."),
+    "own_image": _switch("Use this host's image, not the remote cache's. With --push, it replaces that one."),
     "baseline": _switch("If an easyconfig fails, also build its version from before the change."),
     "github_user": _value("NAME", "The author's name in comment.md."),
     "github_url": _value("URL", f"The server of the pull requests. The default is {choices.GITHUB}."),

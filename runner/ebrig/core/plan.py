@@ -55,6 +55,7 @@ class ResolvedNode(Model, frozen=True):
     requested: bool = False
     software: str = ""
     version: str = ""
+    toolchain: str = ""
     cuda_capabilities: list[str] = []
     needs_cuda_capabilities: bool = False
     mentions_gpus: bool = False
@@ -91,6 +92,12 @@ class PlannedNode(ResolvedNode, frozen=True):
     stack: str | None = None
     uses_gpus: bool = False
     is_reusable: bool = False  # built as it would be as a dependency
+    uses_ccache: bool = False
+    may_come_from_cache: bool = False  # although it is requested
+
+    def is_named(self, name: str) -> bool:
+        """As a user would type it."""
+        return name == self.module or PurePosixPath(name).name in (self.easyconfig, self.name, self.software)
 
 
 class KeyedNode(PlannedNode, frozen=True):
@@ -101,7 +108,11 @@ class KeyedNode(PlannedNode, frozen=True):
     derived_image: InstanceOf[DerivedImage] | None = Field(default=None, exclude=True)
     inputs: dict[str, str] = {}  # what the key is a digest of, by name
     key: str = ""
-    cached: bool = False
+    # Entries that would serve as well, if this CPU can run them: each key, with the CPU of its builder.
+    other_keys: dict[str, str] = Field(default={}, exclude=True)
+    cached: bool = False  # here, or in the remote cache that it is pulled from
+    pull_from: str | None = None
+    pull_bytes: int = 0
     missing_files: list[NamedFile] = []
     blockers: list[Finding] = []
 

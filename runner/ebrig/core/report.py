@@ -108,6 +108,11 @@ class FailedCommand(_Section):
     """Inside the container."""
 
 
+class CompilerCacheUse(_Section):
+    hits: int
+    misses: int
+
+
 class Build(_Section):
     easyconfig: str
     """The file name."""
@@ -145,7 +150,12 @@ class Build(_Section):
     tree: str | None = None
     """A requested build's installation, relative to the run directory."""
     cache_key: str | None = None
-    """A dependency's folder under builds/ in the cache directory."""
+    """The entry that holds it, under builds/ in the cache directory, unless the run directory does."""
+    origin: str | None = None
+    """Where a cached build came from: local, stack, or the URL of a remote cache."""
+    resumed_from: str | None = None
+    """The step from which --resume went on; null if it was built from the start."""
+    ccache: CompilerCacheUse | None = None
     stack: str | None = None
     """The existing installation that it came from; its status is then cached."""
     derived_image: str | None = None
@@ -227,6 +237,13 @@ class Baseline(_Section):
     """The tests, sanity checks or errors that fail with the change, and not without it."""
 
 
+class RemoteCacheUse(_Section):
+    """With these and the cache keys of its builds, another host can get what this run built on."""
+
+    urls: list[str]
+    image_id: str | None = None
+
+
 class Report(_Section):
     """The result of building easyconfigs on one system."""
 
@@ -247,6 +264,7 @@ class Report(_Section):
     changes: list[Change] = []
     baselines: list[Baseline] = []
     image: ImageInfo | None = None
+    remote_cache: RemoteCacheUse | None = None
     run: RunInfo | None = None
     posted: Posted | None = None
     """Only in a parsed report, which has null for all that its text did not say."""

@@ -1,10 +1,13 @@
 """What the user asked for. Options are the same whether they came from flags, variables or files."""
 
+import ipaddress
 import math
 import os
 import re
+from contextlib import suppress
 from pathlib import Path, PurePath, PurePosixPath
 from typing import Annotated, Any, Self
+from urllib.parse import urlsplit
 
 from pydantic import (
     AfterValidator,
@@ -22,6 +25,7 @@ from ebrig.core.model import Model
 # ebrig's own mounts, and what the image needs to run.
 _RESERVED_TREES = ("/ebrig", "/proc", "/sys")
 _RESERVED_FOLDERS = ("/", "/bin", "/dev", "/etc", "/lib", "/lib64", "/sbin", "/tmp", "/usr", "/var")
+TRUST_ANY = "any"
 _UNIT_SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 
 
@@ -55,6 +59,38 @@ def _name_or_path(text: str, info: ValidationInfo) -> str:
     path = _absolute(text, info)
     is_path = text.startswith(("/", ".", "~")) or os.path.exists(path)
     return str(path) if is_path else text
+
+
+def is_loopback(url: str) -> bool:
+    host = urlsplit(url).hostname or ""
+    with suppress(ValueError):
+        return ipaddress.ip_address(host).is_loopback
+    return host == "localhost"
+
+
+def _remote_cache(text: str, info: ValidationInfo) -> str:
+    url = text.strip().removeprefix("file://")
+    if "://" not in url:
+        if re.match(r"[\w-]+(\.[\w-]+)*(\.[a-z]{2,}|:\d+)/", url) and not _absolute(url, info).exists():
+            raise ValueError(f"'{url}' could be a registry or a folder. Write oci://{url} or ./{url}.")
+        return str(_absolute(url, info))
+    if "@" in urlsplit(url).netloc:
+        raise ValueError("The URL must not hold a password. Use docker login, or ~/.netrc for a web server.")
+    if url.startswith("http://") and not is_loopback(url):
+        raise ValueError(f"'{url}' is plain HTTP, which is allowed only on loopback. Use https://.")
+    host, url = r"(?:[\w.-]+|\[[\da-f:]+\])(?::\d{1,5})?", url.rstrip("/")
+    if not re.fullmatch(
+        rf"oci://{host}(/[a-z0-9][a-z0-9._-]*)+|https?://{host}(/[\w.~%+/-]*)?", url, re.ASCII
+    ):
+        raise ValueError(
+            f"'{url}' is not a folder, an https:// URL, or oci://REGISTRY/REPOSITORY. "
+            "Write a repository in lower case, and with no tag."
+        )
+    return url
+
+
+def _trusted(text: str, info: ValidationInfo) -> str:
+    return text if text == TRUST_ANY else str(_absolute(text, info))
 
 
 def is_free_in_container(path: PurePath) -> bool:
@@ -124,6 +160,7 @@ def _mount(value: Any, info: ValidationInfo) -> Any:
 
 
 HostPath = Annotated[Path, AfterValidator(_absolute)]
+PathText = Annotated[str, BeforeValidator(lambda value: str(value) if isinstance(value, Path) else value)]
 NameOrPath = Annotated[str, AfterValidator(_name_or_path)]
 Variable = Annotated[str, matching(r"[A-Za-z_]\w*(=[^\0]*)?", "NAME or NAME=VALUE")]
 PackageName = Annotated[str, matching(r"\w[\w.+:=~-]*", "a package name. Give one name at a time")]
@@ -190,6 +227,14 @@ class Options(Model):
     work_dir: HostPath | None = None
     cache_dir: HostPath | None = None
     no_cache: bool = False
+    reuse: bool = False
+    ccache: bool = False
+    remote_cache: Annotated[tuple[Annotated[PathText, AfterValidator(_remote_cache)], ...], Repeatable] = ()
+    trust: Annotated[tuple[Annotated[PathText, AfterValidator(_trusted)], ...], Repeatable] = ()
+    push: bool = False
+    sign_key: HostPath | None = None
+    push_licensed: Annotated[tuple[str, ...], Repeatable] = ()
+    own_image: bool = False
     baseline: bool = False
     github_user: GitHubName | None = None
     github_url: WebAddress = choices.GITHUB
@@ -197,19 +242,38 @@ class Options(Model):
     github_account: GitHubName = choices.GITHUB_ACCOUNT
     git_mirror: NameOrPath | None = None
 
+    def without_remote_caches(self) -> Self:
+        """For the options of a stored run, which may be a stranger's."""
+        return self.replace(remote_cache=(), trust=(), push=False, sign_key=None)
+
+
+class TheirBuilds(Model, frozen=True):
+    """What is needed to ask a cache for the very entries and image of someone else's run."""
+
+    optarch: str | None
+    microarch: str
+    image_id: str | None
+
 
 class BuildRequest(Model, frozen=True):
     easyconfigs: tuple[str, ...]
     eb_args: tuple[str, ...] = ()
     options: Options = Options()
     last_resort: tuple[Path, ...] = Field(default=(), exclude=True)  # searched for what no other folder has
+    theirs: TheirBuilds | None = Field(default=None, exclude=True)
+    resume: Path | None = None  # an earlier run directory
 
     def with_options(self, **changes: object) -> Self:
         return self.replace(options=self.options.replace(**changes))
 
     def to_arguments(self) -> list[str]:
         """The command that makes this request again, into a new run directory."""
-        arguments = ["ebrig", "build", *self.easyconfigs]
+        arguments = [
+            "ebrig",
+            "build",
+            *self.easyconfigs,
+            *(["--resume", str(self.resume)] if self.resume else []),
+        ]
         for name, field in Options.model_fields.items():
             value = getattr(self.options, name)
             # Another release of ebrig may have another default EasyBuild.

@@ -10,7 +10,7 @@ from pydantic import BaseModel, TypeAdapter
 
 from ebrig.core.model import Model
 from ebrig.core.plan import ResolvedNode
-from ebrig.core.report import FailedCommand, FileHash, Step
+from ebrig.core.report import CompilerCacheUse, FailedCommand, FileHash, Step
 
 
 class ModulesTool(BaseModel):
@@ -106,6 +106,9 @@ class AgentEvents:
     failure: Failure | None = None
     ignored_tests: Failure | None = None
     stopped_after: str | None = None
+    resumed_from: str | None = None
+    cannot_resume: str | None = None  # why not
+    ccache: CompilerCacheUse | None = None
     installed: Installed | None = None
     ended: Ended | None = None
     garbled: str | None = None  # why a line made no sense; the record is then no proof of success
@@ -175,6 +178,12 @@ class AgentEvents:
                 self.fetched = Fetched.model_validate(event)
             case "tests_ignored":
                 self.ignored_tests = Failure.model_validate(event | {"step": self.current_step})
+            case "resumed":
+                self.resumed_from = _TEXT.validate_python(event["step"])
+            case "cannot_resume":
+                self.cannot_resume = _TEXT.validate_python(event["reason"])
+            case "ccache":
+                self.ccache = CompilerCacheUse(hits=event["hits"], misses=event["misses"])
             case "installed":
                 self.installed = Installed.model_validate(event)
             case "ended":

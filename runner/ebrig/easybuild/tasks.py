@@ -31,7 +31,7 @@ class Task:
     def container(self, image: Image, work: Path, scratch: Path) -> ContainerSpec:
         """Lay out the work folder, and describe the container that performs the task in it."""
         for name in (layout.HOME, layout.TMP, layout.DOWNLOADS, layout.GENERATED):
-            (work / name).mkdir(parents=True)
+            (work / name).mkdir(parents=True, exist_ok=True)
         paths = {"events": _in_work(layout.EVENTS), "python_path": [layout.SHIPPED_ROOT]}
         (work / layout.TASK).write_text(json.dumps({**self.instructions, **paths}))
         # -O as the eb script has it; -u since the output is followed live.
@@ -124,6 +124,7 @@ class AgentTasks:
         known: Sequence[str],
         generated: str,
         prefix: Path,
+        reuses_stacks: bool,
     ) -> Task:
         """Easyconfigs that planning writes will be found at `generated`; modules in `known` are planned."""
         elsewhere = [f"--installpath={_in_work('prefix')}"] if self.stack_at_prefix else []
@@ -133,6 +134,7 @@ class AgentTasks:
             "easyconfigs": easyconfigs,
             "known_modules": known,
             "stack_module_paths": list(map(str, self.stack_module_paths)),
+            "reuses_stacks": reuses_stacks,
             "declared_arch": self.declared_arch,
             "lasting_folders": [layout.INPUTS, layout.SHIPPED],
             "generated": _in_work(layout.GENERATED),
@@ -143,6 +145,7 @@ class AgentTasks:
 
     def command_line(self, node: PlannedNode) -> list[str]:
         own = [*self._own_arguments(node.robot_paths), "--rebuild", *(["--hidden"] if node.hidden else [])]
+        own += [f"--use-ccache={layout.CCACHE}"] * node.uses_ccache
         return ["eb", node.path, *own, *node.arguments]
 
     def build(
@@ -152,6 +155,7 @@ class AgentTasks:
         own_mounts: Sequence[Mount],
         kept_sources: Path,
         may_download_config_guess: bool = True,
+        resumes: bool = False,
     ) -> Task:
         chosen = {argument.name for argument in arguments.parse(node.arguments)}
         chosen |= {name.removeprefix("EASYBUILD_").lower().replace("_", "-") for name in self.variables}
@@ -162,6 +166,11 @@ class AgentTasks:
             "reducing_options": arguments.REDUCING,
             "failed_output": _in_work(layout.FAILED_OUTPUT),
             "shell_script": _in_work(layout.SHELL_SCRIPT),
+            "checkpoint": _in_work(layout.CHECKPOINT),
+            "resumes": resumes,
+            "source_list": _in_work(layout.SOURCE_LIST),
+            "own_module": _in_work(layout.OWN_MODULE),
+            "ccache": layout.CCACHE if node.uses_ccache else None,
             "share": f"{layout.SHARES}/{node.name}" if chosen.isdisjoint(_CHOOSING_CORES) else None,
             "may_download_config_guess": may_download_config_guess and not self.options.offline,
         }

@@ -4,10 +4,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
+from uuid import uuid4
 
 from ebrig.core.container import Image, ImageSpec
 from ebrig.core.errors import HostError, ImageError
-from ebrig.core.files.hashing import text_digest
+from ebrig.core.files.hashing import short_digest, text_digest
 from ebrig.core.files.publishing import locked, scratch_folder
 from ebrig.core.log import Log
 from ebrig.core.process import Watch
@@ -140,6 +141,8 @@ class ImageBuilder:
             inventory.BASE: source.origin,
             inventory.BASE_REFERENCE: self._base_names(),
             inventory.RECIPE: source.digest(),
+            inventory.ID: uuid4().hex,
+            inventory.BASE_CONTENT: short_digest(*map(self._content_of, source.bases)),
         }
         reference = self._reference(text)
         with scratch_folder(self.cache / "work") as scratch:
@@ -153,6 +156,17 @@ class ImageBuilder:
         if image is None:
             raise self.engine.failure(f"find {reference}, which it has just built")
         return image
+
+    def _content_of(self, base: Base) -> str:
+        """The same on two hosts only if their bases differ in nothing but packages."""
+        if base.is_made_here:
+            return base.reference
+        if held := self._held(base):
+            return held.digest
+        # Apptainer does not tell what it pulled.
+        return (
+            base.reference if isinstance(self.source, Recipe) and self.source.has_stock_base else uuid4().hex
+        )
 
     def _explained(self, error: HostError, remedy: str) -> HostError:
         lines = self.log.tail(200)

@@ -12,6 +12,9 @@ BASE = "ebrig.base"
 BASE_REFERENCE = "ebrig.base-reference"
 RECIPE = "ebrig.recipe"
 LABELS = (OS, ARCH, BASE, BASE_REFERENCE, RECIPE)
+# Images of earlier releases lack these two.
+ID = "ebrig.id"  # of this one build of the image; it stays the same in another engine
+BASE_CONTENT = "ebrig.base-content"  # what the list of packages does not tell of the base
 OUR_NAMES = "localhost/ebrig/"
 
 
@@ -19,6 +22,14 @@ def newest_first(engine: Engine) -> list[Image]:
     # An image that someone built on top of one of ours inherits the labels, but not the name.
     ours = [image for image in engine.images(RECIPE) if image.reference.startswith(OUR_NAMES)]
     return sorted(ours, key=lambda image: image.created, reverse=True)
+
+
+def id_of(image: Image) -> str:
+    return image.labels.get(ID) or image.digest.removeprefix("sha256:")[:32]
+
+
+def with_id(engine: Engine, image_id: str) -> Image | None:
+    return next((image for image in newest_first(engine) if id_of(image) == image_id), None)
 
 
 def superseded(images: list[Image]) -> list[Image]:

@@ -13,6 +13,7 @@ from ebrig.core.files.hashing import text_digest
 from ebrig.core.files.reading import read_text
 from ebrig.core.request import Options
 from ebrig.engines import Engine
+from ebrig.images import inventory
 from ebrig.images.base import Base, choose_base
 from ebrig.images.catalog import OperatingSystem, archives
 from ebrig.images.source import ImageSource
@@ -78,6 +79,10 @@ class Recipe(ImageSource):
             emulated_cpu=EMULATED_CPUS.get(self.arch),
         )
         return text.rstrip() + "\n"
+
+    def _base_names(self) -> list[str]:
+        """A bootstrapped base stands in for the catalogue's."""
+        return [] if self.has_stock_base else super()._base_names()
 
     def _packages(self) -> set[str]:
         return self.system.packages
@@ -162,6 +167,7 @@ class Derived(Recipe):
         """Of each group of names, the first that this OS has is installed."""
         self.system, self.name, self.arch = recipe.system, recipe.name, recipe.arch
         self.has_stock_base = False
+        self._base_id = inventory.id_of(image)
         wanted = sorted({tuple(filter(_PACKAGE.fullmatch, group)) for group in groups} - {()})
         given = f"{recipe.origin} with {', '.join(group[0] for group in wanted)}"
         place = engine.file_of(image)
@@ -171,3 +177,6 @@ class Derived(Recipe):
             else Base("registry", given, image.reference)
         ]
         self.scripts = [templating.render("image/install-any.sh.j2", system=self.system, groups=wanted)]
+
+    def _base_names(self) -> list[str]:
+        return [self._base_id]

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from pathlib import Path
 
-from ebrig.core.files.hashing import text_digest
+from ebrig.core.files.hashing import short_digest, text_digest
 from ebrig.images.base import Base
 
 
@@ -20,6 +20,13 @@ class ImageSource(ABC):
     @abstractmethod
     def digest(self) -> str:
         """Of all that shapes the image but its bases; the same for either format."""
+
+    def remote_name(self) -> str | None:
+        """Under which a remote cache has an image that was made from this. None if it never has one."""
+        return f"{self.name}-{self.arch}-{short_digest(self.digest(), *self._base_names())}"
+
+    def _base_names(self) -> list[str]:
+        return [base.digest or base.reference for base in self.bases]
 
     @property
     def origin(self) -> str:
@@ -51,3 +58,6 @@ class ReadyImage(ImageSource):
 
     def digest(self) -> str:
         return text_digest(self.base.reference)
+
+    def remote_name(self) -> None:
+        return None

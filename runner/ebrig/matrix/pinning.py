@@ -7,6 +7,7 @@ from pathlib import Path
 from ebrig.builds.resolve.checkouts import Checkouts
 from ebrig.builds.resolve.checks import check_paths, variables
 from ebrig.builds.resolve.easyconfigs import EasyconfigFinder
+from ebrig.cache.remote.remotes import RemoteCaches
 from ebrig.core.errors import GitError, HostError, UsageError
 from ebrig.core.files.hashing import file_digest, text_digest
 from ebrig.core.files.publishing import scratch_in_cache
@@ -30,6 +31,7 @@ def pin(cells: Sequence[Cell], progress: Progress, watchdog: Watchdog) -> None:
     for cell in cells:
         check_paths(cell.request.options)
         variables(cell.request.options)
+        RemoteCaches(cell.request.options, watchdog)
     alike: dict[BuildRequest, list[Cell]] = {}
     for cell in cells:
         if not cell.obstacle:

@@ -6,6 +6,7 @@ from ebrig.builds.execute.scheduler import execute
 from ebrig.builds.execute.threads import ThreadExecutor
 from ebrig.builds.key.step import assign_keys
 from ebrig.builds.plan.step import plan_builds
+from ebrig.builds.remote.transfers import Transfers
 from ebrig.builds.resolve.staging import StagedInputs
 from ebrig.builds.resolve.step import resolve
 from ebrig.builds.run import Run
@@ -67,15 +68,17 @@ class _Preparation(PhasesOnly):
         self, request: BuildRequest, declared_arch: str | None = None, with_sources: bool = True
     ) -> list[Finding]:
         try:
-            run = Run.without_report(request.with_options(out=None), "prepare", self)
+            run = Run.without_report(
+                request.with_options(out=None, push=False), "prepare", self, self._watchdog
+            )
         except UsageError as error:
             return [Finding.of(error)]
-        run.watchdog = self._watchdog
         lacking: list[Finding] = []
         try:
             with run.using_cache():
                 target = resolve(run, declared_arch)
                 plan = assign_keys(run, target, plan_builds(run, target))
+                (transfers := Transfers(run, target, plan)).wait_for_all_pulls()
                 nodes = (
                     list(_lacking_files(plan, target.stage, SourceCache(run.cache.directory)))
                     if with_sources
@@ -86,7 +89,9 @@ class _Preparation(PhasesOnly):
                     return [finding for finding in blockers if finding.kind == "download"]
                 if nodes:
                     self.phase(f"Fetching the sources of {', '.join(node.easyconfig for node in nodes)}")
-                for _, outcome in execute(run, KeyedPlan(nodes=nodes), ThreadExecutor(run, target)):
+                for _, outcome in execute(
+                    run, KeyedPlan(nodes=nodes), ThreadExecutor(run, target), transfers
+                ):
                     if outcome.build.status == "failed":
                         advice = f"The logs are in {run.directory.path}."
                         lacking += [f.replace(advice=advice) for f in outcome.findings[:1]]

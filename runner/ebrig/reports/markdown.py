@@ -82,6 +82,8 @@ def _overview_entry(build: Build, new_layout: bool) -> str:
         head = f"**FAIL** {name} **(build issue)**" if new_layout else f"**FAIL (build issue)** {name}"
     if not build.reason:
         note = f"(log: {escaped(build.log)})" if build.status == "failed" and build.log else ""
+    if build.ccache:
+        note = f"{note} (ccache hits: {build.ccache.hits}, misses: {build.ccache.misses})".strip()
     if build.log_url:
         note = f"(partial log available at {escaped(build.log_url)})"
     return f" * {head} \n  {note}" if new_layout else f" * {head} {note}"

@@ -10,11 +10,11 @@ from pathlib import Path
 from ebrig.builds.command import build_and_report
 from ebrig.core.errors import HostError, UsageError
 from ebrig.core.files.publishing import sharing, write_atomically
-from ebrig.core.host import machine
+from ebrig.core.host import cpu, machine
 from ebrig.core.process import Watch, Watchdog
 from ebrig.core.progress import Progress, Questions
 from ebrig.core.report import Build, Finding, Report
-from ebrig.core.request import BuildRequest
+from ebrig.core.request import BuildRequest, TheirBuilds
 from ebrig.core.secrets import without_secrets
 from ebrig.core.settings import cache_directory, load_options
 from ebrig.core.settings.layers import BASE_CHOICES
@@ -131,12 +131,22 @@ class Reproducer:
     def _choose(self, with_git: bool = True) -> None:
         has_git = self._has_git if with_git else None
         self._attempt = attempt.choose(self._theirs, self._overrides, self._replay, catalogue(), has_git)
+        options = options_with_system(self._attempt.settings).replace(reuse=False)
         self._request = BuildRequest(
             easyconfigs=tuple(self._attempt.easyconfigs),
             eb_args=tuple(self._attempt.eb_args),
-            options=options_with_system(self._attempt.settings),
+            options=options,
+            theirs=self._their_builds() if options.remote_cache else None,
         )
         releases.check_choice(self._request.options.easybuild)
+
+    def _their_builds(self) -> TheirBuilds | None:
+        """Their entries serve only if the user has not chosen another CPU target."""
+        used, microarch = self._theirs.remote_cache, self._theirs.system.microarch
+        if not used or microarch not in cpu.targets() or "optarch" in self._overrides.flags:
+            return None
+        image_id = used.image_id if re.fullmatch(r"[0-9a-f]{32}", used.image_id or "") else None
+        return TheirBuilds(optarch=self._attempt.carried.optarch, microarch=str(microarch), image_id=image_id)
 
     def _fidelity(self, ours: Report | None) -> fidelity.Fidelity:
         options = self._request.options
@@ -150,6 +160,12 @@ class Reproducer:
     def _known(self) -> list[Finding]:
         known = [finding for finding in self._theirs.findings if finding.kind not in ("stand-in", "emulated")]
         known += _against_passing(self._theirs, self._thread.reports)
+        used, ours = self._theirs.remote_cache, self._request.options.remote_cache
+        if used and used.urls and set(used.urls).isdisjoint(ours):
+            message = f"Their run used the remote cache {used.urls[0]}, which may hold its dependencies."
+            flags = shlex.join(["--remote-cache", used.urls[0], "--trust", "KEY.pub"])
+            advice = f"If you trust its builder, get their public key and add: {flags}"
+            known.append(Finding(kind="remote-cache", message=message, advice=advice))
         if not self._names_something():
             message = "The report does not name its easyconfig."
             known.append(Finding(kind="no-easyconfig", message=message, advice=_WHAT_TO_BUILD))

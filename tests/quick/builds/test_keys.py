@@ -9,8 +9,10 @@ from hypothesis import given, strategies
 from ebrig.builds.key.cache_keys import CacheKeys
 from ebrig.builds.resolve.shared_inputs import shared_inputs
 from ebrig.builds.resolve.staging import StagedInputs
+from ebrig.core.host import cpu
 from ebrig.core.plan import KeyedNode, KeyedPlan
-from ebrig.core.request import Options
+from ebrig.core.request import Options, TheirBuilds
+from ebrig.easybuild.easyconfig import without_comments
 from ebrig.easybuild.events import ImageFacts
 from ebrig.easybuild.releases import Release
 from ebrig.easybuild.tasks import AgentTasks
@@ -24,7 +26,7 @@ graphs = strategies.integers(1, 7).flatmap(
 variables = strategies.dictionaries(strategies.sampled_from("ABC"), strategies.text("ab =\0,", max_size=3))
 
 
-def keyed(graph=(), edited=None, variables=None, arguments=()):
+def keyed(graph=(), edited=None, variables=None, arguments=(), optarch=None, theirs=None):
     needs = [set(), *graph]
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
@@ -32,7 +34,7 @@ def keyed(graph=(), edited=None, variables=None, arguments=()):
             (folder / f"n{number}.eb").write_text(f"version = {int(number == edited)}\n")
         options = Options(robot_path=[folder])
         stage = StagedInputs(folder / ".stage", options, [], None)
-        tasks = AgentTasks(options, variables or {}, [], FACTS, folder, None, folder, "5")
+        tasks = AgentTasks(options, variables or {}, [], FACTS, folder, None, folder, "5", optarch=optarch)
         nodes = [
             KeyedNode(
                 id=str(n),
@@ -43,7 +45,7 @@ def keyed(graph=(), edited=None, variables=None, arguments=()):
             for n, each in enumerate(needs)
         ]
         shared = shared_inputs(tasks, Release("5", "code", folder, folder, None), "image")
-        return KeyedPlan(nodes=CacheKeys(shared, tasks, stage, folder).assign(nodes))
+        return KeyedPlan(nodes=CacheKeys(shared, tasks, stage, folder).assign(nodes, theirs))
 
 
 @given(graphs, strategies.integers(0, 7))
@@ -84,3 +86,58 @@ def test_a_new_token_keeps_the_key_and_a_new_choice_does_not(name, values, same)
     first, second = (keyed(variables={name: value}).nodes[0].key for value in values)
 
     assert (first == second) == same
+
+
+PLAIN = b'name = "app"\ntext = """a\n\n# not a comment\n"""\nsources = [\n    "a#b",\n]\n'
+
+
+@pytest.mark.parametrize(
+    ("edited", "is_same"),
+    [
+        (b"# Author\n\n" + PLAIN + b"\n\n  # the end", True),
+        (PLAIN.replace(b'"app"', b'"app"  # caf\xc3\xa9 \xff').replace(b"[\n", b"[ # a\n  # b\n\n"), True),
+        (PLAIN.replace(b"\n", b"\r\n").rstrip(), True),
+        (PLAIN.replace(b"a\n\n", b"a\n"), False),
+        (PLAIN.replace(b"not a", b"no"), False),
+        (PLAIN.replace(b"#b", b"#c"), False),
+        (b"# coding: latin-1\n" + PLAIN, False),
+    ],
+)
+def test_comments_and_blank_lines_do_not_count_outside_strings(edited, is_same):
+    assert (without_comments(edited) == without_comments(PLAIN)) == is_same
+
+
+def keyed_on(monkeypatch, host, optarch, theirs=None):
+    monkeypatch.setattr(cpu.archspec.cpu, "host", lambda: cpu.archspec.cpu.TARGETS[host])
+    monkeypatch.setattr(cpu, "_listed_features", set)
+    return keyed([{0}], optarch=optarch, theirs=theirs).nodes[1]
+
+
+@pytest.mark.parametrize(
+    ("builder", "user", "optarch", "serves"),
+    [
+        ("haswell", "cascadelake", "GENERIC", True),
+        ("haswell", "cascadelake", "-march=haswell", True),
+        ("cascadelake", "haswell", "GENERIC", False),
+        ("zen2", "cascadelake", "GENERIC", False),
+        ("haswell", "cascadelake", None, False),
+        ("haswell", "cascadelake", "-march=native", False),
+    ],
+)
+def test_an_entry_for_an_explicit_target_serves_a_cpu_with_all_its_builders_features(
+    monkeypatch, builder, user, optarch, serves
+):
+    built, wanted = keyed_on(monkeypatch, builder, optarch), keyed_on(monkeypatch, user, optarch)
+
+    assert built.key != wanted.key
+    assert (built.key in wanted.other_keys) == serves
+
+
+def test_reproducing_takes_their_native_entries_but_keeps_what_it_builds_apart(monkeypatch):
+    theirs = keyed_on(monkeypatch, "haswell", None)
+    named = TheirBuilds(optarch=None, microarch="haswell", image_id=None)
+
+    ours = keyed_on(monkeypatch, "cascadelake", "-march=haswell", named)
+
+    assert theirs.key in ours.other_keys
+    assert ours.key != keyed_on(monkeypatch, "cascadelake", "-march=haswell").key

@@ -15,7 +15,7 @@ import pytest
 import zstandard
 
 from ebrig.bundle import manifest, placement
-from ebrig.bundle.archive import tar
+from ebrig.core.archive import tar
 from ebrig.core.host import machine
 from tests.support import testbed
 from tests.support.bundles import LaidOutRun, forge, manifest_of, member, members_of, repack, write

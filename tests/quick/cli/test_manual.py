@@ -14,8 +14,9 @@ each_page = pytest.mark.parametrize("page", manual.PAGES, ids=lambda page: page.
 
 @each_page
 def test_its_commands_and_settings_parse(page):
+    root = get_command(app)
     for words in manual.ebrig_arguments(page):
-        command = get_command(app)
+        command = root
         while hasattr(command, "commands"):
             command = command.commands[words.pop(0)]
         assert command.make_context("ebrig", words).params is not None

@@ -236,7 +236,7 @@ def test_the_cache_fills_up(project, filled):
 
 def test_the_log_fills_the_run_directory(project):
     app, small = project.software("app"), project.folder / "small"
-    hooks = "import sys\ndef pre_build_hook(self):\n    sys.stdout.write('y\\n' * 15000000)\n"
+    hooks = "import sys\ndef pre_build_hook(self):\n    sys.stdout.write(('y' * 99 + '\\n') * 300000)\n"
     project.write("hooks.py", hooks)
 
     with mounted(small, "-t", "tmpfs", "-o", "size=8m", "tmpfs"):

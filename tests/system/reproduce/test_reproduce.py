@@ -14,7 +14,7 @@ BROKEN = {"build": "cc -c broken.c", "files": {"broken.c": "int x = absent;\n"}}
 
 def plain_easybuild(project, *arguments):
     """Run eb as a colleague would, with nothing of ebrig. Its report and log land in `theirs`."""
-    project.build(project.software("warm")).assert_status("success")
+    assert project.plan(project.easyconfig("warm")).code == 0
     rig, parts = project.rig, ("framework", "easyblocks", "easyconfigs")
     (project.folder / "theirs").mkdir()
     rig.give(project.folder)
@@ -32,6 +32,24 @@ def plain_easybuild(project, *arguments):
     )
 
 
+def test_from_plain_easybuilds_report_to_the_same_failure_and_to_a_system_without_it(project):
+    project.name_the_bases("debian-11", "debian-12")
+    shutil.copytree(testbed.CHECKOUT / "examples/altstack", project.folder, dirs_exist_ok=True)
+    assert plain_easybuild(project, "altstack-1.0.eb").code
+    [log] = project.folder.glob("theirs/easybuild-altstack*.log")
+
+    same = project.reproduce("theirs/report.md", "--their-log", log, system=None)
+    other = project.reproduce("theirs/report.md", "--os", "debian-11", "--easybuild", "4.9.4", system=None)
+
+    assert (same.code, same.json["verdict"], same.json["request"]["os"]) == (1, "same-failure", "debian-12")
+    matches = {row["aspect"]: row["match"] for row in same.json["fidelity"]}
+    assert [matches[name] for name in ("os", "arch", "glibc", "python", "cpu", "easybuild")] == ["same"] * 6
+    assert " * **FAIL** _altstack-1.0.eb_ **(build issue)**" in same.read("report.md")
+    assert other.assert_status("success").json["verdict"] == "not-reproduced"
+    assert (other.report["system"]["glibc"], other.report["easybuild"]["version"]) == ("2.31", "4.9.4")
+
+
+@pytest.mark.slow
 def test_m4_from_plain_easybuilds_report_to_the_failed_make(project):
     project.name_the_bases("debian-11", "debian-12")
     m4 = project.write("M4-1.4.18.eb", (testbed.CHECKOUT / "examples/m4/M4-1.4.18.eb").read_text()).name

@@ -1,18 +1,22 @@
 """One easyconfig, built in its own container."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from ebrig.builds.agent import AgentRunner
-from ebrig.builds.execute import storing
+from ebrig.builds.execute import resuming, storing
 from ebrig.builds.execute.executor import ReadyBuild
-from ebrig.builds.execute.outcome import Outcome
+from ebrig.builds.execute.outcome import Outcome, uses_cache
 from ebrig.builds.execute.prefix import Prefix, Tree
 from ebrig.builds.execute.verdict import Evidence, judge
 from ebrig.builds.resolve.gpus import gpus_missing
+from ebrig.builds.resolve.shared_inputs import HOST_CPU
 from ebrig.builds.run import Run
+from ebrig.cache import compiler
 from ebrig.cache.sources import SourceCache
 from ebrig.core.container import ContainerExit, Mount
 from ebrig.core.errors import EbrigError, Interrupted, as_host_error
@@ -22,7 +26,7 @@ from ebrig.core.plan import KeyedNode
 from ebrig.core.report import Finding, Step
 from ebrig.easybuild import layout
 from ebrig.easybuild.events import AgentEvents
-from ebrig.easybuild.tasks import AgentTasks
+from ebrig.easybuild.tasks import AgentTasks, Task
 
 _SHARES = "cores"
 
@@ -33,40 +37,70 @@ def give_cores(run: Run, node: KeyedNode, cores: int) -> None:
     write_atomically(run.scratch / _SHARES / node.name, str(cores))
 
 
+class _CannotResume(Exception):
+    """The agent's reason. Nothing is left of the attempt."""
+
+
 def perform(run: Run, agent: AgentRunner, tasks: AgentTasks, build: ReadyBuild) -> Outcome:
-    node, dependencies = build.node, build.dependencies
-    stays_in_run = node.requested or run.options.no_cache
-    if not stays_in_run and (earlier := storing.from_an_earlier_run(run, node)):
+    node = build.node
+    if uses_cache(node, run.options) and (earlier := storing.from_an_earlier_run(run, node)):
         return earlier
-    started = time.monotonic()
-    work, record = (
-        agent.work_dir / node.name if agent.work_dir else run.directory.work(node.name),
-        AgentEvents(),
-    )
+    with _compiler_cache(run, node) as ccache:
+        build = replace(build, node=node.replace(uses_ccache=bool(ccache)))
+        notes = []
+        if resuming.is_expected(run, node):
+            try:
+                if reason := resuming.obstacle(run, build.node):
+                    raise _CannotResume(reason)
+                return _build(run, agent, tasks, build, ccache, resumes=True)
+            except _CannotResume as reason:
+                notes.append(resuming.started_again(node, str(reason)))
+                run.progress.warning(notes[0])
+        outcome = _build(run, agent, tasks, build, ccache, resumes=False)
+    outcome.findings += notes
+    return outcome
+
+
+@contextmanager
+def _compiler_cache(run: Run, node: KeyedNode) -> Iterator[Path | None]:
+    if not node.uses_ccache:
+        yield None
+        return
+    # ccache does not notice what -march=native stands for.
+    name = "-".join([node.software, node.toolchain, run.source.name, node.inputs[HOST_CPU]])
+    with compiler.held(run.cache.directory, name) as folder:
+        if not folder:
+            message = f"Another build is using the compiler cache of {node.software}, so this one has none."
+            run.progress.warning(Finding(kind="ccache", message=message))
+        yield folder
+
+
+def _build(
+    run: Run, agent: AgentRunner, tasks: AgentTasks, build: ReadyBuild, ccache: Path | None, resumes: bool
+) -> Outcome:
+    node, dependencies, started = build.node, build.dependencies, time.monotonic()
+    work = agent.work_dir / node.name if agent.work_dir else run.directory.work(node.name)
     sources = SourceCache(run.cache.directory, tasks.facts.config_guess_sha256, run.options.no_cache)
-    gpus = tasks.gpus_for(node)
     # Behind a firewall, each try costs half a minute.
     tried_in_vain = run.scratch / "no-config-guess"
     with scratch_folder(run.scratch) as scratch:
         # Each is built on the filesystem where it will stay.
+        stays_in_run = node.requested or run.options.no_cache
         tree = Tree(node, run.directory.tree(node.name) if stays_in_run else scratch / "tree")
+        if resumes:
+            resuming.copy_earlier_files(run, node, work, tree.root)
         prefix = Prefix(tree, run.options.prefix)
         sources.copy_for(node, scratch / "sources")
         mounts = prefix.assemble(dependencies, tasks.stack_at_prefix)
         mounts.append(Mount(run.scratch / _SHARES, layout.SHARES))
+        mounts += [Mount(ccache, layout.CCACHE, writable=True)] if ccache else []
         needed = [each.node for each in dependencies]
-        task = tasks.build(node, needed, mounts, scratch / "sources", not tried_in_vain.exists())
-        ending: ContainerExit | EbrigError
-        try:
-            ending = agent.perform(node.name, task, work, record, build.position)
-        except EbrigError as error:
-            ending = error
-        except OSError as error:
-            ending = as_host_error(error)
-        if gpus and record.gpus is not None and len(record.gpus) < max(1, len(gpus.ids)):
-            # Its GPU tests may have been skipped, so it has no verdict.
-            record.ended = None
-            ending = gpus_missing(gpus, agent.engine.name, [f"while building {node.easyconfig}"])
+        task = tasks.build(node, needed, mounts, scratch / "sources", not tried_in_vain.exists(), resumes)
+        record, ending = _run_container(agent, tasks, task, build, work)
+        if resumes and record.cannot_resume:
+            remove_tree(work)
+            remove_tree(tree.root)
+            raise _CannotResume(record.cannot_resume)
         if record.lacks_config_guess:
             tried_in_vain.touch()
         prefix.take_apart()
@@ -80,7 +114,7 @@ def perform(run: Run, agent: AgentRunner, tasks: AgentTasks, build: ReadyBuild) 
             secrets=run.secrets,
             log=run.directory.log(node.name),
             last_lines=agent.last_lines(node.name),
-            dependencies=[dependency.node for dependency in dependencies],
+            dependencies=needed,
             disk_is_full=not (record.installed and record.installed.success)
             and any(map(is_short_of_room, [run.directory.path, run.scratch, work])),
         )
@@ -91,17 +125,48 @@ def perform(run: Run, agent: AgentRunner, tasks: AgentTasks, build: ReadyBuild) 
             tasks.command_line(node),
         )
         outcome.cut_short_by = ending if isinstance(ending, EbrigError) else None
+        outcome.reductions += [resuming.FLAG] * resumes
+        used_old_objects = bool(ccache) and not (record.ccache and record.ccache.hits == 0)
+        outcome.may_be_cached = not (resumes or used_old_objects) and all(
+            t.may_be_cached for t in dependencies
+        )
 
         try:
             storing.keep(run, tasks.facts, node, outcome, tree)
         finally:
-            masked = {
-                each.name for each in run.secrets.scrub(work) if work / layout.DOWNLOADS in each.parents
-            }
+            masked = _mask_secrets(run, outcome, work)
         is_accepted = _acceptance(node, tasks, record, outcome)
         sources.keep(node, work / layout.DOWNLOADS, lambda name: name not in masked and is_accepted(name))
         _put_work_away(run, node, outcome, work)
+    outcome.findings += [resuming.went_on(node, record.resumed_from)] if record.resumed_from else []
     return outcome
+
+
+def _run_container(
+    agent: AgentRunner, tasks: AgentTasks, task: Task, build: ReadyBuild, work: Path
+) -> tuple[AgentEvents, ContainerExit | EbrigError]:
+    record, gpus = AgentEvents(), tasks.gpus_for(build.node)
+    ending: ContainerExit | EbrigError
+    try:
+        ending = agent.perform(build.node.name, task, work, record, build.position)
+    except EbrigError as error:
+        ending = error
+    except OSError as error:
+        ending = as_host_error(error)
+    if gpus and record.gpus is not None and len(record.gpus) < max(1, len(gpus.ids)):
+        # Its GPU tests may have been skipped, so it has no verdict.
+        record.ended = None
+        ending = gpus_missing(gpus, agent.engine.name, [f"while building {build.node.easyconfig}"])
+    return record, ending
+
+
+def _mask_secrets(run: Run, outcome: Outcome, work: Path) -> set[str]:
+    """Returns the names of the downloads that held one."""
+    masked = run.secrets.scrub(work)
+    compiled_from = (each for each in masked if work / layout.BUILD in each.parents and each.suffix != ".log")
+    if outcome.was_masked or any(compiled_from) or work / layout.CHECKPOINT in masked:
+        remove_tree(work / layout.CHECKPOINT)  # no build may go on from altered files
+    return {each.name for each in masked if work / layout.DOWNLOADS in each.parents}
 
 
 def _acceptance(
@@ -125,6 +190,7 @@ def _add_record(outcome: Outcome, record: AgentEvents, seconds: float) -> None:
     build.sources, build.patches = record.fetched.sources, record.fetched.patches
     build.compiler_flags, build.cores = record.compiler_flags, record.cores
     build.sanity_commands = list(dict.fromkeys(record.sanity_commands))
+    build.resumed_from, build.ccache = record.resumed_from, record.ccache
     outcome.configured = record.configured
     outcome.reductions = record.installed.reductions if record.installed else []
 

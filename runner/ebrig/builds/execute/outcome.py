@@ -1,12 +1,15 @@
 """What became of one easyconfig, whether it was built or found in the cache."""
 
+import itertools
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
 from ebrig.builds.execute.prefix import Tree
 from ebrig.cache.builds import BuildCache
+from ebrig.cache.entry import Entry
 from ebrig.core.errors import EbrigError
+from ebrig.core.host import cpu
 from ebrig.core.plan import KeyedNode, PlannedNode
 from ebrig.core.report import Build, BuildStatus, Finding
 from ebrig.core.request import Options
@@ -22,6 +25,8 @@ class Outcome:
     configured: Configuration | None = None
     tree: Tree | None = None  # only if others can be built on it
     cut_short_by: EbrigError | None = None
+    may_be_cached: bool = True  # not if more went into it than its key tells
+    was_masked: bool = False  # a secret was overwritten in what it left
 
     @classmethod
     def of(
@@ -44,11 +49,18 @@ class Outcome:
 
 
 def uses_cache(node: PlannedNode, options: Options) -> bool:
-    return not (node.requested or node.stack or options.no_cache or arguments.only_fetch(node.arguments))
+    is_fresh = node.requested and not node.may_come_from_cache
+    return not (is_fresh or node.stack or options.no_cache or arguments.only_fetch(node.arguments))
 
 
 def cached_outcome(cache: BuildCache, node: KeyedNode) -> Outcome | None:
-    entry = cache.entry(node.key)
+    others = (cache.entry(key) for key in node.other_keys)
+    runnable = (entry for entry in others if entry.record and not cpu.lacking_here(entry.record.cpu_features))
+    outcomes = (_outcome_of(entry, node) for entry in itertools.chain([cache.entry(node.key)], runnable))
+    return next(filter(None, outcomes), None)
+
+
+def _outcome_of(entry: Entry, node: KeyedNode) -> Outcome | None:
     tree = Tree(node, entry.tree)
     if not entry.record or entry.is_marked_damaged or not tree.has_module():
         return None
@@ -58,6 +70,6 @@ def cached_outcome(cache: BuildCache, node: KeyedNode) -> Outcome | None:
         return None  # an earlier release masked it, and so altered the installation
     entry.note_use()
     kept = {name: getattr(entry.record.build, name) for name in ("sources", "patches", "sanity_commands")}
-    outcome = Outcome.of(node, "cached", entry.record.findings, cache_key=entry.key, **kept)
+    outcome = Outcome.of(node, "cached", entry.record.findings, cache_key=entry.key, origin="local", **kept)
     outcome.tree, outcome.reductions = tree, entry.record.reductions
     return outcome

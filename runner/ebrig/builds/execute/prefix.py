@@ -24,6 +24,7 @@ _LARGEST_MODULE = 1 << 24
 class Tree:
     node: PlannedNode
     root: Path
+    may_be_cached: bool = True  # and so may what is built on it
 
     def installation(self) -> Path | None:
         relative = str(self.node.install_dir)

@@ -11,6 +11,7 @@ from ebrig.builds.execute import durations
 from ebrig.builds.execute.executor import Executor, ReadyBuild
 from ebrig.builds.execute.outcome import Outcome, cached_outcome, uses_cache
 from ebrig.builds.plan.step import LOG_NAME
+from ebrig.builds.remote.transfers import Transfers
 from ebrig.builds.run import Run
 from ebrig.core.errors import EbrigError
 from ebrig.core.plan import KeyedNode, KeyedPlan
@@ -21,14 +22,14 @@ from ebrig.easybuild import arguments
 Outcomes = Iterator[tuple[KeyedNode, Outcome]]
 
 
-def execute(run: Run, plan: KeyedPlan, executor: Executor) -> Outcomes:
+def execute(run: Run, plan: KeyedPlan, executor: Executor, transfers: Transfers) -> Outcomes:
     """Yields outcomes as they come. If the run is cut short, raises after those of the running builds."""
-    return BuildScheduler(run, plan, executor).outcomes()
+    return BuildScheduler(run, plan, executor, transfers).outcomes()
 
 
 class BuildScheduler:
-    def __init__(self, run: Run, plan: KeyedPlan, executor: Executor) -> None:
-        self._run, self._plan, self._executor = run, plan, executor
+    def __init__(self, run: Run, plan: KeyedPlan, executor: Executor, transfers: Transfers) -> None:
+        self._run, self._plan, self._executor, self._transfers = run, plan, executor, transfers
         self._wanted = plan.worth_building()
         self._seconds = {node.id: self._expected_seconds(node) for node in plan.nodes}
         self._chains = durations.chain_seconds(plan, self._seconds)
@@ -39,13 +40,14 @@ class BuildScheduler:
             for name in self._awaited[node.id]:
                 self._dependants[name].append(node)
         self._unblocked = deque(node for node in plan.nodes if not self._awaited[node.id])
+        self._pulling: list[KeyedNode] = []
         self._ready: dict[str, KeyedNode] = {}
         self._running: dict[str, BaseFileLock | None] = {}  # with the claim on each one's cache key
         self._said_waiting_at: dict[str, float] = {}
         self._stopped_by: BaseException | None = None
 
     def outcomes(self) -> Outcomes:
-        while self._running or (not self._stopped_by and (self._unblocked or self._ready)):
+        while self._running or (not self._stopped_by and (self._unblocked or self._pulling or self._ready)):
             try:
                 if not self._stopped_by:
                     yield from self._settle_unblocked()
@@ -53,13 +55,18 @@ class BuildScheduler:
             except (EbrigError, OSError) as error:
                 self._stopped_by = error
             yield from self._collect()
+        self._transfers.finish()
         if self._stopped_by:
             raise self._stopped_by
 
     def _settle_unblocked(self) -> Outcomes:
+        self._unblocked.extend(self._pulling)
+        self._pulling = []
         while self._unblocked:
             node = self._unblocked.popleft()
-            if outcome := self._without_building(node):
+            if self._transfers.is_pulling(node):
+                self._pulling.append(node)
+            elif outcome := self._without_building(node):
                 yield self._finish(node, outcome)
             else:
                 self._ready[node.id] = node
@@ -68,11 +75,14 @@ class BuildScheduler:
         if node.blockers:
             return Outcome.of(node, "failed", node.blockers, log=self._run.directory.log_entry(LOG_NAME))
         if node.stack:
-            return Outcome.of(node, "cached", reason=f"from the stack {node.stack}")
+            return Outcome.of(node, "cached", origin="stack", reason=f"from the stack {node.stack}")
         for name in _built_first(node):
             if lack := self._outcomes[name].unusable_because:
                 return Outcome.of(node, "skipped", reason=lack)
+        remote = self._transfers.origin_of(node)
         if uses_cache(node, self._run.options) and (outcome := cached_outcome(self._run.cache, node)):
+            if remote:
+                outcome.build.origin, outcome.build.reason = remote, f"pulled from {remote}"
             return outcome
         if node.id not in self._wanted and not arguments.only_fetch(node.arguments):
             return Outcome.of(node, "skipped", reason="needed only by what cannot be built")
@@ -111,7 +121,10 @@ class BuildScheduler:
         return ReadyBuild(node, trees, position, self._seconds[node.id])
 
     def _collect(self) -> Outcomes:
-        if not self._running:
+        if not self._running and self._pulling:
+            if all(map(self._transfers.is_pulling, self._pulling)) and not self._unblocked:
+                self._transfers.wait_for_a_pull(TICK_SECONDS)
+        elif not self._running:
             time.sleep(TICK_SECONDS if self._ready and not self._unblocked else 0)
         for node, result in self._executor.finished():
             if claim := self._running.pop(node.id):
@@ -124,6 +137,7 @@ class BuildScheduler:
 
     def _finish(self, node: KeyedNode, outcome: Outcome) -> tuple[KeyedNode, Outcome]:
         self._outcomes[node.id] = outcome
+        self._transfers.push(node, outcome)
         self._run.progress.build_finished(
             outcome.build, self._plan.positions[node.id] + 1, len(self._plan.nodes)
         )

@@ -4,28 +4,31 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 
-from ebrig.builds.execute.outcome import Outcome, cached_outcome
+from ebrig.builds.execute.outcome import Outcome, cached_outcome, uses_cache
 from ebrig.builds.execute.prefix import Tree
+from ebrig.builds.resolve.shared_inputs import HOST_CPU
 from ebrig.builds.run import Run
 from ebrig.cache.entry import EntryRecord
 from ebrig.cache.pending import PendingEntry
 from ebrig.core.errors import Interrupted, TimedOut
 from ebrig.core.files.trees import move_tree
+from ebrig.core.host import cpu, machine
 from ebrig.core.plan import KeyedNode, PlannedNode
 from ebrig.core.report import Finding
 from ebrig.core.secrets import is_secret
 from ebrig.core.text import at_most
 from ebrig.easybuild.events import ImageFacts
+from ebrig.easybuild.licences import restriction_on
 
 _MOST_PLACES = 15
 _KEEP_IT = "Do not share the run directory."
 
 
 def keep(run: Run, facts: ImageFacts, node: KeyedNode, outcome: Outcome, tree: Tree) -> None:
-    """A dependency's caller holds the claim on its key."""
+    """If the node uses the cache, the caller holds the claim on its key."""
     build = outcome.build
     if build.status not in ("built", "stopped"):
-        run.secrets.scrub(tree.root)
+        outcome.was_masked = bool(run.secrets.scrub(tree.root))
         with suppress(Interrupted):  # a scheduler leaves no time to copy it
             _leave_in_run(run, outcome, tree)
         return
@@ -62,15 +65,16 @@ def _as_pending(
 ) -> Iterator[PendingEntry | None]:
     """None if the cache is not to have it. If the block is cut short, the next run finds it."""
     cache, builds = run.cache, run.cache.pending
-    is_wanted = outcome.build.status == "built" and not run.options.no_cache
-    claim = cache.claim(node.key) if is_wanted and node.requested and node.is_reusable else None
+    is_wanted = outcome.build.status == "built" and outcome.may_be_cached and not run.options.no_cache
+    has_claim = uses_cache(node, run.options)
+    claim = cache.claim(node.key) if is_wanted and not has_claim and node.is_reusable else None
     try:
-        if not is_wanted or (node.requested and (not claim or cached_outcome(cache, node))):
+        if not is_wanted or (not has_claim and (not claim or cached_outcome(cache, node))):
             yield None
             return
         pending = None
         with suppress(*[OSError] * node.requested):
-            record = run.secrets.mask_model(_record(facts, node, outcome, tree))
+            record = run.secrets.mask_model(_record(run, facts, node, outcome, tree))
             pending = builds.add(node.key, record, tree.root, node.requested, run.secrets.digest)
         yield pending
         builds.drop(node.key)
@@ -106,10 +110,11 @@ def _leave_in_run(run: Run, outcome: Outcome, tree: Tree) -> None:
     if root != tree.root:
         move_tree(tree.root, root, run.watchdog.check_signals)
     outcome.build.tree = run.directory.relative(root)
-    outcome.tree = Tree(tree.node, root) if outcome.build.status == "built" else None
+    outcome.tree = Tree(tree.node, root, outcome.may_be_cached) if outcome.build.status == "built" else None
 
 
-def _record(facts: ImageFacts, node: KeyedNode, outcome: Outcome, tree: Tree) -> EntryRecord:
+def _record(run: Run, facts: ImageFacts, node: KeyedNode, outcome: Outcome, tree: Tree) -> EntryRecord:
+    is_emulated = facts.arch != machine.architecture()
     return EntryRecord(
         inputs=node.inputs,
         build=outcome.build,
@@ -118,6 +123,11 @@ def _record(facts: ImageFacts, node: KeyedNode, outcome: Outcome, tree: Tree) ->
         has_installation=bool(tree.installation()),
         system=f"{facts.os_name} {facts.os_version}, {facts.arch}",
         created=datetime.now(UTC),
+        software=node.software,
+        licence=restriction_on(node),
+        cpu=node.inputs[HOST_CPU],
+        cpu_features=[] if is_emulated else sorted(cpu.features()),
+        images=list(run.images.values()),
     )
 
 

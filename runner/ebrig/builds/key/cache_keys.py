@@ -2,22 +2,28 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 
 from ebrig.builds.key import stacks
+from ebrig.builds.resolve.shared_inputs import CPU_TARGET, HOST_CPU
 from ebrig.builds.resolve.staging import StagedInputs
 from ebrig.cache.builds import BuildCache
 from ebrig.core import easybuild_options
 from ebrig.core.files.hashing import short_digest, text_digest
+from ebrig.core.host import cpu
 from ebrig.core.plan import KeyedNode
+from ebrig.core.request import TheirBuilds
 from ebrig.core.text import at_most, plain_name
 from ebrig.easybuild import arguments
 from ebrig.easybuild.easyblocks import Easyblocks
+from ebrig.easybuild.easyconfig import without_comments
 from ebrig.easybuild.tasks import AgentTasks
 
-_DERIVED = "what it resolves to"
+EASYCONFIG, DERIVED = "the easyconfig", "what it resolves to"
+_OPTARCH = "the option --optarch"
+_NATIVE = re.compile(r"native|xHost")
 
 
 class CacheKeys:
@@ -27,22 +33,50 @@ class CacheKeys:
         self._shared, self._tasks, self._stage = shared, tasks, stage
         self._easyblocks = cache(lambda included: Easyblocks(easyblocks, included))
 
-    def assign(self, nodes: Iterable[KeyedNode]) -> list[KeyedNode]:
-        keyed: dict[str, KeyedNode] = {}
+    def assign(self, nodes: Sequence[KeyedNode], theirs: TheirBuilds | None = None) -> list[KeyedNode]:
+        """With `theirs`, the entries of that run serve too, though it named its CPU target in another way."""
+        own = {
+            node.id: stacks.inputs_of(node) if node.stack else dict(self._own_inputs(node)) for node in nodes
+        }
+        if not theirs or (theirs.optarch or "native") == self._shared[CPU_TARGET]:
+            return self._keyed(nodes, own, self._shared)
+        of_theirs = {CPU_TARGET: theirs.optarch or "native", HOST_CPU: theirs.microarch}
+        # Arguments that only respell our own CPU target were not given to their builds.
+        their_own = {name: {n: v for n, v in inputs.items() if n != _OPTARCH} for name, inputs in own.items()}
+        as_theirs = self._keyed(nodes, their_own, {**self._shared, **of_theirs})
+        # What is built on their entries is not what would be built on ours.
+        ours = self._keyed(
+            nodes, own, {**self._shared, "the reproduced CPU": " on ".join(of_theirs.values())}
+        )
+        return [
+            node.replace(other_keys={twin.key: theirs.microarch, **twin.other_keys, **node.other_keys})
+            for node, twin in zip(ours, as_theirs, strict=True)
+        ]
+
+    def _keyed(
+        self, nodes: Iterable[KeyedNode], own: Mapping[str, dict[str, str]], shared: Mapping[str, str]
+    ) -> list[KeyedNode]:
+        """With an explicit CPU target, each entry of a graph may have been built on another CPU."""
+        is_portable = not (self._tasks.qemu_model or _NATIVE.search(shared[CPU_TARGET]))
+        others = (
+            [name for name in cpu.targets_within_reach() if name != shared[HOST_CPU]] if is_portable else []
+        )
+        as_dependency: dict[str, str] = {}
+        keyed = []
         for node in nodes:
-            if node.stack:
-                inputs = stacks.inputs_of(node)
-            else:
-                inputs = {**self._shared, **dict(self._own_inputs(node))}
-                inputs |= {f"the dependency {name}": keyed[name].key for name in node.dependencies}
+            needed = {f"the dependency {name}": as_dependency[name] for name in node.dependencies}
+            inputs = own[node.id] if node.stack else {**shared, **own[node.id], **needed}
             name = plain_name(node.module or node.easyconfig).replace("_", "-")
-            digest = text_digest(json.dumps(inputs, sort_keys=True))
-            keyed[node.id] = node.replace(inputs=inputs, key=f"{name}-{digest[:24]}")
-        return list(keyed.values())
+            digest = text_digest(json.dumps({**inputs, HOST_CPU: None}, sort_keys=True))
+            keys = {f"{name}-{text_digest(digest, each)[:24]}": each for each in [shared[HOST_CPU], *others]}
+            del keys[key := next(iter(keys))]
+            as_dependency[node.id] = digest[:24] if is_portable else key
+            keyed.append(node.replace(inputs=inputs, key=key, other_keys=keys))
+        return keyed
 
     def _own_inputs(self, node: KeyedNode) -> Iterator[tuple[str, str]]:
         easyconfig = self._stage.on_host(node.path)
-        yield "the easyconfig", self._stage.content_digest(easyconfig)[:32] if easyconfig else node.path
+        yield EASYCONFIG, short_digest(without_comments(easyconfig.read_bytes())) if easyconfig else node.path
         # Planning ran easyconfigs, so one of them could have lied about another.
         planned = [
             node.module,
@@ -52,7 +86,7 @@ class CacheKeys:
             node.checksums,
             node.easyblocks,
         ]
-        yield _DERIVED, short_digest(json.dumps([*planned, [file.name for file in node.files]]))
+        yield DERIVED, short_digest(json.dumps([*planned, [file.name for file in node.files]]))
         for file in node.files:
             digests = dict.fromkeys(map(self._stage.content_digest, self._stage.copies_of(node, file)))
             # The easyconfig stands for a file that matches its checksum, whether or not that is at hand.
@@ -101,13 +135,13 @@ def why_not_cached(node: KeyedNode, builds: BuildCache) -> str:
     if not records:
         return "never built, or pruned"
     newest_first = sorted(records, key=lambda record: record.created, reverse=True)
-    changes = min((list(_changes(record.inputs, node.inputs)) for record in newest_first), key=len)
-    return "; ".join(at_most(4, changes))
+    fewest = min((list(changes(record.inputs, node.inputs)) for record in newest_first), key=len)
+    return "; ".join(at_most(4, fewest))
 
 
-def _changes(old: dict[str, str], new: dict[str, str]) -> Iterable[str]:
+def changes(old: dict[str, str], new: dict[str, str]) -> Iterable[str]:
     names = [name for name in old | new if old.get(name) != new.get(name)]
-    for name in [name for name in names if name != _DERIVED] or names:
+    for name in [name for name in names if name != DERIVED] or names:
         if name not in old or name not in new:
             yield f"{name} {'is new' if name in new else 'is gone'}"
         elif re.search(r"[0-9a-f]{24}$", new[name]):

@@ -15,6 +15,7 @@ from ebrig.core.files.publishing import write_atomically
 from ebrig.core.plan import BuildPlan, KeyedNode
 from ebrig.core.report import Finding
 from ebrig.easybuild import arguments
+from ebrig.easybuild.tasks import AgentTasks
 from ebrig.images.recipe import Derived, Recipe
 from ebrig.images.source import ImageSource
 
@@ -32,7 +33,7 @@ def with_images(plan: BuildPlan, run: Run, target: Target) -> list[KeyedNode]:
         inherited = (group for name in node.dependencies for group in nodes[name].added_packages)
         if groups := tuple(sorted(set(map(tuple, [*lacking, *inherited])))):
             if isinstance(run.source, Recipe):
-                images[groups] = images.get(groups) or _derive(run, target, groups)
+                images[groups] = images.get(groups) or derive(run, target, groups)
                 node = node.replace(
                     derived_image=images[groups],
                     added_packages=list(map(list, groups)),
@@ -49,16 +50,20 @@ def derived_image(run: Run, agent: AgentRunner, groups: Groups) -> Image:
     return run.ensure_image(agent.engine, Derived(run.source, agent.image, agent.engine, groups))
 
 
-def _derive(run: Run, target: Target, groups: Groups) -> DerivedImage:
+def derive(run: Run, target: Target, groups: Groups) -> DerivedImage:
     agent = target.agent.in_image(derived_image(run, target.agent, groups))
+    return DerivedImage(agent.image, packages_of(run, agent, target.tasks))
+
+
+def packages_of(run: Run, agent: AgentRunner, tasks: AgentTasks) -> dict[str, str]:
     kept = run.cache.directory / "runtimes" / f"packages-{text_digest(agent.image.digest)[:24]}.json"
     if not kept.is_file():
-        record = agent.ask("prepare", target.tasks.probe_image())
+        record = agent.ask("prepare", tasks.probe_image())
         if not record.ended_well or not record.image:
             message = f"The packages of the image {agent.image.reference} could not be listed."
             raise ImageError(message, evidence=agent.last_lines("prepare", 10))
         write_atomically(kept, _PACKAGES.dump_json(record.image.packages).decode())
-    return DerivedImage(agent.image, _PACKAGES.validate_json(kept.read_bytes()))
+    return _PACKAGES.validate_json(kept.read_bytes())
 
 
 def _blocker(node: KeyedNode, groups: Groups, source: ImageSource) -> Finding:

@@ -29,6 +29,10 @@ class PlannedBuild(BaseModel):
     requested: bool
     blocked: bool  # itself, or through what it needs
     reason: str  # why it is cached or not
+    origin: (
+        str | None
+    )  # of one that is cached: local, stack, or the remote cache that it would be pulled from
+    download_bytes: int | None  # from that remote cache
     module: str | None
     dependencies: list[str]
     stack: str | None
@@ -85,6 +89,8 @@ def _summary(run: Run, graph: KeyedPlan, declared_arch: str | None) -> PlanSumma
             cached=node.cached or bool(node.stack),
             blocked=node.id in blocked,
             reason=_reason(node, cache, run.options.no_cache),
+            origin=node.pull_from or ("stack" if node.stack else "local" if node.cached else None),
+            download_bytes=node.pull_bytes if node.pull_from else None,
             dependencies=[names[name] for name in node.dependencies],
             missing_files=[MissingFile.model_validate(file.model_dump()) for file in node.missing_files],
             earlier_seconds=last.build.seconds if (last := earlier[node.id]) else None,
@@ -104,8 +110,12 @@ def _summary(run: Run, graph: KeyedPlan, declared_arch: str | None) -> PlanSumma
 
 
 def _reason(node: KeyedNode, cache: BuildCache, no_cache: bool) -> str:
+    if node.pull_from:
+        return f"in {node.pull_from}"
     if node.stack or node.cached:
         return f"from the stack {node.stack}" if node.stack else "cached"
-    if node.requested or no_cache:
-        return "requested" if node.requested else "--no-cache"
+    if node.requested and not node.may_come_from_cache:
+        return "requested"
+    if no_cache:
+        return "--no-cache"
     return cache_keys.why_not_cached(node, cache)

@@ -76,9 +76,8 @@ class Planner:
         paths = list(dict.fromkeys(map(stage.easyconfig, easyconfigs)))
         work, prefix = run.scratch / f"plan{number}", run.scratch / f"plan{number}-prefix"
         prefix.mkdir()
-        task = self._tasks.plan(
-            paths, arguments.for_planning(given), list(self._nodes), stage.generated(number), prefix
-        )
+        words, known = arguments.for_planning(given), list(self._nodes)
+        task = self._tasks.plan(paths, words, known, stage.generated(number), prefix, self._reuses(given))
         record, work = self._perform(task, work)
         run.note(planned_with=record.configured or run.provenance.planned_with)
         if record.unfit:
@@ -95,6 +94,12 @@ class Planner:
         earlier = [path for node in self._nodes.values() for path in node.robot_paths]
         robot_paths = list(dict.fromkeys([*generated, *self._tasks.robot_paths, *earlier]))
         return [PlannedNode(**dict(node), robot_paths=robot_paths) for node in record.nodes]
+
+    def _reuses(self, given: Sequence[Argument]) -> bool:
+        """Not under an option whose purpose is other than an installation."""
+        words = list(map(str, given))
+        installs = not (arguments.utility_option_among(words) or arguments.only_fetch(words))
+        return self._run.options.reuse and installs and arguments.without(words, arguments.HALTING) == words
 
     def _perform(self, task: Task, work: Path) -> tuple[AgentEvents, Path]:
         """Or take the answer that the same inputs had before. With it, the folder of what it wrote."""
@@ -193,7 +198,8 @@ class Planner:
                 name=name,
                 origin=str(origin) if is_users else None,
                 sha256=self._stage.digest(node.path),
-                stack=stacks[0] if stacks and not node.requested else None,
+                stack=stacks[0] if stacks and (self._reuses(given) or not node.requested) else None,
+                may_come_from_cache=self._reuses(given),
                 asked_with=arguments.for_build(given, requested=True, needed_by_others=False),
                 arguments=words,
                 is_reusable=words == arguments.for_build(given, False, node.id in needed),

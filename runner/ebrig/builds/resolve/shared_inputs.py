@@ -2,7 +2,7 @@
 
 import json
 
-from ebrig.builds.agent import AgentRunner
+from ebrig.core.container import Image
 from ebrig.core.files.hashing import listing_digest, short_digest
 from ebrig.core.host import cpu, machine
 from ebrig.core.secrets import as_it_shapes_a_build
@@ -10,19 +10,20 @@ from ebrig.easybuild.releases import Release
 from ebrig.easybuild.tasks import AgentTasks
 from ebrig.images import inventory
 from ebrig.images.recipe import Recipe
-from ebrig.images.source import ImageSource
+from ebrig.images.source import ImageSource, ReadyImage
 
 # Raise it when ebrig itself changes what a build with the same inputs installs.
 _FORMAT = "1"
+CPU_TARGET, HOST_CPU = "the CPU target", "the host's CPU"
 
 
-def image_identity(source: ImageSource, agent: AgentRunner, packages: dict[str, str]) -> str:
-    """Each host builds its own copy of a catalogued image; those of one recipe and packages are alike."""
-    # Apptainer's images lie in the cache directory, so all who share that have the same one.
-    is_per_host = isinstance(source, Recipe) and not agent.engine.file_of(agent.image)
-    if is_per_host and inventory.RECIPE in agent.image.labels:
-        return short_digest(agent.image.reference, json.dumps(packages, sort_keys=True))
-    return agent.image.digest.removeprefix("sha256:")[:32]
+def image_identity(source: ImageSource, image: Image, packages: dict[str, str]) -> str:
+    """Two builds of a catalogued image are alike if they have the same packages, under any engine."""
+    if isinstance(source, ReadyImage):
+        return short_digest(source.base.reference if source.base.is_made_here else image.digest)
+    if isinstance(source, Recipe) and (base := image.labels.get(inventory.BASE_CONTENT)):
+        return short_digest(source.digest(), base, json.dumps(packages, sort_keys=True))
+    return inventory.id_of(image)
 
 
 def shared_inputs(tasks: AgentTasks, release: Release, image: str) -> dict[str, str]:
@@ -32,8 +33,8 @@ def shared_inputs(tasks: AgentTasks, release: Release, image: str) -> dict[str, 
         "the architecture": tasks.arch,
         "EasyBuild": f"{release.version} ({release.sha256[:16]})",
         "the Python": tasks.facts.python,
-        "the CPU target": tasks.optarch or "native",
-        "the host's CPU": tasks.qemu_model or cpu.microarchitecture(),
+        CPU_TARGET: tasks.optarch or "native",
+        HOST_CPU: tasks.qemu_model or cpu.microarchitecture(),
         "the prefix": tasks.options.prefix,
     }
     for name, value in tasks.variables.items():

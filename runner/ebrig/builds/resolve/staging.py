@@ -219,7 +219,12 @@ class StagedInputs:
             self._add_file(folder / found, f"{name}/{found}", file)
             for folder, name in dict.fromkeys(folders)
             for found in self._places.of(file, folder)
+            if not self._is_signing_key(folder / found)
         ]
+
+    def _is_signing_key(self, path: Path) -> bool:
+        """It may lie in the repository of an easyconfig that names it as a source."""
+        return bool(self._options.sign_key and path.resolve() == self._options.sign_key.resolve())
 
     def _add_file(self, path: Path, relative: str, file: NamedFile) -> Path:
         copy = self.root / relative

@@ -53,7 +53,7 @@ def resolve(run: Run, declared_arch: str | None = None) -> Target:
     if gpu_request:
         run.progress.phase("Looking for the GPUs from inside a container")
         run.note(gpus=probe_gpus(agent, tasks))
-    inputs = shared_inputs(tasks, release, image_identity(run.source, agent, tasks.facts.packages))
+    inputs = shared_inputs(tasks, release, image_identity(run.source, agent.image, tasks.facts.packages))
     return Target(agent, tasks, release, run.provenance.gpus, easyconfigs, stage, inputs)
 
 
@@ -71,7 +71,7 @@ def prepare_image(
     run: Run, engine: Engine, inputs: Path, gpu_request: GpuRequest | None
 ) -> tuple[AgentRunner, AgentTasks]:
     options, release, cpu = run.options, _release(run), choose_cpu(run.options)
-    image = _earlier_image(run, engine) or run.ensure_image(engine, run.source)
+    image = run.ensure_image(engine, run.source, _earlier_image(run, engine))
     run.note(image=image, cpu=cpu)
     agent = AgentRunner(run, engine, image, run.resources.enter_context(work_directory.on_own_disk(options)))
     given = mounts.arrange(options, run.scratch)

@@ -11,10 +11,10 @@ from pathlib import Path
 from typing import IO
 
 from ebrig.bundle import manifest
-from ebrig.bundle.archive import compression, tar
-from ebrig.bundle.archive.compression import Decompressed
 from ebrig.bundle.archive.writer import check_limits
 from ebrig.bundle.manifest import File, as_name
+from ebrig.core.archive import compression, tar
+from ebrig.core.archive.compression import Decompressed
 from ebrig.core.errors import UsageError
 from ebrig.core.files.reading import missing
 from ebrig.core.text import at_most

@@ -8,10 +8,12 @@ from pathlib import Path
 from typing import IO
 
 from ebrig.bundle import elf, manifest
-from ebrig.bundle.archive import bytecode, tar
-from ebrig.bundle.archive.compression import CHUNK
+from ebrig.bundle.archive import bytecode
 from ebrig.bundle.manifest import Contents, File, Manifest, as_bytes, as_name
+from ebrig.core.archive import tar
+from ebrig.core.archive.compression import CHUNK
 from ebrig.core.errors import HostError, UsageError
+from ebrig.easybuild.layout import SOURCE_DATE_EPOCH
 
 _SPLIT_IT = "Export the dependencies and the software separately, with --no-deps."
 
@@ -109,7 +111,7 @@ class Writer:
         self.add_folder(name.rpartition("/")[0])
         self._size += member.size
         check_limits(len(self._folders) + len(self.contents.files) + len(self.contents.links), self._size)
-        self._write(tar.encode(member))
+        self._write(tar.encode(member._replace(time=SOURCE_DATE_EPOCH)))
 
     def _write(self, data: bytes) -> None:
         if len(self._held) + len(data) < CHUNK:

@@ -1,7 +1,7 @@
 """`ebrig export`."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cache
@@ -11,15 +11,15 @@ from typing import Any
 from ebrig.builds import journal
 from ebrig.builds.finished_run import FinishedRun
 from ebrig.bundle import modulefiles, warnings
-from ebrig.bundle.archive import compression
 from ebrig.bundle.export.packing import Built, Packer
 from ebrig.bundle.manifest import Manifest
 from ebrig.cache.builds import BuildCache
-from ebrig.core.errors import EbrigError, HostError, UsageError
+from ebrig.core.archive import compression
+from ebrig.core.errors import EbrigError, HostError, UsageError, unknown
 from ebrig.core.files.ownership import clear_abandoned
 from ebrig.core.files.publishing import scratch_folder, sharing
 from ebrig.core.files.reading import missing
-from ebrig.core.plan import PlannedNode
+from ebrig.core.plan import KeyedPlan, PlannedNode
 from ebrig.core.process import Watchdog
 from ebrig.core.progress import Progress
 from ebrig.core.report import Finding, Report
@@ -33,6 +33,7 @@ class ExportRequest:
     with_dependencies: bool
     allows_partial: bool
     replaces: bool
+    only: Sequence[str] = ()  # easyconfigs
 
 
 @dataclass
@@ -48,7 +49,7 @@ class Exported:
 
 def export(folder: Path, request: ExportRequest, flags: Mapping[str, Any], progress: Progress) -> Exported:
     form = _checked_format(request)
-    run = _ExportedRun(folder, flags, request.allows_partial)
+    run = _ExportedRun(folder, flags, request)
     watchdog = Watchdog(load_options(flags).timeout)
     progress.phase("Packing")
     with watchdog.catching_signals(), _writing(request.output) as draft:
@@ -104,9 +105,11 @@ def _writing(output: Path) -> Iterator[Path]:
 
 
 class _ExportedRun:
-    def __init__(self, folder: Path, flags: Mapping[str, Any], allows_partial: bool) -> None:
-        _check_status(journal.load_report(folder), folder, allows_partial)
+    def __init__(self, folder: Path, flags: Mapping[str, Any], request: ExportRequest) -> None:
+        _check_status(journal.load_report(folder), folder, request)
         self._run = run = FinishedRun(folder, "export")
+        if request.only:
+            run.plan = _narrowed(run, request.only)
         self._report, self._plan, self._builds, self.options = run.report, run.plan, run.builds, run.options
         self._requested = [node for node in self._plan.nodes if node.requested and self._is_installed(node)]
         if not self._requested:
@@ -204,12 +207,26 @@ class _ExportedRun:
         return Built(build, tree.root, tree.installation())
 
 
-def _check_status(report: Report, folder: Path, allows_partial: bool) -> None:
-    if report.status not in ("success", "partial"):
-        remedy = "Only a run that passed can be exported. Fix the failure, and build again."
+def _narrowed(run: FinishedRun, names: Sequence[str]) -> KeyedPlan:
+    """The plan, as if only these had been requested."""
+    chosen = set()
+    for name in names:
+        if not (nodes := [node for node in run.plan.nodes if node.is_named(name) and node.id in run.builds]):
+            raise unknown("easyconfig", name, (node.easyconfig for node in run.plan.nodes), str(run.folder))
+        for node in [node for node in nodes if node.requested] or nodes:
+            if node.stack or run.builds[node.id].status not in ("built", "cached"):
+                state = "came from a stack" if node.stack else f"has the status {run.builds[node.id].status}"
+                raise UsageError(f"{node.easyconfig} {state}.", "Only a build that passed can be exported.")
+            chosen.add(node.id)
+    return KeyedPlan(nodes=[node.replace(requested=node.id in chosen) for node in run.plan.nodes])
+
+
+def _check_status(report: Report, folder: Path, request: ExportRequest) -> None:
+    if report.status not in ("success", "partial") and not request.only:
+        remedy = "Fix the failure and build again, or export the builds that passed with --only EASYCONFIG."
         evidence = [finding.message for finding in report.findings[:1]]
         raise UsageError(f"The status of {folder} is {report.status}.", remedy, evidence)
-    if report.status == "partial" and not allows_partial:
+    if (report.status == "partial" or report.reductions) and not request.allows_partial:
         told = f" ({', '.join(report.reductions)})" if report.reductions else ""
         raise UsageError(
             f"{folder} is a partial run: it was told to do less than a full build{told}.",

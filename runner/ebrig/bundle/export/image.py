@@ -8,12 +8,12 @@ from typing import Any
 
 from ebrig import engines
 from ebrig.builds.resolve.checks import check_paths
-from ebrig.bundle.archive import compression
 from ebrig.bundle.archive.reader import opened
 from ebrig.bundle.export import oci
 from ebrig.bundle.verify import compatibility
 from ebrig.bundle.verify.results import Results, Verification
 from ebrig.bundle.verify.runtime_image import RuntimeImage, runtime_source, secrets_of
+from ebrig.core.archive import compression
 from ebrig.core.container import Image
 from ebrig.core.errors import HostError
 from ebrig.core.files.publishing import scratch_in_cache

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ebrig.cli.console.results import say, show_table
+from ebrig.cli.console.results import finding_lines, say, show_table
 from ebrig.core.text import counted
 
 _MOST_FAULTS = 10
@@ -31,6 +31,13 @@ def show_verification(result: Mapping[str, Any]) -> None:
     outcome = f"{len(result['damaged'])} damaged: the next run that needs one builds it again"
     checked = counted(result["checked"], "entry", "entries")
     print(f"Checked {checked}; {outcome if result['damaged'] else 'all are intact'}.")
+
+
+def show_pushing(result: Mapping[str, Any]) -> None:
+    lines = [line for finding in result["findings"] for line in finding_lines(finding)]
+    pushed, there = len(result["pushed"]), len(result["already_there"])
+    total = f"{counted(pushed, 'item was', 'items were')} pushed to {result['remote_cache']}"
+    say([*lines, *[""] * bool(lines), f"{total}, and {counted(there, 'was', 'were')} already there."])
 
 
 def show_pruning(result: Mapping[str, Sequence[Mapping[str, Any]]]) -> None:

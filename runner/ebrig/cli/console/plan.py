@@ -48,13 +48,17 @@ def _table(builds: Sequence["PlannedBuild"]) -> list[str]:
             "easyconfig": build.easyconfig,
             "plan": _action(build),
             "why": "; ".join(
-                [build.reason, *(f"needs the OS package {group[0]}" for group in build.os_packages)]
+                [_reason(build), *(f"needs the OS package {group[0]}" for group in build.os_packages)]
             ),
             "needs": ",".join(numbers[name] for name in build.dependencies),
         }
         for number, build in enumerate(builds, 1)
     ]
     return table_lines(rows) if rows else []
+
+
+def _reason(build: "PlannedBuild") -> str:
+    return build.reason if build.download_bytes is None else f"{decimal(build.download_bytes)} {build.reason}"
 
 
 def _builds(builds: Sequence["PlannedBuild"], room: int) -> list[str]:
@@ -130,6 +134,9 @@ def _missing_files(builds: Sequence["PlannedBuild"]) -> list[str]:
 def _totals(summary: "PlanSummary") -> list[str]:
     actions = list(map(_action, summary.builds))
     titles = {"build": "to build", "have": "available", "blocked": "blocked"}
+    if "pull" in actions:
+        size = decimal(sum(build.download_bytes or 0 for build in summary.builds if _action(build) == "pull"))
+        titles = {"build": "to build", "pull": f"to pull ({size})"} | titles
     counts = ", ".join(f"{actions.count(action)} {title}" for action, title in titles.items())
     fresh = [build for build in summary.builds if not build.cached]
     known = [build for build in fresh if build.earlier_seconds is not None]
@@ -141,4 +148,6 @@ def _totals(summary: "PlanSummary") -> list[str]:
 
 
 def _action(build: "PlannedBuild") -> str:
-    return "blocked" if build.blocked else "have" if build.cached else "build"
+    if build.blocked:
+        return "blocked"
+    return "pull" if build.download_bytes is not None else "have" if build.cached else "build"

@@ -31,7 +31,9 @@ def outcome_text(build: Build) -> str:
     outcome = build.reason or build.status + (
         f" in the {build.failed_step} step" if build.failed_step else ""
     )
-    return outcome if build.seconds is None else f"{outcome} ({duration(build.seconds)})"
+    notes = [] if build.seconds is None else [duration(build.seconds)]
+    notes += [f"ccache hits: {build.ccache.hits}, misses: {build.ccache.misses}"] if build.ccache else []
+    return f"{outcome} ({'; '.join(notes)})" if notes else outcome
 
 
 class PlainProgress(Progress):

@@ -1,6 +1,8 @@
 """CPU targets, by archspec's names, and whether this CPU can run code made for one."""
 
 import re
+from collections.abc import Iterable
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -68,6 +70,29 @@ def lacks_for(name: str, emulated: str | None = None) -> list[str]:
         return [] if target.generation <= cpu.generation else [f"POWER{target.generation} instructions"]
     features = set(cpu.features) | (set() if emulated else _listed_features())
     return sorted(target.features - features - _NEVER_EMITTED)
+
+
+@cache
+def features() -> frozenset[str]:
+    """All that code which was compiled on this CPU may use, whatever it was told to compile for."""
+    host = archspec.cpu.host()
+    known = {feature for name in targets(host.family.name) for feature in archspec.cpu.TARGETS[name].features}
+    generations = {f"power{number}" for number in range(8, host.generation + 1)}
+    return frozenset((host.features | _listed_features()) & known - _NEVER_EMITTED | generations)
+
+
+def lacking_here(needed: Iterable[str]) -> list[str]:
+    return sorted(set(needed) - features())
+
+
+def targets_within_reach() -> list[str]:
+    """Those whose code this CPU can run, the most capable first."""
+    runnable = [
+        archspec.cpu.TARGETS[name] for name in targets(archspec.cpu.host().family.name) if not lacks_for(name)
+    ]
+    return [
+        target.name for target in sorted(runnable, key=lambda each: (-each.generation, -len(each.features)))
+    ]
 
 
 def _listed_features() -> set[Any]:

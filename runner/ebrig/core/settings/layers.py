@@ -19,8 +19,17 @@ from ebrig.core.settings.toml import TomlFile
 
 _VARIABLE_PREFIX = "EBRIG_"
 _COMMAND_LINE, _ENVIRONMENT = "the command line", "the environment"
-_PATH_LISTS = ("sources", "robot_path", "stack", "stack_module_path")
-_WORD_LISTS = ("env", "not_secret", "mount", "packages", "mirror", "stack_hidden")
+_PATH_LISTS = ("sources", "robot_path", "stack", "stack_module_path", "trust")
+_WORD_LISTS = (
+    "env",
+    "not_secret",
+    "mount",
+    "packages",
+    "mirror",
+    "stack_hidden",
+    "remote_cache",
+    "push_licensed",
+)
 # These exclude each other, so the strongest layer that names one decides.
 BASE_CHOICES = ("base_image", "bootstrap", "image", "recipe")
 _MATRIX_TABLES = ("matrix", "slurm", "gitlab")  # not options of a single run

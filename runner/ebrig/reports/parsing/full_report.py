@@ -7,7 +7,7 @@ from contextlib import suppress
 from datetime import UTC
 from email.utils import parsedate_to_datetime
 
-from ebrig.core.report import Finding, Posted, Report, System
+from ebrig.core.report import Finding, Posted, RemoteCacheUse, Report, System
 from ebrig.core.secrets import is_secret
 from ebrig.reports.parsing import common
 
@@ -47,10 +47,18 @@ def read(text: str) -> Report | None:
         start = parsedate_to_datetime(_bullets(sections.get("Time info", "")).get("start", ""))
         report.posted.date = start if start.tzinfo else start.replace(tzinfo=UTC)
     report.findings += _our_findings(sections.get("Findings", ""), report)
+    report.remote_cache = _remote_cache(sections.get("Container info", ""))
     # Before 5.1, EasyBuild wrote its whole environment.
     pairs = re.findall(r"^(\w+) = (.*?)[ \t]*$", sections.get("Environment", ""), re.MULTILINE)
     report.easybuild.environment = {name: value for name, value in pairs if not is_secret(name, value)}
     return report
+
+
+def _remote_cache(section: str) -> RemoteCacheUse | None:
+    urls = [
+        common.unescaped(value.strip()) for name, value in _BULLET.findall(section) if name == "remote cache"
+    ]
+    return RemoteCacheUse(urls=urls, image_id=_bullets(section).get("image id")) if urls else None
 
 
 def _our_findings(section: str, report: Report) -> Iterator[Finding]:

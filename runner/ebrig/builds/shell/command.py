@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,8 @@ from ebrig.builds.finished_run import FinishedRun
 from ebrig.builds.key.os_packages import derived_image
 from ebrig.builds.resolve.step import connect, prepare_image
 from ebrig.builds.run import Run
+from ebrig.builds.shell import patches, tools
+from ebrig.builds.source_edits import SourceEdits
 from ebrig.cache.sources import SourceCache
 from ebrig.core.errors import UsageError, suggestion
 from ebrig.core.files.publishing import scratch_in_cache
@@ -26,17 +28,20 @@ from ebrig.easybuild import layout
 _ABOUT_THIS_HOST = ("cache_dir", "engine", "network", "offline", "gpus")
 
 
-def shell(
-    folder: Path,
-    easyconfig: str | None,
-    command: str | None,
-    flags: Mapping[str, Any],
-    progress: Progress,
-    questions: Questions,
-) -> int:
-    earlier = FinishedRun(folder, "open")
+@dataclass(frozen=True)
+class ShellRequest:
+    run: Path
+    easyconfig: str | None
+    command: str | None
+    patch: Path | None  # where to write the edits of the sources
+
+
+def shell(request: ShellRequest, flags: Mapping[str, Any], progress: Progress, questions: Questions) -> int:
+    earlier, command = FinishedRun(request.run, "open"), request.command
     folder, report, plan, builds = earlier.folder, earlier.report, earlier.plan, earlier.builds
-    node = _chosen(plan, builds, folder, easyconfig)
+    node = _chosen(plan, builds, folder, request.easyconfig)
+    if request.patch:
+        patches.check_destination(request.patch, node)
     options = _options(earlier.options, flags, report, folder, progress, questions)
     needed = [each for each in plan.dependencies_of([node]) if not each.stack]
     with scratch_in_cache(cache_directory(options)) as scratch:
@@ -56,25 +61,35 @@ def shell(
             if node.needs_os_packages and report.image and report.image.derived:
                 groups = node.added_packages or [group for each in plan.nodes for group in each.os_packages]
                 agent = agent.in_image(derived_image(run, agent, groups))
-            prefix = Prefix(Tree(node, earlier.inside(f"trees/{node.name}")), options.prefix)
+            if "packages" in flags:
+                agent = tools.with_packages(run, agent, tasks, load_options(flags).packages)
+            work, tree = folder / "work" / node.name, earlier.inside(f"trees/{node.name}")
+            edits, prefix = (
+                SourceEdits(work, tree, node, options.prefix),
+                Prefix(Tree(node, tree), options.prefix),
+            )
+            edits.remember_unedited()
             SourceCache(run.cache.directory, tasks.facts.config_guess_sha256).copy_for(
                 node, scratch / "sources"
             )
             try:
-                task = tasks.build(
-                    node, needed, prefix.assemble(trees, tasks.stack_at_prefix), scratch / "sources"
-                )
+                mounts = prefix.assemble(trees, tasks.stack_at_prefix)
+                mounts.append(tools.commands(tasks, node, scratch / "commands"))
+                task = tasks.build(node, needed, mounts, scratch / "sources")
                 task = replace(task, environment={**task.environment, "TERM": os.environ.get("TERM", "dumb")})
-                words = ["bash", "--norc", "-c", command] if command is not None else ["bash", "--norc"]
+                words = ["bash", "--norc", *([] if command is None else ["-c", command])]
                 if command is None and (failed := builds[node.id].failed_command):
                     progress.phase(
                         f"In {failed.directory}; the failed command is in the history: {failed.text}"
                     )
-                spec = task.revisit(agent.image, folder / "work" / node.name, run.scratch, words)
-                return agent.engine.attach(spec, run.watchdog.check)
+                spec = task.revisit(agent.image, work, run.scratch, [*tools.START, *words])
+                code = agent.engine.attach(spec, run.watchdog.check)
             finally:
                 prefix.take_apart()
-                run.secrets.scrub(folder / "work" / node.name)
+                run.secrets.scrub(work)
+    for line in patches.write(edits.edits(), request.patch, node) if request.patch else []:
+        progress.phase(line)
+    return code
 
 
 def _chosen(plan: KeyedPlan, builds: Mapping[str, Build], folder: Path, name: str | None) -> KeyedNode:
@@ -87,11 +102,7 @@ def _chosen(plan: KeyedPlan, builds: Mapping[str, Build], folder: Path, name: st
     if not kept:
         remedy = "A build keeps its directories only if it started, and then failed or was stopped."
         raise UsageError(f"{folder} has no build to open.", remedy)
-    named = [
-        node
-        for node in kept
-        if name is None or Path(name).name in (node.easyconfig, node.name, node.software)
-    ]
+    named = [node for node in kept if name is None or node.is_named(name)]
     if not named:
         names = [node.easyconfig for node in kept]
         raise UsageError(

@@ -1,0 +1,38 @@
+"""`--ccache`: which builds use a compiler cache, and an image that has the program. No key changes."""
+
+from collections.abc import Sequence
+
+from ebrig.builds.key.os_packages import derive
+from ebrig.builds.resolve.step import Target
+from ebrig.builds.run import Run
+from ebrig.core.plan import KeyedNode
+from ebrig.core.report import Finding
+from ebrig.easybuild import arguments
+from ebrig.images.recipe import Recipe
+
+_PACKAGE = "ccache"
+
+
+def with_ccache(run: Run, target: Target, nodes: Sequence[KeyedNode]) -> list[KeyedNode]:
+    wanting = {node.id for node in nodes if run.options.ccache and node.requested and _compiles(node)}
+    nodes = [_with_program(run, target, node) if node.id in wanting else node for node in nodes]
+    if any(node.id in wanting and not node.uses_ccache for node in nodes):
+        message = "The image has no ccache package, and none could be added, so --ccache has no effect."
+        run.warn([Finding(kind="ccache", message=message, advice="Install ccache in your image or recipe.")])
+    return list(nodes)
+
+
+def _compiles(node: KeyedNode) -> bool:
+    is_a_build = not (arguments.only_fetch(node.arguments) or arguments.utility_option_among(node.arguments))
+    return is_a_build and not (node.cached or node.stack or node.problem or node.blockers)
+
+
+def _with_program(run: Run, target: Target, node: KeyedNode) -> KeyedNode:
+    if _PACKAGE in (node.derived_image.packages if node.derived_image else target.tasks.facts.packages):
+        return node.replace(uses_ccache=True)
+    if not isinstance(run.source, Recipe):
+        return node
+    image = derive(run, target, groups := [*node.added_packages, [_PACKAGE]])
+    if _PACKAGE not in image.packages:
+        return node
+    return node.replace(uses_ccache=True, derived_image=image, added_packages=groups, needs_os_packages=True)

@@ -1,0 +1,117 @@
+"""An image travels with its entries. One that is built anew has newer packages, and so other keys."""
+
+from pathlib import Path
+
+from ebrig.cache.remote.faults import RemoteFault
+from ebrig.cache.remote.remotes import Offer, RemoteCaches
+from ebrig.cache.remote.statement import ImageDescription
+from ebrig.core.container import Image
+from ebrig.core.errors import HostError
+from ebrig.core.files.publishing import locked, scratch_folder
+from ebrig.core.process import Watch
+from ebrig.core.progress import Progress
+from ebrig.engines import Engine
+from ebrig.images import inventory
+
+_FILE = "image"
+_TITLE = "the image"
+
+
+def describe(name: str, image: Image) -> ImageDescription:
+    labels = {label: value for label, value in image.labels.items() if label.startswith("ebrig.")}
+    image_id = inventory.id_of(image)
+    return ImageDescription(
+        name=name, id=image_id, reference=image.reference, labels=labels | {inventory.ID: image_id}
+    )
+
+
+def pull(
+    remotes: RemoteCaches,
+    engine: Engine,
+    name: str,
+    wanted_id: str | None,
+    cache: Path,
+    progress: Progress,
+    watch: Watch,
+) -> Image | None:
+    """The image with that id, or else the one that was last pushed under that name."""
+    names = [_stored_as(each, form) for each in (wanted_id, name) if each for form in _formats(engine)]
+    for offer in remotes.offers(names, _TITLE):
+        if (described := offer.statement.image) and described.name == name:
+            with (
+                remotes.pull_faults.noting(offer.remote.url, _TITLE),
+                locked(cache / "images" / f"{engine.name}-{described.id}", watch.tick),
+            ):
+                if not (image := inventory.with_id(engine, described.id)):
+                    progress.phase(f"Pulling the image from {offer.remote.url}")
+                    image = _load(remotes, offer, described, engine, cache, watch)
+                return image
+    return None
+
+
+def push(
+    remotes: RemoteCaches,
+    engine: Engine,
+    described: ImageDescription,
+    replaces: bool,
+    cache: Path,
+    watch: Watch,
+) -> bool:
+    """Returns False if the remote cache has it. If it has another, that stays current unless `replaces`."""
+
+    def pushed(name: str) -> ImageDescription | None:
+        statements = filter(None, (remotes.pushed(_stored_as(name, form)) for form in _formats(engine)))
+        return next((statement.image for statement in statements), None)
+
+    current = pushed(described.name)
+    becomes_current = not current or (replaces and current.id != described.id)
+    if not becomes_current and (current == described or pushed(described.id)):
+        return False
+    if not (image := inventory.with_id(engine, described.id)):
+        if current:
+            return False
+        raise RemoteFault(f"{engine.name} no longer has it")
+    names = [
+        _stored_as(name, _formats(engine)[0]) for name in [described.id, *[described.name] * becomes_current]
+    ]
+    with scratch_folder(cache / "work") as scratch:
+        try:
+            engine.save(image, scratch / _FILE, watch)
+        except HostError as error:
+            raise RemoteFault(error.message.removesuffix(".")) from None
+        remotes.push(names, scratch, [_FILE], image=describe(described.name, image))
+    return True
+
+
+def _load(
+    remotes: RemoteCaches,
+    offer: Offer,
+    described: ImageDescription,
+    engine: Engine,
+    cache: Path,
+    watch: Watch,
+) -> Image:
+    # Under Apptainer the name is a path, from which this host's own image may be running.
+    reference = described.reference + f"-{described.id[:8]}" * (engine.recipe_format == "apptainer")
+    try:
+        with scratch_folder(cache / "work") as scratch:
+            remotes.pull(offer, scratch)
+            engine.restore(
+                scratch / _FILE, reference, described.labels[inventory.ARCH], described.labels, watch
+            )
+        if not (image := engine.find_image(reference)):
+            raise RemoteFault("it is damaged")
+    except (RemoteFault, HostError) as error:
+        remotes.note_unusable(offer)
+        raise RemoteFault(str(error).removesuffix(".")) from None
+    inventory.note_loaded(image, cache)
+    return image
+
+
+def _formats(engine: Engine) -> list[str]:
+    """Those that it can load. It saves the first."""
+    return list(dict.fromkeys([engine.recipe_format, "docker"]))
+
+
+def _stored_as(name: str, form: str) -> str:
+    return f"image-{form}-{name}"

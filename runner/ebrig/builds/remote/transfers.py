@@ -1,0 +1,104 @@
+"""Pulls and pushes, which go on in the background while the scheduler runs builds."""
+
+from collections.abc import Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+
+from ebrig.builds.execute.outcome import Outcome, cached_outcome
+from ebrig.builds.remote.pushing import Pusher
+from ebrig.builds.resolve.step import Target
+from ebrig.builds.run import Run
+from ebrig.cache.remote import entries
+from ebrig.core.plan import KeyedNode, KeyedPlan
+from ebrig.core.text import counted
+
+_LOOKUPS_AT_ONCE = 8
+_PULLS_AT_ONCE = 4
+
+
+def with_offers(run: Run, nodes: Sequence[KeyedNode], lacking: set[str]) -> list[KeyedNode]:
+    """`lacking` has the ids of those that a cache may provide, and that the local one does not."""
+
+    def asked(node: KeyedNode) -> KeyedNode:
+        if node.id not in lacking or not (offer := next(entries.offers_for(run.remotes, node), None)):
+            return node
+        return node.replace(cached=True, pull_from=offer.remote.url, pull_bytes=offer.statement.bytes)
+
+    if not run.remotes.all:
+        return list(nodes)
+    with ThreadPoolExecutor(_LOOKUPS_AT_ONCE) as pool:
+        nodes = list(pool.map(asked, nodes))
+    run.warn(run.remotes.pull_faults.new_findings())
+    return list(nodes)
+
+
+class Transfers:
+    def __init__(self, run: Run, target: Target, plan: KeyedPlan) -> None:
+        self._run = run
+        self._pull_pool, self._push_pool = ThreadPoolExecutor(_PULLS_AT_ONCE), ThreadPoolExecutor(1)
+        for pool in (self._pull_pool, self._push_pool):
+            run.resources.callback(pool.shutdown, cancel_futures=True)
+        wanted = plan.worth_building()
+        # The largest first, so that no large one is left to run alone at the end.
+        nodes = sorted((n for n in plan.nodes if n.pull_from and n.id in wanted), key=lambda n: -n.pull_bytes)
+        if nodes:
+            run.progress.phase(f"Pulling {counted(len(nodes), 'build')} in the background")
+        self._pulls = {node.id: self._pull_pool.submit(self._pull, node) for node in nodes}
+        self._pusher = Pusher(
+            run.remotes, run.options, lambda: target.agent.engine, run.progress, run.watchdog
+        )
+        images = list(run.images.values()) if run.remotes.destination else []
+        self._pushes: list[Future[None]] = [
+            self._push_pool.submit(self._pusher.push_image, each) for each in images
+        ]
+
+    def is_pulling(self, node: KeyedNode) -> bool:
+        return node.id in self._pulls and not self._pulls[node.id].done()
+
+    def wait_for_a_pull(self, seconds: float) -> None:
+        wait([pull for pull in self._pulls.values() if not pull.done()], seconds, FIRST_COMPLETED)
+
+    def wait_for_all_pulls(self) -> None:
+        wait(self._pulls.values())
+
+    def origin_of(self, node: KeyedNode) -> str | None:
+        """The remote cache from which it was pulled, once that has ended."""
+        origin = self._pulls[node.id].result() if node.id in self._pulls else None
+        self._run.warn(self._run.remotes.pull_faults.new_findings())
+        return origin
+
+    def push(self, node: KeyedNode, outcome: Outcome) -> None:
+        build = outcome.build
+        if self._run.remotes.destination and build.status in ("built", "cached") and not node.stack:
+            entry = self._run.cache.entry(build.cache_key or node.key)
+            # What was pulled is known to be sound.
+            is_new = bool(build.cache_key) and build.origin != "local"
+            self._pushes.append(self._push_pool.submit(self._pusher.push_entry, entry, is_new))
+
+    def finish(self) -> None:
+        """A signal stops the pushes, but all verdicts stand."""
+        if not all(push.done() for push in self._pushes):
+            self._run.progress.phase(f"Pushing to {self._pusher.url}")
+        try:
+            for push in self._pushes:
+                push.result()
+        finally:
+            self._run.warn(self._pusher.findings())
+
+    def _pull(self, node: KeyedNode) -> str | None:
+        run = self._run
+        for offer in entries.offers_for(run.remotes, node):
+            with (
+                run.remotes.pull_faults.noting(offer.remote.url, node.easyconfig),
+                run.cache.claimed(offer.statement.name, run.watchdog.check),
+            ):
+                if cached_outcome(run.cache, node):
+                    return None  # another run has brought it
+                entries.pull(
+                    run.remotes,
+                    run.cache,
+                    offer,
+                    lambda: bool(cached_outcome(run.cache, node)),
+                    run.watchdog.check,
+                )
+                return offer.remote.url
+        return None

@@ -1,0 +1,1 @@
+"""`ebrig shell`: a failed build's container again."""

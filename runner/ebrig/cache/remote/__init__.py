@@ -1,0 +1,1 @@
+"""Caches on other machines: a registry, a folder, or that folder on a web server."""

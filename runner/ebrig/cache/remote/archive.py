@@ -1,0 +1,106 @@
+"""A folder as one zstd-compressed tar file. Unlike a bundle, it keeps modes, times and hard links."""
+
+import hashlib
+import os
+import stat
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+
+from ebrig.core.archive import compression, tar
+from ebrig.core.archive.compression import CHUNK, Decompressed
+from ebrig.core.files.hashing import file_digest
+from ebrig.core.files.trees import is_real_folder, walk
+
+_KEPT_MODES = 0o755  # never setuid, and never writable by the builder's group
+_SMALLEST_HOLE = 1 << 16
+
+
+@dataclass(frozen=True)
+class Archive:
+    path: Path
+    sha256: str
+    tar_sha256: str  # before compression
+
+
+def pack(folder: Path, names: Iterable[str], path: Path, tick: Callable[[], None]) -> Archive:
+    """`names` are the files and folders in `folder` that it takes."""
+    digest = hashlib.sha256()
+    with path.open("wb") as file, compression.compressing(file, "zstd") as stream:
+        for piece in _tar_pieces(folder, names):
+            tick()
+            digest.update(piece)
+            stream.write(piece)
+    return Archive(path, file_digest(path, tick), digest.hexdigest())
+
+
+def unpack(path: Path, folder: Path, tick: Callable[[], None]) -> None:
+    """Into an empty folder, and never through a link. Raises ValueError if the archive is not sound."""
+    root = os.fsencode(folder)
+    folders: dict[bytes, int] = {}  # with their modes
+    files: set[bytes] = set()
+    with path.open("rb") as file, closing(Decompressed(file, tick)) as stream:
+        try:
+            while member := tar.decode(stream.read):
+                name = member.name.removesuffix(b"/")
+                parent, slash, last = name.rpartition(b"/")
+                if (slash and parent not in folders) or last in (b"", b".", b".."):
+                    raise ValueError("it holds a path that leads out of it")
+                place = root + b"/" + name
+                if member.kind == tar.FILE:
+                    _write_file(place, member, stream)
+                    files.add(name)
+                elif member.kind == tar.FOLDER:
+                    os.mkdir(place, 0o700)
+                    folders[name] = member.mode
+                elif member.kind == tar.LINK:
+                    os.symlink(member.target, place)
+                elif member.kind == tar.HARD_LINK and member.target in files:
+                    os.link(root + b"/" + member.target, place)
+                else:
+                    raise ValueError("it holds a special file, or a hard link to a file outside it")
+            stream.finish()
+        except (*compression.FAULTS, FileExistsError) as error:
+            raise ValueError(str(error)) from None
+    for name, mode in reversed(folders.items()):
+        os.chmod(root + b"/" + name, mode & _KEPT_MODES | stat.S_IRUSR | stat.S_IXUSR)
+
+
+def _tar_pieces(folder: Path, names: Iterable[str]) -> Iterator[bytes]:
+    first_names: dict[int, bytes] = {}  # of the files that have several
+    for top in (folder / name for name in names):
+        for path in [top, *(walk(top, with_folders=True) if is_real_folder(top) else [])]:
+            status, name = path.lstat(), os.fsencode(path.relative_to(folder))
+            member = tar.Member(name, tar.FILE, status.st_mode & 0o777, time=int(status.st_mtime))
+            if stat.S_ISDIR(status.st_mode):
+                yield tar.encode(member._replace(name=name + b"/", kind=tar.FOLDER))
+            elif stat.S_ISLNK(status.st_mode):
+                yield tar.encode(member._replace(kind=tar.LINK, target=os.fsencode(os.readlink(path))))
+            elif status.st_nlink > 1 and first_names.setdefault(status.st_ino, name) != name:
+                yield tar.encode(member._replace(kind=tar.HARD_LINK, target=first_names[status.st_ino]))
+            else:
+                yield tar.encode(member._replace(size=status.st_size))
+                with path.open("rb", buffering=0) as file:
+                    yield from iter(lambda: file.read(CHUNK), b"")
+                    if file.tell() != status.st_size:
+                        raise OSError(f"{path} changed while it was being packed")
+                yield bytes(tar.padding(status.st_size))
+    yield tar.END
+
+
+def _write_file(path: bytes, member: tar.Member, stream: Decompressed) -> None:
+    with open(path, "xb", buffering=0) as file:
+        has_holes = False
+        for piece in stream.pieces(member.size):
+            if len(piece) >= _SMALLEST_HOLE and not piece[0] and bytes(piece) == bytes(len(piece)):
+                file.seek(len(piece), os.SEEK_CUR)
+                has_holes = True
+            else:
+                while piece:
+                    piece = piece[file.write(piece) :]
+        if has_holes:
+            file.truncate()
+        os.fchmod(file.fileno(), member.mode & _KEPT_MODES | stat.S_IRUSR)
+        os.utime(file.fileno(), (member.time, member.time))  # Python's bytecode is valid only then
+    stream.skip(tar.padding(member.size))

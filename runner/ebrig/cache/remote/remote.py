@@ -1,0 +1,108 @@
+"""One remote cache. What it returns has been checked, and whatever goes wrong is a RemoteFault."""
+
+import hashlib
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+import requests
+import urllib3
+
+from ebrig.cache.remote import stores
+from ebrig.cache.remote.archive import Archive
+from ebrig.cache.remote.faults import RemoteFault
+from ebrig.cache.remote.patience import CountedFile, Moved, within_patience
+from ebrig.cache.remote.signing import Keyring
+from ebrig.cache.remote.statement import SignedStatement, Statement
+from ebrig.core.request import Options
+
+_Result = TypeVar("_Result")
+_SECONDS_LEFT_ALONE = 300  # after it did not answer, so that a long graph does not wait once for each entry
+_TOO_SLOW = (TimeoutError, requests.Timeout, urllib3.exceptions.TimeoutError)
+
+
+class RemoteCache:
+    def __init__(self, url: str, options: Options, keyring: Keyring) -> None:
+        self.url, self._keyring = url, keyring
+        self._store = _kind_of_store(url)(url, options)
+        self._left_alone: tuple[float, str] = 0, ""  # until when, and why
+
+    def find(self, name: str, tick: Callable[[], None]) -> Statement | None:
+        if (stored := self._ask(lambda _: self._store.statement(name), tick)) is None:
+            return None
+        try:
+            signed = SignedStatement.model_validate_json(stored)
+            if objection := self._keyring.objection_to(signed):
+                raise RemoteFault(objection)
+            statement = Statement.model_validate_json(signed.statement)
+        except ValueError:
+            raise RemoteFault("it is damaged, or a newer ebrig wrote it") from None
+        if statement.name != name:
+            raise RemoteFault("it was signed for another name")
+        return statement
+
+    def download(self, statement: Statement, path: Path, tick: Callable[[], None]) -> None:
+        def transfer(moved: Moved) -> str:
+            digest = hashlib.sha256()
+            with path.open("wb") as file:
+                for piece in self._store.archive(statement.sha256):
+                    moved(len(piece))
+                    digest.update(piece)
+                    if file.tell() > statement.bytes:
+                        break
+                    file.write(piece)
+            return digest.hexdigest()
+
+        if self._ask(transfer, tick) != statement.sha256:
+            raise RemoteFault("its archive is damaged")
+
+    def upload(self, names: Sequence[str], archive: Archive, tick: Callable[[], None], **facts: Any) -> None:
+        """`facts` are further fields of its statement."""
+
+        def transfer(moved: Moved) -> None:
+            with CountedFile(archive.path, moved) as content:
+                self._store.add_archive(archive, content)
+            for name in names:
+                statement = Statement(
+                    name=name, sha256=archive.sha256, bytes=archive.path.stat().st_size, **facts
+                )
+                self._store.add_statement(name, self._keyring.sign(statement).model_dump_json(), archive)
+
+        self._ask(transfer, tick)
+
+    def _ask(self, transfer: Callable[[Moved], _Result], tick: Callable[[], None]) -> _Result:
+        until, reason = self._left_alone
+        if time.monotonic() < until:
+            raise RemoteFault(reason)
+        try:
+            return within_patience(transfer, tick)
+        except stores.FAULTS as error:
+            reason = _reason(error)
+            if isinstance(error, _TOO_SLOW):
+                self._left_alone = time.monotonic() + _SECONDS_LEFT_ALONE, reason
+            raise RemoteFault(reason) from None
+
+
+def _kind_of_store(url: str) -> type[stores.Store]:
+    if url.startswith("oci://"):
+        from ebrig.cache.remote.registry import RegistryStore  # oras is slow to load
+
+        return RegistryStore
+    return stores.FolderStore if url.startswith("/") else stores.WebStore
+
+
+def _reason(error: Exception) -> str:
+    """The same for all entries that one fault affects, so that they share a warning."""
+    if isinstance(error, _TOO_SLOW):
+        return "the remote cache is too slow, or does not answer"
+    if isinstance(error, requests.HTTPError) and error.response is not None:
+        status = error.response.status_code
+        return (
+            f"the server {'refuses access' if status in (401, 403) else 'reports an error'} (HTTP {status})"
+        )
+    if isinstance(error, requests.exceptions.SSLError):
+        return "the server's certificate is not trusted"
+    if isinstance(error, requests.RequestException | urllib3.exceptions.HTTPError):
+        return "the connection to the server failed"
+    return (isinstance(error, OSError) and str(error.strerror or error).lower()) or "it is damaged"

@@ -1,0 +1,30 @@
+"""What a remote cache says about one archive. The signature covers all of it."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from ebrig.core.model import Model
+from ebrig.core.plan import Sha256
+
+
+class ImageDescription(Model, frozen=True):
+    name: str  # the same for all images of one recipe and base
+    id: Annotated[str, Field(pattern=r"^[0-9a-f]{32}$")]  # of this very image
+    reference: Annotated[str, Field(pattern=r"^[\w./:-]+$")]
+    labels: dict[str, str]
+
+
+class Statement(Model, frozen=True):
+    format_version: Literal[1] = 1
+    name: str  # a cache key, or the name of an image
+    sha256: Sha256  # of the archive
+    bytes: int = Field(ge=0)
+    cpu_features: list[str] = []  # of the host that built the entry
+    image: ImageDescription | None = None
+
+
+class SignedStatement(Model, frozen=True):
+    statement: str  # as JSON text, so that the signed bytes are the stored ones
+    public_key: str | None = None
+    signature: str | None = None

@@ -1,0 +1,144 @@
+"""Where a remote cache keeps its statements and archives. A store checks nothing."""
+
+import shutil
+import ssl
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import IO, Any
+from urllib.parse import quote
+from uuid import uuid4
+
+import requests
+import urllib3
+
+from ebrig.cache.remote.archive import Archive
+from ebrig.core.archive.compression import CHUNK
+from ebrig.core.files.publishing import write_atomically
+from ebrig.core.request import Options, is_loopback
+
+FAULTS = (OSError, ValueError, urllib3.exceptions.HTTPError)  # those of requests are OSErrors
+LARGEST_STATEMENT = 1 << 20
+_SECONDS_TO_CONNECT, _SECONDS_TO_ANSWER, _SECONDS_TO_STORE = 10, 30, 600
+
+
+class Store(ABC):
+    """Any method may raise one of FAULTS."""
+
+    def __init__(self, url: str, options: Options) -> None:
+        self.url = url
+
+    @abstractmethod
+    def statement(self, name: str) -> bytes | None: ...
+
+    @abstractmethod
+    def archive(self, sha256: str) -> Iterator[bytes]: ...
+
+    def add_archive(self, archive: Archive, content: IO[bytes]) -> None:
+        raise NotImplementedError
+
+    def add_statement(self, name: str, statement: str, archive: Archive) -> None:
+        """After its archive, so that a reader never finds one without the other."""
+        raise NotImplementedError
+
+
+class FolderStore(Store):
+    def __init__(self, url: str, options: Options) -> None:
+        super().__init__(url, options)
+        self._may_be_new = options.push and url == options.remote_cache[0]
+
+    def statement(self, name: str) -> bytes | None:
+        with suppress(FileNotFoundError), Path(self.url, _statement_path(name)).open("rb") as file:
+            return file.read(LARGEST_STATEMENT)
+        if not self._may_be_new and not Path(self.url).is_dir():
+            raise OSError("there is no such folder")
+        return None
+
+    def archive(self, sha256: str) -> Iterator[bytes]:
+        with Path(self.url, _archive_path(sha256)).open("rb") as file:
+            yield from iter(lambda: file.read(CHUNK), b"")
+
+    def add_archive(self, archive: Archive, content: IO[bytes]) -> None:
+        path = self._prepared(_archive_path(archive.sha256))
+        draft = path.with_name(f".{uuid4().hex}")
+        try:
+            with draft.open("wb") as file:
+                shutil.copyfileobj(content, file, CHUNK)
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+
+    def add_statement(self, name: str, statement: str, archive: Archive) -> None:
+        write_atomically(self._prepared(_statement_path(name)), statement)
+
+    def _prepared(self, relative: str) -> Path:
+        (path := Path(self.url, relative)).parent.mkdir(parents=True, exist_ok=True)
+        return path
+
+
+class WebStore(Store):
+    """A FolderStore, read through a web server."""
+
+    def __init__(self, url: str, options: Options) -> None:
+        super().__init__(url, options)
+        self._session = Session(url, options)
+
+    def statement(self, name: str) -> bytes | None:
+        return small_body(self._session.get(f"{self.url}/{quote(_statement_path(name))}"))
+
+    def archive(self, sha256: str) -> Iterator[bytes]:
+        return body(self._session.get(f"{self.url}/{_archive_path(sha256)}"))
+
+
+class Session(requests.Session):
+    """With time limits, and with the site's proxy and certificates."""
+
+    def __init__(self, url: str, options: Options) -> None:
+        super().__init__()
+        is_direct = not options.proxy or is_loopback(url) or requests.utils.should_bypass_proxies(url, None)
+        self._proxies = {} if is_direct else dict.fromkeys(["http", "https"], options.proxy)
+        if options.ca_certificate:
+            self.mount("https://", _TrustingAlso(options.ca_certificate))
+
+    def request(self, method: Any, url: Any, **given: Any) -> requests.Response:  # type: ignore[override]
+        waiting = _SECONDS_TO_STORE if method == "PUT" else _SECONDS_TO_ANSWER
+        given |= {"timeout": (_SECONDS_TO_CONNECT, waiting), "stream": True, "proxies": dict(self._proxies)}
+        return super().request(method, url, **given)
+
+
+class _TrustingAlso(requests.adapters.HTTPAdapter):
+    """requests can only replace its certificates, and a site's proxy may serve a public registry."""
+
+    def __init__(self, certificates: Path) -> None:
+        self._context = ssl.create_default_context()
+        self._context.load_verify_locations(certificates)
+        super().__init__()
+
+    def build_connection_pool_key_attributes(self, *given: Any, **named: Any) -> Any:
+        host, pool = super().build_connection_pool_key_attributes(*given, **named)
+        return host, {**pool, "ssl_context": self._context}
+
+
+def body(response: requests.Response) -> Iterator[bytes]:
+    with response:
+        response.raise_for_status()
+        yield from response.iter_content(CHUNK)
+
+
+def small_body(response: requests.Response) -> bytes | None:
+    """None if the server does not have it."""
+    with response:
+        start = response.raw.read(LARGEST_STATEMENT, decode_content=True)
+        if response.status_code in (404, 410):
+            return None
+        response.raise_for_status()
+        return bytes(start)
+
+
+def _statement_path(name: str) -> str:
+    return f"statements/{name}.json"
+
+
+def _archive_path(sha256: str) -> str:
+    return f"archives/{sha256}.tar.zst"

@@ -1,0 +1,1 @@
+"""The tar and compression code that bundles and remote caches share."""

@@ -1,0 +1,165 @@
+import functools
+import http.server
+import json
+import socket
+import time
+from pathlib import Path
+
+import pytest
+from cryptography.hazmat.primitives.asymmetric import ec, rsa
+
+from ebrig.cache.remote import patience
+from ebrig.cache.remote.faults import RemoteFault
+from ebrig.cache.remote.remotes import RemoteCaches
+from ebrig.core.process import Watchdog
+from ebrig.core.request import Options
+from tests.support.remotes import key_pair, serving
+
+
+def remotes(*urls, **options):
+    return RemoteCaches(Options(remote_cache=urls or ["remote"], **options), Watchdog())
+
+
+def push(name="app+1", url="remote", **options):
+    Path("content").write_text(name)
+    remotes(url, push=True, **options).push([name], Path.cwd(), ["content"])
+
+
+def pull(source, name="app+1"):
+    """Its content, or the warning."""
+    if not (offer := next(source.offers([name], name), None)):
+        return " ".join(finding.message for finding in source.pull_faults.new_findings())
+    Path("pulled").mkdir()
+    source.pull(offer, Path("pulled").absolute())
+    return Path("pulled/content").read_text()
+
+
+@pytest.fixture
+def keys(here):
+    return key_pair(here / "key")
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: None,
+        lambda: ec.generate_private_key(ec.SECP256R1()),
+        lambda: rsa.generate_private_key(65537, 2048),
+    ],
+)
+def test_each_kind_of_key_signs(here, make):
+    private, public = key_pair(here / "key", make())
+    push(sign_key=private)
+
+    assert pull(remotes(trust=public)) == "app+1"
+
+
+def test_keys_are_read_as_people_save_them(keys):
+    private, public = keys
+    private.write_bytes(b"\xef\xbb\xbf" + private.read_bytes().strip().replace(b"\n", b"\r\n"))
+    public.write_bytes(
+        b'\xef\xbb\xbf# Our CI\r\n\r\nci@example.org namespaces="a" ' + public.read_bytes().strip()
+    )
+    push(sign_key=private)
+
+    assert pull(remotes(trust=public)) == "app+1"
+
+
+def test_only_what_a_trusted_key_signed_for_that_name_is_offered(here, keys):
+    private, public = keys
+    push("unsigned", trust="any")
+    push("stranger", sign_key=key_pair(here / "stranger")[0])
+    for name in ("sound", "altered"):
+        push(name, sign_key=private)
+    statements = here / "remote/statements"
+    (statements / "renamed.json").write_bytes((statements / "sound.json").read_bytes())
+    (statements / "cut.json").write_bytes((statements / "sound.json").read_bytes()[:50])
+    signed = json.loads((statements / "altered.json").read_text())
+    signed["statement"] = signed["statement"].replace('"bytes":', '"bytes":1')
+    (statements / "altered.json").write_text(json.dumps(signed))
+
+    reasons = {
+        name: pull(remotes(trust=public), name).rpartition(": ")[2]
+        for name in ("unsigned", "stranger", "altered", "renamed", "cut", "absent")
+    }
+
+    assert reasons == {
+        "unsigned": "it is not signed.",
+        "stranger": "it is signed with a key that you do not trust.",
+        "altered": "its signature is not valid.",
+        "renamed": "it was signed for another name.",
+        "cut": "it is damaged, or a newer ebrig wrote it.",
+        "absent": "",
+    }
+    assert pull(remotes(trust="any"), "stranger") == "stranger"
+
+
+def test_a_replaced_archive_is_not_unpacked(here, keys):
+    push(sign_key=keys[0])
+    [signed] = here.glob("remote/archives/*")
+    push("other", "elsewhere", trust="any")
+    next(here.glob("elsewhere/archives/*")).replace(signed)
+
+    with pytest.raises(RemoteFault, match="damaged"):
+        pull(remotes(trust=keys[1]))
+
+    assert not list((here / "pulled").iterdir())
+
+
+def test_a_web_server_serves_the_folder_after_a_remote_that_is_down(here, keys):
+    push(sign_key=keys[0])
+    with socket.create_server(("127.0.0.1", 0)) as closed:
+        down = f"oci://127.0.0.1:{closed.getsockname()[1]}/cache"
+
+    with serving(functools.partial(http.server.SimpleHTTPRequestHandler, directory=here)) as address:
+        source = remotes(down, f"http://{address}/remote/", trust=keys[1])
+        assert pull(source) == "app+1"
+
+    [warning] = source.pull_faults.new_findings()
+    assert warning.message == f"Could not pull app+1 from {down}: the connection to the server failed."
+
+
+def test_a_server_that_trickles_is_waited_for_once(monkeypatch):
+    monkeypatch.setattr(patience, "GRACE_SECONDS", 0.2)
+    asked = []
+
+    class Trickling(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            asked.append(self.path)
+            for letter in b"HTTP/1.0 404 Not Found\r\n\r\n":
+                self.wfile.write(bytes([letter]))
+                time.sleep(0.05)
+
+    with serving(Trickling) as address:
+        source = remotes(f"http://{address}", trust="any")
+        assert not [offer for name in "abc" for offer in source.offers([name], name)]
+
+    [warning] = source.pull_faults.new_findings()
+    assert (len(asked), warning.evidence) == (1, ["a", "b", "c"])
+    assert warning.message.endswith("too slow, or does not answer.")
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ("--remote-cache remote", "A remote cache needs --trust"),
+        ("--push --sign-key key", "no remote cache to push to"),
+        ("--remote-cache remote --trust key.pub --push", "Pushing needs a key"),
+        ("--remote-cache https://cache.example --sign-key key --push", "cannot push to the web server"),
+        ("--remote-cache http://cache.example --trust any", "allowed only on loopback"),
+        ("--remote-cache oci://me:secret@registry.example/cache --trust any", "must not hold a password"),
+        ("--remote-cache oci://registry.example/cache:latest --trust any", "with no tag"),
+        ("--remote-cache registry.example/cache --trust any", "Write oci://registry.example/cache or ./"),
+        ("--remote-cache remote --trust key", "is a private key"),
+        ("--remote-cache remote --sign-key key.pub", "This is a public key"),
+        ("--remote-cache remote --trust key.pb", "Did you mean 'key.pub'?"),
+        ("--remote-cache remote --trust app.eb", "Line 1 of"),
+    ],
+)
+def test_bad_settings_start_nothing(ebrig, here, keys, options, message):
+    (here / "app.eb").write_text("name = 'app'\n")
+
+    printed = ebrig("build", "app.eb", "--os", "debian-12", *options.split())
+
+    assert (printed.code, message in printed.err, "secret" in printed.err) == (2, True, False), printed
+    assert not (here / "ebrig-runs").exists()
