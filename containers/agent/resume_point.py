@@ -141,7 +141,7 @@ def _check_state(records, old, block):
     names = _done(records, "step")
     if block.cfg["stop"] in names:
         raise StartAgain("the earlier build had gone past the %s step" % block.cfg["stop"])
-    if names.count("install") >= block.iter_cnt:
+    if names.count("install") >= old["iterations"]:
         return  # EasyBuild's own --skip and --module-only rely on less than is restored here
     if not os.path.isdir(old["temporary"]):
         raise StartAgain("EasyBuild has removed the compiler wrappers that the build directory refers to")

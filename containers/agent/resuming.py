@@ -80,6 +80,8 @@ class Steps(object):
                 kept = resume_point.still_valid(earlier, self._start, block)
             except resume_point.StartAgain as reason:
                 self._give_up(str(reason))
+            except Exception:  # another release of ebrig may have written it
+                self._give_up("the record of the earlier build could not be read")
             block.builddir = self._start["builddir"] = earlier[0]["builddir"]
             self._start["temporary"] = earlier[0]["temporary"]
         for record in kept:
@@ -221,6 +223,7 @@ def _describe(block):
         "late_patches": _hashes([patch for patch in block.patches if patch.get("postinstall")]),
         "commands": [repr(command) for command in commands] if isinstance(commands, (list, tuple)) else [],
         "extensions": [_describe_extension(each) for each in block.exts or []],
+        "iterations": block.det_iter_cnt(),
         "builddir": str(block.builddir),
         "temporary": tempfile.gettempdir(),
     }

@@ -19,6 +19,7 @@ from ebrig.cli import app
 from ebrig.core.report import Report
 from ebrig.core.request import Options
 from ebrig.images.catalog.entry import OperatingSystem
+from ebrig.isolate.result import Isolation
 from ebrig.matrix.gitlab.job_settings import GitLabJob
 from ebrig.matrix.report import MatrixReport
 from ebrig.reproduce.comparing import Compared
@@ -28,6 +29,7 @@ from ebrig.slurm.job_settings import SlurmJob
 DOCUMENTS = {
     "report": Report,
     "plan": PlanSummary,
+    "isolation": Isolation,
     "reproduce": Reproduction,
     "compare": Compared,
     "matrix": MatrixReport,

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from ebrig.cli import build, bundle, cache, host, image, matrix, report, reproduce, streams
+from ebrig.cli import build, bundle, cache, host, image, isolate, matrix, report, reproduce, streams
 from ebrig.cli.invocation import PassingCommand
 from ebrig.core.errors import EbrigError, as_host_error
 from ebrig.core.resources import VERSION
@@ -15,6 +15,7 @@ app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, pretty_exceptions
 app.command(cls=PassingCommand)(build.build)
 app.command(cls=PassingCommand)(build.plan)
 app.command(cls=PassingCommand)(reproduce.reproduce)
+app.command(cls=PassingCommand)(isolate.isolate)
 app.command(cls=PassingCommand)(matrix.matrix)
 app.command()(reproduce.diagnose)
 app.command()(reproduce.compare)

@@ -131,6 +131,9 @@ _SETTINGS: dict[str, Any] = {
     "stack_module_syntax": _choice(choices.MODULE_SYNTAXES, "The syntax of the stack's module files."),
     "stack_hidden": _values("NAME", "The stack has this software as a hidden module."),
     "env": _values("NAME[=VALUE]", "Set this environment variable in the containers."),
+    "requested_env": _values(
+        "NAME[=VALUE]", "Set this for the requested builds alone. NAME alone unsets it."
+    ),
     "not_secret": _values("NAME", "Do not treat the value of this --env variable as a secret."),
     "mount": _values("SRC[:DST][:rw]", "Mount this path in the containers. It is read-only without :rw."),
     "prefix": _value("PATH", f"The installation path. The default is {choices.DEFAULT_PREFIX}."),

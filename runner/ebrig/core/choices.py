@@ -27,6 +27,7 @@ OLDEST_MODULES_TOOLS = {
     4: {"Lmod": "6.5.1", "EnvironmentModules": "4.0"},
     5: {"Lmod": "8.0", "EnvironmentModules": "4.3"},
 }
+DEFAULT_REPEAT = 3
 DEFAULT_PREFIX = "/opt/easybuild"
 GITHUB = "https://github.com"
 GITHUB_ACCOUNT = "easybuilders"

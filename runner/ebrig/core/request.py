@@ -210,6 +210,7 @@ class Options(Model):
     stack_module_syntax: Annotated[str, _one_of("syntax", choices.MODULE_SYNTAXES)] | None = None
     stack_hidden: Annotated[tuple[Annotated[str, matching(r"[\w+.,-]+", "a name")], ...], Repeatable] = ()
     env: Annotated[tuple[Variable, ...], Repeatable] = ()
+    requested_env: Annotated[tuple[Variable, ...], Repeatable] = ()
     not_secret: Annotated[
         tuple[Annotated[str, matching(r"[A-Za-z_]\w*", "a variable's name")], ...], Repeatable
     ] = ()
@@ -260,6 +261,7 @@ class BuildRequest(Model, frozen=True):
     eb_args: tuple[str, ...] = ()
     options: Options = Options()
     last_resort: tuple[Path, ...] = Field(default=(), exclude=True)  # searched for what no other folder has
+    current_folder: Path | None = Field(default=None, exclude=True)  # for names, in place of the real one
     theirs: TheirBuilds | None = Field(default=None, exclude=True)
     resume: Path | None = None  # an earlier run directory
 

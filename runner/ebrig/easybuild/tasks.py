@@ -4,7 +4,7 @@ import json
 import os
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -175,7 +175,16 @@ class AgentTasks:
             "may_download_config_guess": may_download_config_guess and not self.options.offline,
         }
         mounts = [*own_mounts, *self._source_mounts(kept_sources)]
-        return self._task(instructions, mounts, self.gpus_for(node), dependencies)
+        task = self._task(instructions, mounts, self.gpus_for(node), dependencies)
+        environment = dict(task.environment)
+        for name, equals, value in (entry.partition("=") for entry in self.own_variables_of(node)):
+            environment.pop(name, None)
+            if equals or name in self._own_variables():
+                environment[name] = value if equals else self._own_variables()[name]
+        return replace(task, environment=environment)
+
+    def own_variables_of(self, node: PlannedNode) -> Sequence[str]:
+        return self.options.requested_env if node.requested else ()
 
     def utility(self, node: PlannedNode, mounts: Sequence[Mount], kept_sources: Path) -> Task:
         """It works on a copy of the easyconfig, which it leaves in the folder for generated ones."""

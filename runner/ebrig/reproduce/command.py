@@ -13,7 +13,7 @@ from ebrig.core.files.publishing import sharing, write_atomically
 from ebrig.core.host import cpu, machine
 from ebrig.core.process import Watch, Watchdog
 from ebrig.core.progress import Progress, Questions
-from ebrig.core.report import Build, Finding, Report
+from ebrig.core.report import Finding, Report
 from ebrig.core.request import BuildRequest, TheirBuilds
 from ebrig.core.secrets import without_secrets
 from ebrig.core.settings import cache_directory, load_options
@@ -23,10 +23,9 @@ from ebrig.easybuild import arguments, history, releases
 from ebrig.easybuild.git import Repository
 from ebrig.images.selection import catalogue, options_with_system
 from ebrig.reports import comparison
-from ebrig.reports.diagnosis import blocks_of_log, diagnose
 from ebrig.reproduce import attempt, fidelity, replay
 from ebrig.reproduce.attempt import Overrides
-from ebrig.reproduce.reading import ReportReader, Thread, add_diagnosis
+from ebrig.reproduce.reading import ReportReader, Thread, add_log
 from ebrig.reproduce.result import Chosen, Reproduction, judge
 
 _MOST_DIFFERENCES = 30
@@ -58,7 +57,7 @@ class Reproducer:
         self._theirs = self._thread.reports[self._picked - 1]
         reader.follow(self._theirs)
         if their_log:
-            _add_log(self._theirs, their_log)
+            add_log(self._theirs, their_log)
         self._replay = replay.of(self._thread.run, cache_directory(options)) if self._thread.run else None
         self._choose()
 
@@ -183,16 +182,6 @@ def _pick(thread: Thread, pick: int | None, questions: Questions) -> int:
     return questions.pick(
         "Which report?", list(map(comparison.describe, thread.reports)), (failed or named)[-1]
     )
-
-
-def _add_log(theirs: Report, log: Path) -> None:
-    diagnosis = diagnose(blocks_of_log(log))
-    failed = [build for build in theirs.builds if build.status == "failed"]
-    if not failed and theirs.status == "failed":
-        failed = [Build(easyconfig=diagnosis.easyconfig or "", status="failed")]
-        theirs.builds += failed
-    for build in [build for build in failed if build.easyconfig == diagnosis.easyconfig] or failed[:1]:
-        add_diagnosis(theirs, build, diagnosis)
 
 
 def _against_passing(theirs: Report, thread: Sequence[Report]) -> list[Finding]:

@@ -14,7 +14,7 @@ from ebrig.core.report import Build, Finding, Report
 from ebrig.core.request import Options
 from ebrig.core.run_directory import REPORT
 from ebrig.reports import parsing, stored
-from ebrig.reports.diagnosis import Diagnosis, diagnose
+from ebrig.reports.diagnosis import Diagnosis, blocks_of_log, diagnose
 from ebrig.reports.github import addresses
 from ebrig.reports.github.addresses import Address
 from ebrig.reports.github.api import Comment, GitHub
@@ -93,6 +93,16 @@ class ReportReader:
         if not thread.named:
             raise parsing.nothing_in(text)
         return thread
+
+
+def add_log(theirs: Report, log: Path) -> None:
+    diagnosis = diagnose(blocks_of_log(log))
+    failed = [build for build in theirs.builds if build.status == "failed"]
+    if not failed and theirs.status == "failed":
+        failed = [Build(easyconfig=diagnosis.easyconfig or "", status="failed")]
+        theirs.builds += failed
+    for build in [build for build in failed if build.easyconfig == diagnosis.easyconfig] or failed[:1]:
+        add_diagnosis(theirs, build, diagnosis)
 
 
 def add_diagnosis(report: Report, build: Build, diagnosis: Diagnosis) -> None:

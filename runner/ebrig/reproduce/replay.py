@@ -15,7 +15,7 @@ from ebrig.core.run_directory import RunDirectory
 from ebrig.easybuild import arguments, layout
 from ebrig.easybuild.arguments import Argument
 
-_CARRIED = ("packages", "not_secret", "prefix", "compile_for")
+_CARRIED = ("packages", "not_secret", "prefix", "compile_for", "requested_env")
 # These would let whoever wrote the directory see or choose something of this host.
 _LEFT_OUT = ("mount", "sources", "stack", "base_image", "image", "recipe", "ca_certificate", "mirror")
 
@@ -28,8 +28,8 @@ class Replay:
     left_out: list[str] = field(default_factory=list)
 
 
-def of(run: Path, cache: Path) -> Replay | None:
-    """None for a run that ended before it had a plan."""
+def of(run: Path, cache: Path, only: str | None = None) -> Replay | None:
+    """None for a run that ended before it had a plan. `only` names the one easyconfig to request."""
     if not (directory := RunDirectory(run)).has_plan():
         return None
     options, plan, inputs = directory.read_request().options, directory.read_plan(), run / "inputs"
@@ -40,20 +40,24 @@ def of(run: Path, cache: Path) -> Replay | None:
         )
     settings = {name: getattr(options, name) for name in _CARRIED if getattr(options, name)}
     settings["env"] = [entry for entry in options.env if "=" in entry]
-    folders = sorted(filter(is_real_folder, inputs.glob("*")), key=_search_order)
-    settings["robot_path"] = [str(folder) for folder in folders if not folder.name.startswith("option")]
+    settings["robot_path"] = list(map(str, searched_folders(run)))
     if options.offline and not options.sources:
         settings["offline"] = True
     replay = Replay([], [], settings, _left_out(options))
 
-    entries = [
-        (_easyconfig(node, inputs), _words(node, inputs, replay)) for node in plan.nodes if node.requested
-    ]
+    named = [node for node in plan.nodes if node.easyconfig == only and not node.stack][-1:]
+    nodes = named or [node for node in plan.nodes if node.requested]
+    entries = [(_easyconfig(node, inputs), _words(node, inputs, replay)) for node in nodes]
     if len({tuple(words) for _, words in entries}) > 1:
         replay.easyconfigs = [str(_easystack(entries, cache))]
     elif entries:
         replay.easyconfigs, replay.eb_args = [name for name, _ in entries], entries[0][1]
     return replay
+
+
+def searched_folders(run: Path) -> list[Path]:
+    folders = sorted(filter(is_real_folder, (run / "inputs").glob("*")), key=_search_order)
+    return [folder for folder in folders if not folder.name.startswith("option")]
 
 
 def _search_order(folder: Path) -> tuple[bool, int, str]:
@@ -81,7 +85,8 @@ def _easyconfig(node: PlannedNode, inputs: Path) -> str:
 
 def _words(node: PlannedNode, inputs: Path, replay: Replay) -> list[str]:
     words = ["--hidden"] if node.hidden else []
-    for argument in arguments.parse(node.asked_with):
+    given = arguments.for_build(arguments.parse(node.asked_with), node.requested, needed_by_others=False)
+    for argument in arguments.parse(given):
         if argument.name in arguments.FILE_OPTIONS:
             files = [_stored(path, inputs) for path in str(argument.value).split(",")]
             if all(files):

@@ -106,6 +106,7 @@ PARAMETERS = {
         "buildcmd": "echo build >> /gate/runs; touch made",
         "osdependencies": ["python-is-python3", "python3-wheel"],
         "sanity_pip_check": False,
+        "use_pip": True,
     },
 }
 

@@ -72,7 +72,7 @@ def test_a_damaged_entry_costs_a_build_and_licensed_software_stays_at_home(proje
     assert messages(second, "remote-cache")[0].endswith("its archive is damaged.")
 
     # The second host has replaced what was damaged. A push that fails changes no verdict.
-    blocked = ["--remote-cache=key.pub/below", *pushing, "--push"]
+    blocked = ["--remote-cache=./key.pub/below", *pushing, "--push"]
     third = project.on_a_new_host().build(*given, *blocked, system=None).assert_status("success")
     assert set(origins(third).values()) == {str(project.folder / "remote")}
     assert messages(third, "push-failed")

@@ -103,6 +103,8 @@ class CacheKeys:
             ]
             if found := next(filter(Path.is_file, paths), None):
                 yield f"the external module {module}", self._stage.content_digest(found)[:32]
+        if variables := self._tasks.own_variables_of(node):
+            yield "the option --requested-env", short_digest(*variables)
         if self._tasks.gpus_for(node):
             yield "the GPUs", self._tasks.gpus.vendor if self._tasks.gpus else ""
         if node.derived_image:

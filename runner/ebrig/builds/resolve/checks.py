@@ -9,6 +9,7 @@ from ebrig.core.errors import UsageError
 from ebrig.core.files.reading import missing
 from ebrig.core.host import machine
 from ebrig.core.request import BuildRequest, Options, is_free_in_container
+from ebrig.core.secrets import is_secret
 from ebrig.core.settings import cache_directory, proxies
 from ebrig.easybuild import arguments, releases
 from ebrig.images.recipe import Recipe
@@ -91,6 +92,11 @@ def _check_combination(options: Options, source: ImageSource) -> None:
         raise UsageError(f"The modules tool of {source.system.title} is too old for EasyBuild 5.", older)
     if needs_5 and (options.python or "").startswith("2"):
         raise UsageError(f"EasyBuild {options.easybuild} does not run on Python 2.", older)
+    for name, _, value in (entry.partition("=") for entry in options.requested_env):
+        if is_secret(name, value, options.not_secret):
+            raise UsageError(
+                f"--requested-env cannot keep the value of {name} secret.", "Give it with --env."
+            )
     if options.gpus and options.arch != machine.architecture():
         raise UsageError(
             "An emulated architecture cannot use GPUs.", f"Leave out --gpus, or use a {options.arch} host."

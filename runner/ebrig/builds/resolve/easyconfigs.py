@@ -54,11 +54,12 @@ class EasyconfigFinder:
             raise UsageError(f"{what}.", "Name one, as in: ebrig build uthash-2.3.0.eb")
         targets: list[RequestedEasyconfig] = []
         names: list[str] = []
+        here = request.current_folder or Path.cwd()
         for name in wanted:
             if name.lower().endswith(easystack.SUFFIXES):
                 stacks.append(name)
                 continue
-            found = self._standard_input(shared) if name == "-" else self._named(name, shared, [Path.cwd()])
+            found = self._standard_input(shared) if name == "-" else self._named(name, shared, [here])
             targets += found
             names += map(_lasting_name, found)
         stack_paths = [_absolute(stack) for stack in stacks]

@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
-from ebrig.cli.console.results import finding_lines, say, show_table
+from ebrig.cli.console.results import finding_lines, isolating, say, show_table
 from ebrig.core.choices import AXES
 from ebrig.core.report import Finding
 from ebrig.core.text import at_most, duration
@@ -46,6 +46,10 @@ def show_matrix(matrix: MatrixReport, directory: Path, is_detached: bool) -> Non
     out = shlex.quote(str(directory))
     lines = ["", f"Status: {'unfinished' if is_detached else matrix.status} ({matrix.tally})"]
     lines.append(f"Report: {directory / 'matrix.html'}")
+    folders = {cell.name: directory / str(cell.directory) for cell in matrix.cells}
+    for contrast in matrix.contrasts[:1]:
+        failing, passing = contrast.nearest or (contrast.failing[0], contrast.passing[0])
+        lines.append(isolating(folders[passing], folders[failing]))
     if matrix.counts.keys() & {"pending", "running"}:
         lines.append(f"To wait for the jobs and collect their reports: ebrig matrix --collect --out {out}")
     elif matrix.counts.keys() & {"error", "interrupted", "not-run"}:

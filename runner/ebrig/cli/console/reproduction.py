@@ -4,7 +4,7 @@ import sys
 import textwrap
 from typing import TYPE_CHECKING
 
-from ebrig.cli.console.results import finding_lines, say, show_report, show_table
+from ebrig.cli.console.results import finding_lines, isolating, say, show_report, show_table
 from ebrig.core.text import at_most
 from ebrig.reports.comparison import describe
 from ebrig.reports.diagnosis import Diagnosis
@@ -34,6 +34,8 @@ def show_verdict(result: Reproduction) -> None:
     assert result.report
     show_report(result.report)
     say([f"Verdict: {result.verdict}. {result.reason}"])
+    if result.report.status == "failed" and result.report.run:
+        say([isolating(result.report.run.directory)])
 
 
 def show_diagnosis(diagnosis: Diagnosis) -> None:
@@ -75,6 +77,12 @@ def show_comparison(compared: "Compared") -> None:
         say(["", "What separates the failing from the passing (correlation, not proof of a cause):", *lines])
     elif "failed" in statuses and statuses & {"success", "partial"}:
         say(["", "No single difference separates the failing reports from the passing ones."])
+    sides = [
+        [each.source for each in compared.reports if each.status in wanted and each.source != "-"]
+        for wanted in (("success", "partial"), ("failed",))
+    ]
+    if all(sides):
+        say(["", isolating(*dict.fromkeys(each[0] for each in sides))])
 
 
 def _failed_tests(tests: list[str]) -> list[str]:

@@ -1,5 +1,6 @@
 """The closing words of a command."""
 
+import shlex
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -24,6 +25,10 @@ def say(lines: Iterable[str]) -> None:
 def finding_lines(finding: Finding, *details: str) -> list[str]:
     below = [*details, *(f"| {line}" for line in finding.evidence), finding.advice]
     return ["", finding.message, *(f"  {line}" for line in below if line)]
+
+
+def isolating(*sides: str | Path) -> str:
+    return f"To find and prove the cause: {shlex.join(['ebrig', 'isolate', *map(str, sides)])}"
 
 
 def show_report(report: Report) -> None:

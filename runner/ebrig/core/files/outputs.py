@@ -15,6 +15,7 @@ _RECORDS = {
     "request.json": rb'\{\s*"easyconfigs"',
     "report.json": rb'\{\s*"schema_version": \d+,\s*"status"',
     "cells.json": rb'\{\s*"schema_version": \d+,\s*"file"',
+    "isolation.json": rb'\{\s*"schema_version": \d+,\s*"verdict"',
     ".unfinished.jsonl.lock": rb"",
 }
 

@@ -62,3 +62,8 @@ def has_subordinate_ids() -> bool:
 def proxies() -> dict[str, str]:
     names = [*PROXY_VARIABLES, *map(str.upper, PROXY_VARIABLES)]
     return {name: os.environ[name] for name in names if os.environ.get(name)}
+
+
+def runs_that_fit() -> int:
+    """A second run fills the time in which the first uses one core, if both can compile without swapping."""
+    return 2 if usable_memory_mib() >= 2 * cores() * MIB_A_COMPILER else 1

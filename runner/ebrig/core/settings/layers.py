@@ -22,6 +22,7 @@ _COMMAND_LINE, _ENVIRONMENT = "the command line", "the environment"
 _PATH_LISTS = ("sources", "robot_path", "stack", "stack_module_path", "trust")
 _WORD_LISTS = (
     "env",
+    "requested_env",
     "not_secret",
     "mount",
     "packages",

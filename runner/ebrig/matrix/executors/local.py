@@ -36,7 +36,7 @@ class LocalExecutor(CellExecutor):
     def start(self, matrix: Matrix, cells: Sequence[Cell], execution: ExecutionOptions) -> Ended:
         """If interrupted, raises after those that were running."""
         jobs = cells[0].request.options.jobs if cells else None
-        at_once = min(jobs or _usual_number_at_once(), len(cells))
+        at_once = min(jobs or machine.runs_that_fit(), len(cells))
         waiting = deque(cell.with_options(jobs=jobs // at_once) if jobs else cell for cell in cells)
         running: list[_Child] = []
         try:
@@ -88,11 +88,6 @@ class LocalExecutor(CellExecutor):
         child.shown += len(news)
         for line in news.decode(errors="replace").splitlines():
             self.progress.says(child.cell.name, re.sub(r" \(at [\w ]+\)", "", line, count=1))
-
-
-def _usual_number_at_once() -> int:
-    """A second cell fills the time in which the first uses one core, if both can compile without swapping."""
-    return 2 if machine.usable_memory_mib() >= 2 * machine.cores() * machine.MIB_A_COMPILER else 1
 
 
 def _stop(children: Sequence[_Child], signal_number: int) -> None:

@@ -1,0 +1,1 @@
+"""`ebrig isolate`: proving which difference between two builds makes one of them fail."""

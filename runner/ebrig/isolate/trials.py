@@ -1,0 +1,115 @@
+"""Building set-ups side by side. What an earlier search finished in the same folder is not repeated."""
+
+import signal
+import time
+from collections import Counter, deque
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from ebrig.builds.child_process import ChildBuild
+from ebrig.core.errors import EbrigError, Interrupted, TimedOut, UsageError
+from ebrig.core.files.hashing import short_digest
+from ebrig.core.files.publishing import discard
+from ebrig.core.host import machine
+from ebrig.core.process import TICK_SECONDS, Watchdog
+from ebrig.core.progress import SIGN_OF_LIFE_SECONDS, Progress
+from ebrig.core.report import ImageInfo, Report
+from ebrig.core.request import BuildRequest
+from ebrig.core.text import duration
+from ebrig.isolate import setups
+from ebrig.isolate.search import OutOfBudget
+from ebrig.isolate.setups import Requests, Setup
+from ebrig.reports import stored
+
+_VERDICTS = ("success", "partial", "failed")
+
+
+@dataclass
+class Trial:
+    number: int
+    description: str
+    setup: Setup
+    directory: Path | None = None  # None if it was refused
+    report: Report | None = None
+    refusal: EbrigError | None = None
+
+
+@dataclass
+class TrialRunner:
+    requests: Requests
+    out: Path
+    progress: Progress
+    watchdog: Watchdog  # its time limit is the budget
+    images: dict[str | None, ImageInfo]  # of the two sides, by their OS; the engine may still have them
+    stop_after: str | None = None
+    finished: list[Trial] = field(default_factory=list)
+    _times_built: Counter[str] = field(default_factory=Counter)
+
+    def run(self, wanted: Sequence[tuple[str, Setup]]) -> list[Trial]:
+        """Each is a description and a set-up. Raises OutOfBudget or Interrupted after it has stopped them."""
+        trials = [Trial(number, *each) for number, each in enumerate(wanted, len(self.finished) + 1)]
+        waiting, running = deque(trials), dict[int, tuple[Trial, ChildBuild]]()
+        started = said_at = time.monotonic()
+        try:
+            while waiting or running:
+                while waiting and len(running) < self._at_once():
+                    if child := self._start(trial := waiting.popleft()):
+                        running[trial.number] = trial, child
+                time.sleep(TICK_SECONDS if running else 0)
+                for trial, child in [each for each in running.values() if each[1].has_ended()]:
+                    del running[trial.number]
+                    self._collect(trial, child)
+                if running:
+                    self.watchdog.check()
+                if time.monotonic() - said_at > SIGN_OF_LIFE_SECONDS:
+                    said_at, numbers = time.monotonic(), " and ".join(map(str, running))
+                    self.progress.phase(f"Still building trial {numbers} (at {duration(said_at - started)})")
+        except TimedOut:
+            raise OutOfBudget from None
+        finally:
+            for _, child in running.values():
+                child.stop(signal.SIGTERM)
+            self.finished += [trial for trial in trials if trial.report or trial.refusal]
+        return trials
+
+    def _at_once(self) -> int:
+        return int(self.requests.settings.get("jobs") or machine.runs_that_fit())
+
+    def _start(self, trial: Trial) -> ChildBuild | None:
+        try:
+            request = self.requests.of(trial.setup, self.out / "inputs", self.stop_after)
+        except UsageError as error:
+            trial.refusal = error
+            return None
+        trial.directory = self._directory_for(request)
+        with suppress(UsageError):
+            if (earlier := stored.load(trial.directory)).status in _VERDICTS:
+                trial.report = earlier
+                return None
+        self.watchdog.check()
+        if trial.directory.exists():
+            discard(trial.directory)
+        self.progress.phase(f"Trial {trial.number}: {trial.description}")
+        request = request.with_options(out=trial.directory, jobs=None)
+        return ChildBuild(request, self.images.get(trial.setup.get(setups.OS)))
+
+    def _directory_for(self, request: BuildRequest) -> Path:
+        """Named for all that it builds, and for how often this search has built that."""
+        words = request.with_options(jobs=None).to_arguments()
+        name = short_digest(*(word.replace(str(self.out), "") for word in words))[:10]
+        self._times_built[name] += 1
+        return self.out / "trials" / f"{name}-{self._times_built[name]}"
+
+    def _collect(self, trial: Trial, child: ChildBuild) -> None:
+        try:
+            report = child.result()
+        except Interrupted:
+            raise
+        except EbrigError as error:
+            trial.directory, trial.refusal = None, error
+            return
+        if report.status == "interrupted":  # Ctrl-C reaches the trials too
+            raise Interrupted(report.exit_code - 128)
+        trial.report = report

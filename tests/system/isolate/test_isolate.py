@@ -1,0 +1,125 @@
+import pytest
+
+from tests.support import testbed
+
+
+@pytest.fixture(autouse=True)
+def _bases(project):
+    project.name_the_bases("debian-11", "debian-12")
+
+
+def sides(project, passing, failing):
+    """Each is the arguments of a build."""
+    good = project.build(*passing, system=None).assert_status("success")
+    return good.directory, project.build(*failing, system=None).assert_status("failed").directory
+
+
+def isolate(project, *arguments, verdict="isolated"):
+    result = project.ebrig("isolate", *arguments, "--out=search", "--json")
+    assert (result.json["verdict"], result.code) == (verdict, int(verdict == "inconclusive")), result
+    return result.json
+
+
+def factors(found):
+    return [tuple(each.values()) for each in found["factors"]]
+
+
+def test_one_variable_among_fourteen_is_found_without_building_a_dependency_again(project):
+    project.software("lib")
+    app = project.software("app", build='test -z "$V9"', dependencies=[("lib", "1.0")])
+    variables = [f"--env=V{number}=on" for number in range(14)]
+    runs = sides(project, [app, "--os=debian-12"], [app, "--os=debian-12", *variables])
+
+    found = isolate(project, *runs)
+
+    assert factors(found) == [("env", "V9", None, "on")]
+    assert (
+        found["summary"] == "app-1.0 fails with V9=on and passes without V9; 13 variables make no difference."
+    )
+    assert len(found["trials"]) <= 14
+    assert not list(project.folder.glob("search/trials/*/logs/lib-1.0.log"))
+    assert "fails with V9=on" in (project.folder / "search/comment.md").read_text()
+
+    again = project.ebrig("isolate", *runs, "--out=search", "--json")
+    assert again.json == found
+    assert "Trial 1:" not in again.stderr
+
+
+@pytest.mark.slow
+def test_the_os_is_named_for_m4(project):
+    m4 = project.write("M4-1.4.18.eb", (testbed.CHECKOUT / "examples/m4/M4-1.4.18.eb").read_text()).name
+    sources = f"--sources={testbed.upstream_sources('m4')}"
+    old, new = ["--os=debian-11", "--easybuild=4.9.4"], ["--os=debian-12", "--env=A=1", "--env=B=2"]
+
+    found = isolate(project, *sides(project, [m4, sources, *old], [m4, sources, *new]), sources)
+
+    assert factors(found) == [("os", None, "debian-11", "debian-12")]
+    assert found["summary"] == (
+        "M4-1.4.18 fails on debian-12 and passes on debian-11; "
+        "the EasyBuild release and two variables make no difference."
+    )
+    assert "glibc 2.36 against 2.31" in found["notes"][0]
+
+
+@pytest.mark.slow
+def test_a_package_and_a_variable_that_fail_only_together(project):
+    app = project.software("app", build='! command -v bc || test -z "$USE_BC"')
+    failing = [app, "--os=debian-12", "--packages=bc", "--env=USE_BC=1", "--env=OTHER=1"]
+
+    found = isolate(project, *sides(project, [app, "--os=debian-12"], failing), "--repeat=1")
+
+    assert factors(found) == [("env", "USE_BC", None, "1"), ("package", "bc", None, "installed")]
+
+
+@pytest.mark.slow
+def test_a_dependencys_changed_easyconfig(project):
+    for folder, value in {"old": "fine", "new": "broken"}.items():
+        project.easyconfig("lib", folder=folder, modextravars={"LIB_MODE": value})
+        project.software("app", folder=folder, build='test "$LIB_MODE" = fine', dependencies=[("lib", "1.0")])
+    runs = sides(
+        project,
+        ["old/app-1.0.eb", "--os=debian-12"],
+        ["new/app-1.0.eb", "--os=debian-12", "--", "--parallel=1"],
+    )
+
+    found = isolate(project, *runs, "--repeat=1")
+
+    assert [each[:2] for each in factors(found)] == [("file", "lib-1.0.eb")]
+
+
+@pytest.mark.slow
+def test_a_coin_toss_is_flaky(project):
+    """It fails every second time, so that this test itself is not."""
+    options, _ = project.gate()
+    app = project.software(
+        "app", test="if mkdir /gate/heads; then echo 'FAIL: toss.sh'; exit 1; fi; rmdir /gate/heads"
+    )
+    failed = project.build(app, "--os=debian-12", *options, system=None).assert_status("failed")
+
+    found = isolate(project, failed.directory, *options, "--jobs=1", verdict="flaky")
+
+    assert (found["flakiness"]["passed"] > 0, found["flakiness"]["varying_tests"]) == (True, ["toss.sh"])
+
+
+@pytest.mark.slow
+def test_with_one_run_a_passing_side_is_looked_for_and_a_budget_ends_the_search(project):
+    app = project.software("app", build='test -z "$BAD"')
+    failed = project.build(app, "--os=debian-12", "--env=BAD=1", "--env=FINE=1", system=None).assert_status(
+        "failed"
+    )
+
+    assert (
+        "used up its budget"
+        in isolate(project, failed.directory, "--budget=1s", verdict="inconclusive")["summary"]
+    )
+    assert factors(isolate(project, failed.directory, "--repeat=1")) == [("env", "BAD", None, "1")]
+
+
+@pytest.mark.slow
+def test_a_failure_that_needs_a_hidden_value_is_inconclusive_and_names_it(project):
+    app = project.software("app", build='test -z "$PRIVATE"')
+    failed = project.build(app, "--os=debian-12", "--env=PRIVATE", system=None, env={"PRIVATE": "a value"})
+
+    found = isolate(project, failed.assert_status("failed").directory, "--repeat=1", verdict="inconclusive")
+
+    assert found["untested"] == ["--env PRIVATE, whose value ebrig cannot take from the report"]
