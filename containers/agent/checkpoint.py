@@ -49,6 +49,7 @@ class State(object):
         kept = (name for name in vars(block) if name not in _NOT_KEPT)
         self._attributes = {name: _frozen(vars(block)[name]) for name in kept}
         self._parameters = {name: _frozen(entry[0]) for name, entry in block.cfg._config.items()}
+        self._templates = {name: _frozen(value) for name, value in (block.cfg.template_values or {}).items()}
         self._environment = dict(os.environ)
 
     def changes_since(self, before):
@@ -56,6 +57,7 @@ class State(object):
         return {
             "attributes": _differing(self._attributes, before._attributes),
             "parameters": _differing(self._parameters, before._parameters),
+            "templates": _differing(self._templates, before._templates),
             "environment": _differing(self._environment, before._environment),
             "unset": sorted(set(before._environment) - set(self._environment)),
         }
@@ -76,6 +78,9 @@ def restore(block, changes):
     for name, value in changes["parameters"].items():
         if isinstance(value, bytes) and name in block.cfg._config:
             block.cfg._config[name][0] = marshal.loads(value)
+    for name, value in changes["templates"].items():
+        if isinstance(value, bytes):
+            block.cfg.template_values[name] = marshal.loads(value)
     os.environ.update(changes["environment"])
     for name in changes["unset"]:
         os.environ.pop(name, None)

@@ -19,15 +19,17 @@ _FIRST_STEPS = {
     "postproc": "postinstallpatches postinstallmsgs fix_bash_shebang_for fix_perl_shebang_for "
     "fix_python_shebang_for",
     "sanitycheck": "sanity_check_paths sanity_check_commands enhance_sanity_check sanity_pip_check options "
-    "sanity_pip_list exts_filter bin_lib_subdirs banned_linked_shared_libs required_linked_shared_libs",
-    "module": "modextravars modextrapaths modaliases modloadmsg modunloadmsg modluafooter modtclfooter",
+    "sanity_check_pip_list unversioned_packages sanity_check_components sanity_check_all_components "
+    "exts_filter bin_lib_subdirs banned_linked_shared_libs required_linked_shared_libs",
+    "module": "modextravars modextrapaths modluafooter modtclfooter",
     "testcases": "tests",
 }
 _FIRST_STEP_OF = {name: step for step, names in _FIRST_STEPS.items() for name in names.split()}
 # These are compared item by item, or through the files that they stand for, or shape no file but the module.
 _HARMLESS = (
     "exts_list postinstallcmds checksums source_urls parallel maxparallel description homepage moduleclass "
-    "docurls docpaths usage examples whatis citing site_contacts upstream_contacts buildstats"
+    "docurls docpaths usage examples whatis citing site_contacts upstream_contacts buildstats "
+    "modaliases modloadmsg modunloadmsg"
 )
 # In these easyblocks, the build and install steps can run again on what a failure left.
 _INCREMENTAL = ("configuremake", "mesonninja", "pythonpackage")
@@ -107,7 +109,7 @@ def _with_more_extensions(records, extensions, old):
         return records
     if (
         _done(records, "command")
-        or old["late_patches"]
+        or not old["postproc_repeats"]
         or len(_done(records, "extension")) < len(old["extensions"])
     ):
         raise StartAgain("exts_list has changed, and the steps after the extensions cannot run twice")
@@ -119,7 +121,7 @@ def _with_more_commands(records, commands, old):
     done = _done(records, "command")
     if done != commands[: len(done)]:
         raise StartAgain("a command in postinstallcmds that has already run has changed")
-    if "postproc" in _done(records, "step") and (old["late_patches"] or done != old["commands"]):
+    if "postproc" in _done(records, "step") and (not old["postproc_repeats"] or done != old["commands"]):
         raise StartAgain("postinstallcmds has changed, and the postproc step cannot run twice")
     return _before(records, "postproc")
 

@@ -2,9 +2,11 @@
 
 import collections
 import os
+import re
 import tempfile
 
 from easybuild.framework import easyblock
+from easybuild.framework.easyconfig import parser
 from easybuild.framework.easyconfig.easyconfig import EasyConfig
 from easybuild.tools import filetools
 from easybuild.tools.utilities import remove_unwanted_chars
@@ -23,7 +25,14 @@ if MYPY:
 
 # These change no file of the build, and set up objects that cannot be kept.
 _RUN_AGAIN = ("ready", "prepare", "postiter")
-_EXTENSION_OPTIONS_OF_NO_EFFECT = ("modulename", "sanity_", "checksums", "source_urls")
+_EXTENSION_OPTIONS_OF_NO_EFFECT = (
+    "modulename",
+    "options",
+    "sanity_",
+    "unversioned_",
+    "checksums",
+    "source_urls",
+)
 
 
 class Steps(object):
@@ -37,6 +46,8 @@ class Steps(object):
         self._used = set()  # type: Set[str]
         self._earlier_steps = collections.deque()  # type: Deque[Record]
         self._earlier_items = []  # type: List[Record]
+        self._install_outputs = []  # type: List[Any]
+        wrap(easyblock.EasyBlock, "init_ext_instances", self._make_extensions)
         wrap(EasyConfig, "__getitem__", self._get_parameter)
         wrap(easyblock.EasyBlock, "make_dir", self._make_dir)
         wrap(easyblock.EasyBlock, "run_post_install_commands", self._run_commands)
@@ -61,6 +72,8 @@ class Steps(object):
         if step == easyblock.FETCH_STEP:
             run()
             self._begin(block)
+        elif self._is_catching_up and not self._start:
+            self._give_up("its fetch step is skipped")
         elif self._earlier_steps:
             self._run_again(self._earlier_steps.popleft(), run)
         else:
@@ -84,6 +97,11 @@ class Steps(object):
                 self._give_up("the record of the earlier build could not be read")
             block.builddir = self._start["builddir"] = earlier[0]["builddir"]
             self._start["temporary"] = earlier[0]["temporary"]
+        if any(record["step"] == "source" for record in kept):
+            block.checksum_step()  # EasyBuild 4 does this in the step that unpacks
+        self._install_outputs = [
+            (each["item"], each["output"]) for each in kept if each["kind"] == "extension"
+        ]
         for record in kept:
             self._earlier_steps.extend([record] * (record["kind"] == "step"))
             self._earlier_items = [] if record["kind"] == "step" else self._earlier_items + [record]
@@ -157,6 +175,15 @@ class Steps(object):
             self._note("command", item=written)
         return None
 
+    def _make_extensions(self, original, block):
+        # type: (Any, Any) -> None
+        """The sanity check of a Python package looks for downloads in what pip printed."""
+        original(block)
+        for item, output in self._install_outputs if block is self._block else []:
+            for extension, described in zip(block.ext_instances, self._start["extensions"]):
+                if output and described == item:
+                    extension.install_cmd_output = output
+
     def _install_extensions(self, original, block, install=True):
         # type: (Any, Any, bool) -> Any
         everything = block.ext_instances
@@ -190,8 +217,11 @@ class Steps(object):
         def last_substep(original, *args, **kwargs):
             # type: (Any, *Any, **Any) -> Any
             result = original(*args, **kwargs)
-            module_text = self._block.module_extra_extensions
-            self._note("extension", item=item, used=sorted(self._used), module_text=module_text)
+            left = {
+                "module_text": self._block.module_extra_extensions,
+                "output": getattr(extension, "install_cmd_output", None),
+            }
+            self._note("extension", item=item, used=sorted(self._used), **left)
             return result
 
         wrap(
@@ -215,18 +245,36 @@ def _remove_unpacked(block, extension):
 def _describe(block):
     # type: (Any) -> Record
     """What the easyconfig asks for, in the parts that can be compared with an edited one."""
-    written = block.cfg.parser.get_config_dict()
+    written = {_usual_name(name): value for name, value in block.cfg.parser.get_config_dict().items()}
     commands = written.get("postinstallcmds")
     return {
-        "parameters": {name: repr(value) for name, value in written.items() if name in block.cfg},
+        "parameters": {name: _as_text(value) for name, value in written.items() if name in block.cfg},
         "files": _hashes(block.src + [patch for patch in block.patches if not patch.get("postinstall")]),
         "late_patches": _hashes([patch for patch in block.patches if patch.get("postinstall")]),
-        "commands": [repr(command) for command in commands] if isinstance(commands, (list, tuple)) else [],
+        "commands": [_as_text(command) for command in commands]
+        if isinstance(commands, (list, tuple))
+        else [],
         "extensions": [_describe_extension(each) for each in block.exts or []],
+        "postproc_repeats": not any(patch.get("postinstall") for patch in block.patches)
+        and not _has_own_postproc(block),
         "iterations": block.det_iter_cnt(),
         "builddir": str(block.builddir),
         "temporary": tempfile.gettempdir(),
     }
+
+
+def _usual_name(parameter):
+    # type: (str) -> str
+    """EasyBuild 5 also takes names such as configure_opts."""
+    renamed = getattr(parser, "DEPRECATED_EASYCONFIG_PARAMETERS", {}).get(parameter, [parameter])[0]
+    return str(getattr(parser, "ALTERNATIVE_EASYCONFIG_PARAMETERS", {}).get(renamed, renamed))
+
+
+def _has_own_postproc(block):
+    # type: (Any) -> bool
+    """That of GCC, for one, moves files, and cannot run twice."""
+    own = [kind for kind in type(block).__mro__ if not re.search(r"\.(framework|generic)\.", kind.__module__)]
+    return any(name in vars(kind) for kind in own for name in ("post_install_step", "post_processing_step"))
 
 
 def _describe_extension(extension):
@@ -236,9 +284,15 @@ def _describe_extension(extension):
     files = _hashes([{"path": extension.get("src")}] + list(extension.get("patches") or []))
     return [
         extension["name"],
-        repr([extension.get("version")] + [(name, options[name]) for name in shaping]),
+        _as_text([extension.get("version")] + [(name, options[name]) for name in shaping]),
         files,
     ]
+
+
+def _as_text(value):
+    # type: (Any) -> str
+    """The default of an option may be a function, whose address differs in each process."""
+    return re.sub(r" at 0x[0-9a-f]+>", ">", repr(value))
 
 
 def _hashes(files):

@@ -1,5 +1,6 @@
 """What a run opens once, and hands to each step."""
 
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
@@ -15,7 +16,7 @@ from ebrig.builds.report import Provenance
 from ebrig.builds.resolve import checks
 from ebrig.cache.builds import BuildCache
 from ebrig.cache.remote.remotes import RemoteCaches
-from ebrig.cache.remote.statement import ImageDescription
+from ebrig.cache.remote.statement import REFERENCE, ImageDescription
 from ebrig.core.container import Image
 from ebrig.core.errors import UsageError
 from ebrig.core.files import outputs
@@ -114,7 +115,8 @@ class Run:
                 )
                 self.warn(self.remotes.pull_faults.new_findings())
             image = at_hand or images.ensure(engine, source, self.options, log, self.progress, self.watchdog)
-        if name:
+        # An image that was loaded from a file may bear any name.
+        if name and re.fullmatch(REFERENCE, image.reference):
             self.images[image.digest] = remote_images.describe(name, image)
         return image
 

@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import re
 import tarfile
 from collections import defaultdict
 from collections.abc import Iterator
@@ -18,6 +19,8 @@ from ebrig.easybuild import layout
 _LARGEST_SOURCE = 4 << 20
 _LARGEST_LIST = 1 << 28
 _LISTINGS = "listings.json"
+_INSTALLED = "installed/"
+_OUTPUT_OF_TESTS = re.compile(r"\.(log|trs)$|(^|/)(Testing|\.pytest_cache|meson-logs)/")
 
 
 @dataclass(frozen=True)
@@ -42,7 +45,7 @@ class SourceEdits:
         sources = self._source_files()
         listings = {
             "existing": {root: self._all_names(root) for root in sources},
-            "installed": self._installed(),
+            "built": self._built(),
         }
         draft = self._unedited.with_suffix(".draft")
         with tarfile.open(draft, "w") as archive:
@@ -71,14 +74,13 @@ class SourceEdits:
         return dict(found)
 
     def first_change(self) -> str | None:
-        """Of a source or an installed file. What a shell has only added to the build directory is none."""
+        """Of a file that the build had left. Running its tests again only adds files and rewrites logs."""
         if not self._unedited.exists():
             return None
         with tarfile.open(self._unedited) as archive:
-            old, new = json.loads(_content(archive, next(iter(archive))))["installed"], self._installed()
-        installed = (name for name in sorted(old | new) if old.get(name) != new.get(name))
-        edited = (edit.name for edits in self.edits().values() for edit in edits if edit.old is not None)
-        return next(installed, None) or next(edited, None)
+            old, new = json.loads(_content(archive, next(iter(archive))))["built"], self._built()
+        names = [*sorted(old), *sorted(name for name in new if name.startswith(_INSTALLED))]
+        return next((PurePosixPath(name).name for name in names if old.get(name) != new.get(name)), None)
 
     def _source_files(self) -> dict[str, list[str]]:
         listings = os.fsdecode(read_regular(self._work / layout.SOURCE_LIST, _LARGEST_LIST)).split("\0\0")[
@@ -105,10 +107,15 @@ class SourceEdits:
         folder = self._on_host(root)
         return [name for name, _ in _files_in(folder)] if folder and is_real_folder(folder) else []
 
-    def _installed(self) -> dict[str, Any]:
-        folder = self._tree.installation()
-        statuses = ((name, path.lstat()) for name, path in (_files_in(folder) if folder else []))
-        return {name: [each.st_size, int(each.st_mtime), each.st_mode] for name, each in statuses}
+    def _built(self) -> dict[str, Any]:
+        folders = {_INSTALLED: self._tree.installation(), "build/": self._work / layout.BUILD}
+        return {
+            f"{start}{name}": [(status := path.lstat()).st_size, status.st_mtime_ns, status.st_mode & 0o100]
+            for start, folder in folders.items()
+            if folder and is_real_folder(folder)
+            for name, path in _files_in(folder)
+            if not _OUTPUT_OF_TESTS.search(name)
+        }
 
 
 def _files_in(folder: Path) -> Iterator[tuple[str, Path]]:

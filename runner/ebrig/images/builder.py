@@ -87,6 +87,7 @@ class ImageBuilder:
             image
             for image in inventory.newest_first(self.engine)
             if (image.labels[inventory.RECIPE], image.labels[inventory.ARCH]) == (digest, source.arch)
+            and not inventory.was_pulled(image)
         ]
         if all(map(self._held, source.bases)):
             return None

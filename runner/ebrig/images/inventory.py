@@ -15,6 +15,7 @@ LABELS = (OS, ARCH, BASE, BASE_REFERENCE, RECIPE)
 # Images of earlier releases lack these two.
 ID = "ebrig.id"  # of this one build of the image; it stays the same in another engine
 BASE_CONTENT = "ebrig.base-content"  # what the list of packages does not tell of the base
+_TAG_LENGTH = 12
 OUR_NAMES = "localhost/ebrig/"
 
 
@@ -30,6 +31,15 @@ def id_of(image: Image) -> str:
 
 def with_id(engine: Engine, image_id: str) -> Image | None:
     return next((image for image in newest_first(engine) if id_of(image) == image_id), None)
+
+
+def name_when_pulled(reference: str, image_id: str) -> str:
+    """An image from a remote cache must not take the name of the one that this host builds."""
+    return reference[:-_TAG_LENGTH] + image_id[:_TAG_LENGTH]
+
+
+def was_pulled(image: Image) -> bool:
+    return ID in image.labels and image.reference == name_when_pulled(image.reference, id_of(image))
 
 
 def superseded(images: list[Image]) -> list[Image]:

@@ -3,6 +3,7 @@
 import json
 import re
 import tarfile
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -49,6 +50,17 @@ def load(engine: Engine, path: Path, cache: Path, watch: Watch) -> Image:
         raise engine.failure(f"find {reference}, which it has just loaded")
     inventory.note_loaded(image, cache)
     return image
+
+
+def rename_in(archive: Path, old: str, new: str) -> None:
+    """A saved image is loaded under the tag in its file. The new one is as long, so nothing moves."""
+    old_tag, new_tag = (name.rpartition(":")[2].encode() for name in (old, new))
+    with suppress(tarfile.TarError), tarfile.open(archive) as tar, archive.open("r+b") as file:  # or a SIF
+        for member in (each for each in tar if each.name in ("manifest.json", "index.json", "repositories")):
+            file.seek(member.offset_data)
+            text = file.read(member.size)
+            file.seek(member.offset_data)
+            file.write(re.sub(rb'(?<=[:"])%b(?=")' % re.escape(old_tag), new_tag, text))
 
 
 def _described_by(archive: Path) -> tuple[dict[str, str], str]:

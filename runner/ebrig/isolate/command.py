@@ -2,25 +2,28 @@
 
 import math
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
-from ebrig.core.errors import Interrupted, UsageError
+from ebrig.core.errors import UsageError
 from ebrig.core.process import Watch, Watchdog
-from ebrig.core.progress import Progress
-from ebrig.core.report import Report
+from ebrig.core.progress import Progress, Questions
+from ebrig.core.report import Finding, Report
+from ebrig.core.request import Options
 from ebrig.core.settings import load_options
 from ebrig.easybuild.git import Repository
-from ebrig.isolate import directory, setups
+from ebrig.images.selection import options_with_system
+from ebrig.isolate import directory, setups, wording
 from ebrig.isolate.investigation import Investigation
 from ebrig.isolate.result import Estimate, Isolation
-from ebrig.isolate.sides import Side, SideReader, failed_build
+from ebrig.isolate.sides import Side, SideReader
 from ebrig.isolate.trials import TrialRunner
 from ebrig.reports import comparison
 from ebrig.reproduce.attempt import Overrides
-from ebrig.reproduce.reading import ReportReader, Thread, add_log
+from ebrig.reproduce.command import can_obtain, confirm_emulation
+from ebrig.reproduce.reading import ReportReader, add_log
 
 _TRIES_FOR_A_PASSING_SIDE = 3
 
@@ -35,32 +38,31 @@ class IsolateRequest:
     is_dry_run: bool
 
 
-def isolate(request: IsolateRequest, progress: Progress) -> Isolation:
+def isolate(request: IsolateRequest, progress: Progress, questions: Questions) -> Isolation:
     options, watchdog = load_options(request.overrides.flags), Watchdog(request.budget)
     # As checked, so that "arm64" has become "aarch64".
     flags = {name: getattr(options, name) for name in request.overrides.flags if name != "out"}
-    has_git = cache(
-        Repository("framework", options, Watch(progress.log, watchdog.check_signals)).is_reachable
+    watch = Watch(progress.log, watchdog.check_signals)
+    reader = SideReader(
+        replace(request.overrides, flags=flags),
+        cache(Repository("framework", options, watch).is_reachable),
+        lambda wanted: request.is_dry_run or can_obtain(wanted, progress, watch),
     )
-    reader = SideReader(replace(request.overrides, flags=flags), has_git)
     passing, failing = _read_sides(request, ReportReader(options, progress), reader)
-    subject = " ".join(
-        Path(name).name.removesuffix(".eb") for name in shlex.split(failing.setup[setups.TARGET])
-    )
+    names, sides = shlex.split(failing.setup[setups.TARGET]), list(filter(None, [passing, failing]))
+    subject = " ".join(Path(name).name.removesuffix(".eb") for name in names)
     investigation = Investigation(subject or "It", passing, failing, reader.requests, request.repeat)
+    for finding in _not_given_again(
+        sides, options_with_system(reader.requests.settings | {"os": failing.setup.get(setups.OS)})
+    ):
+        progress.warning(finding)
     if request.is_dry_run:
         return investigation.result.replace(estimate=_estimate(investigation, request.repeat))
-    sides = [side for side in (passing, failing) if side]
+    confirm_emulation(options.replace(arch=failing.arch), names, questions)
     images = {side.setup.get(setups.OS): side.report.image for side in sides if side.report.image}
-    chose_a_base = any(flags.get(name) for name in ("base_image", "bootstrap", "image", "recipe"))
     with directory.claimed(options.out, subject) as out, watchdog.catching_signals():
-        runner = TrialRunner(reader.requests, out, progress, watchdog, {} if chose_a_base else images)
-        try:
-            investigation.carry_out(runner, progress)
-        except Interrupted as interruption:
-            investigation.end_early("was interrupted")
-            investigation.result.signal = interruption.signal_number
-        result = investigation.finished(runner).replace(directory=str(out))
+        runner = TrialRunner(reader.requests, out, progress, watchdog, images, options.jobs)
+        result = investigation.carry_out(runner, progress).replace(directory=str(out))
         directory.save(result, out)
     return result
 
@@ -71,46 +73,52 @@ def _read_sides(
     if not 1 <= len(request.sources) <= 2 or list(request.sources) == ["-", "-"]:
         raise UsageError("isolate takes one or two reports.", "Write: ebrig isolate PASSING FAILING")
     threads = [reports.read(source) for source in request.sources]
-    failed = _last(threads[-1], "failed", request.sources[-1])
+    failed = _last(
+        [each for each in threads[-1].named if each.status == "failed"], "failed", request.sources[-1]
+    )
     reports.follow(failed)
     if request.their_log:
         add_log(failed, request.their_log)
-    failing = reader.failing(failed, threads[-1].run)
+    passed = None
     if len(threads) == 2:
-        passed = _last(threads[0], "passed", request.sources[0])
+        passed = _last(list(filter(_has_a_pass, threads[0].named)), "passed", request.sources[0])
     elif nearest := comparison.nearest_passing(failed, threads[0].reports):
         passed = threads[0].reports[nearest[0]]
-    else:
-        return None, failing
-    reports.follow(passed)
-    return reader.passing(passed, threads[0].run, failing), failing
+    if passed:
+        reports.follow(passed)
+    failing = reader.failing(failed, threads[-1].run, passed)
+    return reader.passing(passed, threads[0].run, failing) if passed else None, failing
 
 
-def _last(thread: Thread, how: str, source: str) -> Report:
-    """A run in which something else failed is a passing side too, if some build in it passed."""
-    fitting = [
-        each
-        for each in thread.named
-        if (each.status == "failed" if how == "failed" else comparison.passed(each))
-    ]
-    if how == "passed" and not fitting and thread.run:
-        fitting = [
-            each for each in thread.named if any(b.requested and b.status == "built" for b in each.builds)
-        ]
-    if not fitting:
+def _has_a_pass(report: Report) -> bool:
+    """In a run, something else may have failed."""
+    has_built = any(build.requested and build.status == "built" for build in report.builds)
+    return comparison.passed(report) or bool(report.run and has_built)
+
+
+def _last(reports: Sequence[Report], how: str, source: str) -> Report:
+    if not reports:
         remedy = "Give the run that passed first, and the one that failed last."
         raise UsageError(f"{source} has no report that {how}.", remedy)
-    return fitting[-1]
+    return reports[-1]
+
+
+def _not_given_again(sides: Sequence[Side], options: Options) -> Iterator[Finding]:
+    """Without a stack, for one, the trials would build a whole toolchain."""
+    left_out = dict.fromkeys(flag for side in sides if side.is_a_run for flag in side.left_out)
+    if lacking := [flag for flag in left_out if not getattr(options, flag[2:].replace("-", "_"), True)]:
+        message = f"The runs had {wording.listed(lacking)}, which ebrig never takes from a run directory."
+        yield Finding(kind="left-out", message=message, advice="If the builds need that, give it again.")
 
 
 def _estimate(investigation: Investigation, repeat: int) -> Estimate:
     """For one cause. The first trial of each half of the proof is part of the search."""
-    found, report = investigation.differences, investigation.failing.report
+    found = investigation.differences
     searching = math.ceil(math.log2(len(found) or 1)) + (
         0 if investigation.passing else _TRIES_FOR_A_PASSING_SIDE
     )
     searching += max((math.ceil(math.log2(len(each.values) - 1)) for each in found), default=0)
-    builds, failed = 2 + searching + 2 * repeat, failed_build(report)
+    builds, failed = 2 + searching + 2 * repeat, investigation.failing.build
     if not (failed and failed.seconds):
         return Estimate(builds=builds, hours=None)
     costly = sum(not each.leaves_dependencies_cached for each in found) / (len(found) or 1)

@@ -2,6 +2,7 @@
 
 import platform
 from collections.abc import Sequence
+from dataclasses import replace
 
 from ebrig.cache.builds import BuildCache
 from ebrig.core.errors import HostError
@@ -25,31 +26,24 @@ class Investigation:
         self.passing, self.failing, self.result = passing, failing, Isolation()
         self.differences: list[Difference] = []
         self._subject, self._requests, self._repeat = subject, requests, repeat
-        self._failure = Failure(failing.report, is_ours=False)
+        self._failure = Failure(failing.report, failing.build, is_ours=False)
         self._results: dict[int, Result] = {}
-        if passing:
+        self.result.untested = list(untested.between(passing, failing)) if passing else []
+        if passing and passing.arch == failing.arch:
             self._compare_with(passing)
-            self.result.untested = list(untested.between(passing, failing))
         else:
+            self.passing = None  # a trial cannot mix two architectures
             tries = [description for description, _ in self._likely_to_pass()]
             self.result.notes = [f"To find a passing side, it tries in this order: {wording.listed(tries)}."]
 
-    def carry_out(self, runner: TrialRunner, progress: Progress) -> None:
+    def carry_out(self, runner: TrialRunner, progress: Progress) -> Isolation:
         self._runner, self._progress = runner, progress
         self.result.verdict, self.result.notes = "inconclusive", []
         try:
             if self._confirm() and (self.passing or self._find_a_passing_side()):
                 self._search()
         except OutOfBudget:
-            self.end_early("has used up its budget")
-
-    def end_early(self, why: str) -> None:
-        self.result.summary = f"The search {why} before it had proven a cause."
-        self.result.notes.append(
-            "Run the same command with the same --out to go on. No finished trial is repeated."
-        )
-
-    def finished(self, runner: TrialRunner) -> Isolation:
+            self._end_early()
         self.result.trials = [
             TrialSummary(
                 directory=str(trial.directory),
@@ -78,11 +72,17 @@ class Investigation:
         self.differences = differences.between(passing.setup, self.failing.setup, self._requests)
         self.result.differences = _as_factors([(each, 0, -1) for each in self.differences])
 
+    def _end_early(self) -> None:
+        self.result.signal = self._runner.signal_number
+        why = "was interrupted" if self.result.signal else "has used up its budget"
+        self.result.summary = f"The search {why} before it had proven a cause."
+        self.result.notes.append("To go on, run the same command with the same --out. No trial is repeated.")
+
     def _confirm(self) -> bool:
         sides = {Result.FAILS: self.failing} | ({Result.PASSES: self.passing} if self.passing else {})
         names = {Result.FAILS: "the failing side", Result.PASSES: "the passing side"}
-        trials = self._build([(names[expected], side.setup) for expected, side in sides.items()])
-        for trial in trials:
+        self._runner.stop_after = self._failure.last_step_needed
+        for trial in self._build([(names[expected], side.setup) for expected, side in sides.items()]):
             if trial.refusal:
                 raise trial.refusal
             if trial.report and trial.report.status == "error":
@@ -90,59 +90,71 @@ class Investigation:
                 raise HostError(
                     f"This host could not build {trial.description}: {cause.message}", cause.advice
                 )
-        for (expected, side), trial in zip(sides.items(), trials, strict=True):
-            if self._results[trial.number] is not expected or self._is_flaky(side.setup):
-                self._explain_mismatch(side, trial, expected)
-                return False
-        assert trials[0].report
-        self._failure = Failure(trials[0].report, is_ours=True)
+        if not all(self._ends_as_reported(side, expected) for expected, side in sides.items()):
+            return False
+        ours = next(
+            t.report for t in self._trials_of(self.failing.setup) if self._results[t.number] is Result.FAILS
+        )
+        assert ours
+        is_known, self._failure = (
+            self._failure.cause,
+            Failure(ours, self._failure.matching_build(ours), is_ours=True),
+        )
+        if not is_known and self._failure.cause:
+            self.result.notes.append(f"This is about the failure on this host: {self._failure.cause.message}")
+            self.result.untested.append("whether theirs is that failure; give their log with --their-log")
         self._runner.stop_after = self._failure.last_step_needed
         return True
 
-    def _explain_mismatch(self, side: Side, first: Trial, expected: Result) -> None:
-        """Their build and ours ended differently: by chance, or through something that this host lacks."""
-        suspects = list(untested.of_their_host(side))
+    def _ends_as_reported(self, side: Side, expected: Result) -> bool:
+        """If not, that is by chance, or through something that this host lacks."""
+        suspects, first = list(untested.of_their_host(side)), self._trials_of(side.setup)[0]
         was_here = side.report.system.hostname == platform.node() and not (side.is_a_run and suspects)
         most = self._repeat * (search.PERSISTENCE if was_here else 1)
-        while not self._is_flaky(side.setup) and (count := len(self._trials_of(side.setup))) < most:
-            self._build([(first.description, side.setup)] * min(2, most - count))
-        if self._is_flaky(side.setup):
-            self._conclude_flaky(side.setup)
-            return
+        while True:
+            results = [self._results[trial.number] for trial in self._trials_of(side.setup)]
+            if search.is_flaky(results):
+                self._conclude_flaky(side.setup)
+                return False
+            if expected in results:
+                return True
+            if len(results) >= most:
+                break
+            self._build([(first.description, side.setup)] * min(2, most - len(results)))
         self.result.untested = list(dict.fromkeys([*suspects, *self.result.untested]))
-        count, result = len(self._trials_of(side.setup)), self._results[first.number]
+        trials, passed = counted(len(results), "trial"), Result.PASSES in results
         if expected is Result.PASSES:
-            self.result.summary = (
-                f"The passing side does not pass on this host: it failed in {count} of {count} trials."
-            )
+            self.result.summary = f"The passing side does not pass on this host, in {trials}."
         else:
-            how = "passed" if result is Result.PASSES else "did not fail in that way"
+            how = "It passes" if passed else "It ends in another way"
             self.result.summary = (
-                f"The failure of {self._subject} does not appear on this host: it {how} in {count} trials."
+                f"The failure of {self._subject} does not appear on this host in {trials}. {how}."
             )
-        causes = first.report.findings[:1] if first.report and result is not Result.PASSES else []
-        self.result.notes += [f"On this host: {cause.message}" for cause in causes]
+        self.result.notes += [] if passed else [f"On this host: {_why_not_passed(first)}"]
         self.result.notes += ["What could not be tested here is the likely reason."] * bool(
             self.result.untested
         )
+        return False
 
     def _find_a_passing_side(self) -> bool:
-        tries = self._likely_to_pass()
-        for description, setup in tries:
+        tried = []
+        for description, setup in self._likely_to_pass():
             [trial] = self._build([(f"the failing side, but with {description}", setup)])
+            if self._results[trial.number] is Result.NO_RESULT:
+                self.result.untested.append(f"{description}: {_why_not_passed(trial)}")
+                continue
+            tried.append(description)
             if self._results[trial.number] is Result.PASSES and trial.report:
                 # Among several tries, one may pass by chance.
                 self._build([(trial.description, setup)])
-                if self._is_flaky(setup):
+                if search.is_flaky([self._results[each.number] for each in self._trials_of(setup)]):
                     self._conclude_flaky(setup)
                     return False
-                self.passing = Side(trial.report, dict(setup), [], True, False, self.failing.names_in_use)
+                self.passing = replace(self.failing, setup=dict(setup))
                 self._compare_with(self.passing)
                 return True
         self.result.summary = f"No set-up was found in which {self._subject} passes."
-        self.result.notes.append(
-            f"The search tried {wording.listed([description for description, _ in tries])}."
-        )
+        self.result.notes += [f"It does not pass with {wording.listed(tried)}."] * bool(tried)
         return False
 
     def _likely_to_pass(self) -> list[tuple[str, Setup]]:
@@ -170,7 +182,7 @@ class Investigation:
             )
             self.result.summary = "The proof did not hold: one of its trials did not end as it should."
             if conclusion.is_out_of_budget:
-                self.end_early("has used up its budget")
+                self._end_early()
 
     def _conclude_isolated(self, conclusion: Conclusion) -> None:
         assert conclusion.proof
@@ -189,6 +201,13 @@ class Investigation:
         if any(each.part == setups.OS for each, _, _ in factors):
             result.notes += wording.behind_the_os(passing, failing)
         times = f"in {self._repeat} of {counted(self._repeat, 'trial')}"
+        if conclusion.second_cause:
+            second = wording.listed(
+                [wording.condition(found[n], -1) for n in sorted(conclusion.second_cause)]
+            )
+            result.notes.append(f"The causes are independent: without the others, it still fails {second}.")
+        if step := self._runner.stop_after:
+            result.notes.append(f"The trials were stopped after the {step} step, in which it had failed.")
         if conclusion.companions:
             undone = wording.listed(
                 [wording.condition(found[number], 0) for number in sorted(conclusion.companions)]
@@ -201,7 +220,8 @@ class Investigation:
 
     def _conclude_flaky(self, setup: Setup) -> None:
         trials = self._trials_of(setup)
-        reports = [trial.report for trial in trials if trial.report and trial.report.status != "error"]
+        counted_trials = (trial for trial in trials if self._results[trial.number] is not Result.NO_RESULT)
+        reports = [trial.report for trial in counted_trials if trial.report]
         failed = [report for report in reports if report.status == "failed"]
         tests = sorted({test for report in failed for build in report.builds for test in build.failed_tests})
         flakiness = self.result.flakiness = Flakiness(
@@ -232,8 +252,10 @@ class Investigation:
     def _trials_of(self, setup: Setup) -> list[Trial]:
         return [trial for trial in self._runner.finished if trial.setup == setup]
 
-    def _is_flaky(self, setup: Setup) -> bool:
-        return search.is_flaky([self._results[trial.number] for trial in self._trials_of(setup)])
+
+def _why_not_passed(trial: Trial) -> str:
+    causes = [trial.refusal] if trial.refusal else trial.report.findings if trial.report else []
+    return next((cause.message for cause in causes), "it gave no reason.")
 
 
 def _as_factors(chosen: Sequence[tuple[Difference, int, int]]) -> list[Factor]:

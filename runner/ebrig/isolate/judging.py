@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 from ebrig.core.report import Build, Finding, Report
 from ebrig.isolate.search import Result
-from ebrig.isolate.sides import failed_build
 from ebrig.isolate.trials import Trial
 from ebrig.reports import comparison, same_failure
 
@@ -12,14 +11,20 @@ from ebrig.reports import comparison, same_failure
 _STOPS = ("patch", "prepare", "configure", "build", "test", "install", "extensions", "postproc")
 
 
+# A mirror that was down, or a neighbour that took the memory, says nothing about a set-up.
+_OF_THE_MOMENT = ("download", "out-of-memory", "killed", "timeout", "lock-exists")
+_UNNAMED = Build(easyconfig="", status="failed")
+
+
 @dataclass(frozen=True)
 class Failure:
     report: Report
+    failed: Build | None
     is_ours: bool  # a trial's, of which all is known
 
     @property
     def build(self) -> Build:
-        return failed_build(self.report) or Build(easyconfig="", status="failed")
+        return self.failed or _UNNAMED
 
     @property
     def cause(self) -> Finding | None:
@@ -29,7 +34,7 @@ class Failure:
     def last_step_needed(self) -> str | None:
         """Not one that runs several times: EasyBuild would stop after the first."""
         step, names = self.build.failed_step, [each.name for each in self.build.steps]
-        return step if step in _STOPS and names.count(step) == 1 and self.build.requested else None
+        return step if step in _STOPS and names.count(step) == 1 else None
 
     def result_of(self, trial: Trial) -> Result:
         report = trial.report
@@ -37,14 +42,23 @@ class Failure:
             return Result.NO_RESULT
         if comparison.passed(report):
             return Result.PASSES
+        if self.matching_build(report):
+            return Result.FAILS
+        is_by_chance = any(finding.kind in _OF_THE_MOMENT for finding in report.findings[:1])
+        return Result.NO_RESULT if is_by_chance else Result.FAILS_OTHERWISE
+
+    def matching_build(self, report: Report) -> Build | None:
         failed = [build for build in report.builds if build.status == "failed"]
         named = [each for each in failed if each.requested or each.easyconfig == self.build.easyconfig]
-        return Result.FAILS if any(self._is_like(report, each) for each in named) else Result.FAILS_OTHERWISE
+        return next((each for each in named if self._is_like(report, each)), None)
 
     def _is_like(self, report: Report, build: Build) -> bool:
         likeness = same_failure.compare(self.report, self.build, report, build)
-        if likeness.outcome != "failed" or not self.is_ours:
-            return likeness.outcome != "different-failure"
+        if likeness.outcome != "failed":
+            return likeness.outcome == "same-failure"
+        if not self.is_ours:
+            # Their report does not say how it failed. A build that never began here is hardly that.
+            return bool(self.cause or self.build.failed_step) or build.failed_step not in (None, "fetch")
         # Too little is known to call them the same. So nothing that ours shows may be missing.
         cause, backwards = (
             same_failure.cause_of(report, build),

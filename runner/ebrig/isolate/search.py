@@ -38,6 +38,7 @@ class Conclusion:
     companions: Chosen = (
         frozenset()
     )  # no cause, but the failing side does not build unless they are undone too
+    second_cause: Chosen = frozenset()  # factors that keep the failing side failing without the others
     suspects: Chosen = frozenset()  # the failure has been seen with only these
     proof: tuple[Mixture, Mixture] | None = None  # the one that should fail, and the one that should pass
     flaky: Mixture | None = None
@@ -83,7 +84,7 @@ class _Search:
         undone = self._with_what_else_must_go(factors, repeat)
         values = {number: self._first_failing_value(number, factors) for number in sorted(factors)}
         if self._result(self._mixture(self._all - factors)) is Result.FAILS:
-            # The failing side has a second cause, which is enough by itself.
+            self.conclusion.second_cause = undone - factors
             values |= {number: (0, self._candidates[number].steps) for number in sorted(undone - factors)}
         self.conclusion.factors, self.conclusion.companions = values, undone.difference(values)
         failing = self._mixture((), {number: first for number, (_, first) in values.items()})

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from ebrig.core.files.hashing import short_digest
+from ebrig.core.files.hashing import file_digest, short_digest
 from ebrig.core.files.publishing import publishing
 from ebrig.core.files.trees import link_or_copy
 from ebrig.core.request import BuildRequest
@@ -52,6 +52,10 @@ class Requests:
     checksums: dict[str, Any] = field(default_factory=dict)  # likewise, the content of each checksums.json
     is_in_current_folder: bool = False  # whether a name means a file there, as it does for a report
 
+    def value_for(self, file: Path) -> str:
+        self.files.setdefault(digest := file_digest(file), file)
+        return digest
+
     def of(self, setup: Setup, inputs: Path, stop_after: str | None) -> BuildRequest:
         """Raises UsageError for a combination that does not exist."""
         folder = self._folder_for(setup, inputs)
@@ -65,7 +69,7 @@ class Requests:
             **{name: values[name] for name in ("python", "gpus") if not values[name]},
             **({} if values["optarch"] else {"optarch": None}),
             packages=tuple(sorted(part.name for part in setup if part.aspect == "package" and part.name)),
-            env=(*options.env, *everywhere) if "env" in self.settings else tuple(everywhere),
+            env=(*self.settings["env"], *everywhere),
             requested_env=tuple(overridden),
             robot_path=(folder, *options.robot_path),
             reuse=False,

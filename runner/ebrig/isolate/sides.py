@@ -1,126 +1,118 @@
 """From a run directory or a report to a set-up. It takes from them only what `reproduce` takes."""
 
-import json
 import shlex
 from collections import defaultdict
-from collections.abc import Callable, Iterator
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from ebrig.core.errors import UsageError
-from ebrig.core.files.hashing import file_digest, short_digest
-from ebrig.core.files.reading import read_bytes
-from ebrig.core.files.trees import regular_files
 from ebrig.core.report import Build, Report
+from ebrig.core.request import Options
 from ebrig.core.run_directory import RunDirectory
+from ebrig.core.secrets import is_secret
 from ebrig.core.settings import cache_directory, load_options
-from ebrig.easybuild import arguments, history
+from ebrig.easybuild import arguments, history, releases
 from ebrig.images.selection import catalogue, options_with_system
-from ebrig.isolate import setups
+from ebrig.isolate import run_files, setups
 from ebrig.isolate.setups import Part, Requests, Setup
+from ebrig.reports.same_failure import cause_of
 from ebrig.reproduce import attempt, replay
 from ebrig.reproduce.attempt import Attempt, Overrides
 
 _WITH_SEVERAL_FILES = ("include-easyblocks", "include-toolchains", "include-module-naming-schemes")
-_VARIED = (
-    "os",
-    "easybuild",
-    "python",
-    "optarch",
-    "compile_for",
-    "gpus",
-    "prefix",
-    "offline",
-    "packages",
-    "env",
-    "requested_env",
-)
+_VARIED = "os easybuild python optarch compile_for gpus prefix offline packages env requested_env"
 
 
 @dataclass
 class Side:
     report: Report
     setup: Setup
-    left_out: list[str]
-    is_a_run: bool
-    guessed_easybuild: bool
-    names_in_use: set[str] = field(default_factory=set)  # of the easyconfigs and patches in its graph
-
-
-def failed_build(report: Report) -> Build | None:
-    return next((build for build in report.builds if build.status == "failed"), None)
+    arch: str
+    build: Build | None  # the one that is compared
+    left_out: list[str] = field(default_factory=list)
+    is_a_run: bool = False
+    guessed_easybuild: bool = False
+    names_in_use: set[str] = field(default_factory=set)  # of the files that its graph asks for
 
 
 @dataclass
 class SideReader:
     overrides: Overrides
     has_git: Callable[[], bool]
+    can_obtain: Callable[[Options], bool]  # the EasyBuild of these options
     requests: Requests = field(default_factory=lambda: Requests({}))
 
-    def failing(self, report: Report, run: Path | None) -> Side:
+    def failing(self, report: Report, run: Path | None, passing: Report | None) -> Side:
         """Only the easyconfig that failed is requested, so each trial builds it anew."""
-        failed = failed_build(report)
-        chosen = self._attempt(report, run, failed.easyconfig if failed else None, [])
-        if not chosen.easyconfigs and not any(
-            "from-pr" in word or "from-commit" in word for word in chosen.eb_args
-        ):
+        failed = _failure_to_isolate(report, passing, self.overrides.easyconfigs)
+        chosen = self._attempt(report, run, failed)
+        has_change = any(word.startswith(("--from-pr", "--from-commit")) for word in chosen.eb_args)
+        if not chosen.easyconfigs and not has_change:
             raise UsageError(
                 "The failing report does not name its easyconfig.", "Give it as a further argument."
             )
-        flags, own = self.overrides.flags, self.overrides.flags.get("robot_path", [])
-        shared = {name: value for name, value in chosen.settings.items() if name not in _VARIED}
-        inherited = [entry for entry in flags.get("env", []) if "=" not in entry]
-        self.requests.settings = shared | {"robot_path": own} | ({"env": inherited} if inherited else {})
-        return self._side(chosen, run)
+        flags, own = self.overrides.flags, load_options(self.overrides.flags)
+        shared = {name: value for name, value in chosen.settings.items() if name not in _VARIED.split()}
+        # No result may show their values, so all trials get them.
+        hidden = [
+            each
+            for each in own.env
+            if "=" not in each or is_secret(*each.partition("=")[::2], own.not_secret)
+        ]
+        self.requests.settings = shared | {"robot_path": flags.get("robot_path", []), "env": hidden}
+        if failed and (cause := cause_of(report, failed)) and cause.kind == "timeout" and not own.timeout:
+            limit = RunDirectory(run).read_request().options.timeout if run and chosen.is_replay else None
+            if not limit:
+                raise UsageError("That build ran out of time, and might never end here.", "Give a --timeout.")
+            self.requests.settings["timeout"] = limit
+        return self._side(chosen, run, failed)
 
     def passing(self, report: Report, run: Path | None, failing: Side) -> Side:
         names = shlex.split(failing.setup[setups.TARGET])
-        chosen = self._attempt(report, run, _counterpart(report, names), names)
-        return self._side(chosen, run)
+        counterpart = _counterpart(report, failing.build, names)
+        if counterpart and counterpart.status == "failed":
+            remedy = "Give the run that passed first, and the one that failed last."
+            raise UsageError(f"{counterpart.easyconfig} has failed on the passing side too.", remedy)
+        chosen = self._attempt(report, run, counterpart)
+        if not (counterpart and chosen.easyconfigs):
+            chosen.easyconfigs = names
+        return self._side(chosen, run, counterpart)
 
-    def _attempt(self, report: Report, run: Path | None, name: str | None, otherwise: list[str]) -> Attempt:
-        cache = cache_directory(load_options(self.overrides.flags))
+    def _attempt(self, report: Report, run: Path | None, build: Build | None) -> Attempt:
+        cache, name = cache_directory(load_options(self.overrides.flags)), build.easyconfig if build else None
         replayed = replay.of(run, cache, only=name) if run else None
-        names = self.overrides.easyconfigs or ([] if replayed else [name] if name else otherwise)
-        chosen = attempt.choose(
-            report, replace(self.overrides, easyconfigs=names), replayed, catalogue(), self.has_git
-        )
-        chosen.easyconfigs = chosen.easyconfigs or otherwise
+        # A run has its own copy of an easyconfig that it knows.
+        given = replace(self.overrides, easyconfigs=[]) if replayed and build else self.overrides
+        chosen = attempt.choose(report, given, replayed, catalogue(), self.has_git)
+        options = options_with_system(chosen.settings)
+        if chosen.version and not releases.is_release(options.easybuild) and not self.can_obtain(options):
+            chosen = attempt.choose(report, given, replayed, catalogue(), None)
+        if name in chosen.easyconfigs:
+            chosen.easyconfigs = [name]
+        if run and replayed and "python" not in self.overrides.flags:
+            chosen.settings["python"] = RunDirectory(run).read_request().options.python
         return chosen
 
-    def _side(self, chosen: Attempt, run: Path | None) -> Side:
+    def _side(self, chosen: Attempt, run: Path | None, build: Build | None) -> Side:
         report, options = chosen.theirs, options_with_system(chosen.settings)
         setup: Setup = {part: value for part in setups.SETTINGS if (value := getattr(options, part.aspect))}
+        is_native = not chosen.carried.optarch and "optarch" not in self.overrides.flags
         if options.compile_for:
             setup[setups.OPTARCH] = setups.COMPILE_ONLY + options.compile_for
-        elif (
-            attempt.has_our_cpu(report)
-            and "optarch" not in self.overrides.flags
-            and not chosen.carried.optarch
-        ):
+        elif is_native and attempt.has_our_cpu(report):
             setup.pop(setups.OPTARCH, None)  # spelt as they spelt it, so that their dependencies are cached
         setup[setups.PREFIX] = options.prefix
         setup |= {setups.OFFLINE: "on"} if options.offline else {}
         setup |= {Part("package", name): "installed" for name in options.packages}
-        variables = chosen.settings["env"] if chosen.is_replay else options.env
-        setup |= {
-            Part("env", each.partition("=")[0]): each.partition("=")[2] for each in variables if "=" in each
-        }
-        for name, equals, value in (each.partition("=") for each in options.requested_env):
-            setup.pop(Part("env", name), None)
-            setup |= {Part("env", name): value} if equals else {}
+        setup |= _variables(chosen.settings["env"] if chosen.is_replay else options.env, options)
         setup |= dict(self._parts_of_arguments(chosen.eb_args))
-        side = Side(
-            report,
-            setup,
-            chosen.carried.left_out,
-            chosen.is_replay,
-            bool(chosen.version and chosen.version.guessed_from),
-        )
+        side = Side(report, setup, str(options.arch), build, chosen.carried.left_out, chosen.is_replay)
+        side.guessed_easybuild = bool(chosen.version and chosen.version.guessed_from)
         names = chosen.easyconfigs
         if run and chosen.is_replay:
-            self._add_files(side, run)
+            files, side.names_in_use = run_files.of(run, self.requests)
+            setup |= files
             names = [Path(name).name if Path(name).is_relative_to(run) else name for name in names]
         self.requests.is_in_current_folder |= not chosen.is_replay or bool(self.overrides.easyconfigs)
         setup[setups.TARGET] = shlex.join(names)
@@ -135,67 +127,68 @@ class SideReader:
             elif argument.name in arguments.FILE_OPTIONS and all(Path(each).is_file() for each in values):
                 for path in map(Path, values):
                     name = path.name if argument.name in _WITH_SEVERAL_FILES or values[1:] else None
-                    yield Part("file", name, argument.flag), self._known(path.absolute())
+                    yield Part("file", name, argument.flag), self.requests.value_for(path.absolute())
             else:
                 by_name[argument.name].append(str(argument))
         yield from ((Part("option", f"--{name}"), shlex.join(given)) for name, given in by_name.items())
 
-    def _add_files(self, side: Side, run: Path) -> None:
-        """From all of the run's folders into one. Of two with one name, the build took the first."""
-        nodes = RunDirectory(run).read_plan().nodes
-        named = {file.name for node in nodes for file in node.files}
-        side.names_in_use = named | {Path(node.path).name for node in nodes}
-        checksums: dict[str, object] = {}
-        for folder in replay.searched_folders(run):
-            for path in regular_files(folder):
-                name = next((each for each in named if "/" in each and path.match(each)), path.name)
-                if name == setups.CHECKSUMS:
-                    with suppress(ValueError, TypeError):
-                        checksums = json.loads(read_bytes("file", path)) | checksums
-                elif (
-                    Part("file", name) not in side.setup
-                    and not name.startswith("/")
-                    and ".." not in name.split("/")
-                ):
-                    side.setup[Part("file", name)] = self._known(path)
-        if checksums:
-            digest = side.setup[Part("file", setups.CHECKSUMS)] = short_digest(
-                json.dumps(checksums, sort_keys=True)
-            )
-            self.requests.checksums[digest] = checksums
 
-    def _known(self, path: Path) -> str:
-        self.requests.files.setdefault(digest := file_digest(path), path)
-        return digest
+def _variables(entries: Sequence[str], options: Options) -> Setup:
+    pairs = [each.split("=", 1) for each in entries if "=" in each]
+    shared = {name: value for name, value in pairs if not is_secret(name, value, options.not_secret)}
+    own = dict(shared)
+    for name, equals, value in (each.partition("=") for each in options.requested_env):
+        own = own | {name: value} if equals else {other: own[other] for other in own if other != name}
+    by_role = {setups.OF_DEPENDENCIES: shared, setups.OF_THE_TARGET: own}
+    return {
+        Part("env", name, role): value for role, values in by_role.items() for name, value in values.items()
+    }
 
 
-def _counterpart(report: Report, names: list[str]) -> str | None:
+def _failure_to_isolate(report: Report, passing: Report | None, named: Sequence[str]) -> Build | None:
+    """Of several, the one that the user names, or else the first that the other side has built."""
+    failed = [build for build in report.builds if build.status == "failed"]
+    built = {
+        each.easyconfig for each in (passing.builds if passing else []) if each.status in ("built", "cached")
+    }
+    wanted = {Path(name).name for name in named}
+    return min(
+        failed, key=lambda each: (each.easyconfig not in wanted, each.easyconfig not in built), default=None
+    )
+
+
+def _counterpart(report: Report, failed: Build | None, names: Sequence[str]) -> Build | None:
     """The build in a passing report that stands for the one that failed: perhaps another version of it."""
-    known = [build.easyconfig for build in report.builds]
-    if len(names) != 1 or Path(names[0]).name in known:
-        return Path(names[0]).name if len(names) == 1 else None
-    software = Path(names[0]).name.partition("-")[0]
-    requested = [build.easyconfig for build in report.builds if build.requested is not False]
-    alike = [name for name in [*requested, *known] if name.partition("-")[0] == software]
-    return next(iter(alike), requested[0] if len(requested) == 1 else None)
+    if len(names) != 1:
+        return None
+    name = failed.easyconfig if failed and failed.easyconfig else Path(names[0]).name
+    builds = sorted((each for each in report.builds if not each.stack), key=lambda each: not each.requested)
+    same = [each for each in builds if each.easyconfig == name]
+    alike = [each for each in builds if each.easyconfig.partition("-")[0] == name.partition("-")[0]]
+    return next(iter(same or alike), None)
 
 
 def make_comparable(passing: Side, failing: Side) -> None:
-    """Gives each side what only the other has but cannot affect it, and splits the variables."""
+    """Gives each side the files that only the other has, but that cannot affect it."""
     for side, other in ((passing, failing), (failing, passing)):
         for part, value in list(other.setup.items()):
-            if part.aspect == "file" and part.name and not part.role and part not in side.setup:
-                is_shipped = part.name in side.names_in_use if side.is_a_run else history.shipping(part.name)
-                # A run keeps only its smaller sources, so a lacking one tells nothing.
-                is_source = not part.name.endswith((".eb", ".patch", ".diff"))
-                side.setup |= {} if is_shipped and not is_source else {part: value}
+            if part.aspect == "file" and not part.role and part not in side.setup:
+                side.setup |= {} if _did_without(side, str(part.name), value) else {part: value}
     names = shlex.split(failing.setup[setups.TARGET])
-    if any(side.report.builds[1:] for side in (passing, failing)) or any(map(history.toolchain_of, names)):
-        for part in [p for p in passing.setup | failing.setup if p.aspect == "env" and not p.role]:
-            for side in (passing, failing) if passing.setup.get(part) != failing.setup.get(part) else ():
-                if part in side.setup:
-                    value = side.setup.pop(part)
-                    side.setup |= {
-                        part._replace(role=role): value
-                        for role in (setups.OF_THE_TARGET, setups.OF_DEPENDENCIES)
-                    }
+    if not any(side.report.builds[1:] for side in (passing, failing)) and not any(
+        map(history.toolchain_of, names)
+    ):
+        for side in (passing, failing):
+            variables = {part: side.setup.pop(part) for part in list(side.setup) if part.aspect == "env"}
+            own = {part: value for part, value in variables.items() if part.role != setups.OF_DEPENDENCIES}
+            side.setup |= {part._replace(role=""): value for part, value in own.items()}
+
+
+def _did_without(side: Side, name: str, digest: str) -> bool:
+    """Whether it had another file of that name, or missed one. A run keeps only its smaller sources."""
+    if not side.is_a_run:
+        return bool(history.shipping(name))
+    used = {
+        each.sha256 for build in side.report.builds for each in build.sources if each.name == Path(name).name
+    }
+    return name == setups.CHECKSUMS or name in side.names_in_use or bool(used - {digest})

@@ -17,12 +17,14 @@ from ebrig.core.process import TICK_SECONDS, Watchdog
 from ebrig.core.progress import SIGN_OF_LIFE_SECONDS, Progress
 from ebrig.core.report import ImageInfo, Report
 from ebrig.core.request import BuildRequest
+from ebrig.core.settings.layers import BASE_CHOICES
 from ebrig.core.text import duration
 from ebrig.isolate import setups
 from ebrig.isolate.search import OutOfBudget
 from ebrig.isolate.setups import Requests, Setup
 from ebrig.reports import stored
 
+_MOST_AT_ONCE = 2
 _VERDICTS = ("success", "partial", "failed")
 
 
@@ -43,12 +45,14 @@ class TrialRunner:
     progress: Progress
     watchdog: Watchdog  # its time limit is the budget
     images: dict[str | None, ImageInfo]  # of the two sides, by their OS; the engine may still have them
+    jobs: int | None  # builds at once, over all trials
     stop_after: str | None = None
+    signal_number: int | None = None  # that ended the search
     finished: list[Trial] = field(default_factory=list)
     _times_built: Counter[str] = field(default_factory=Counter)
 
     def run(self, wanted: Sequence[tuple[str, Setup]]) -> list[Trial]:
-        """Each is a description and a set-up. Raises OutOfBudget or Interrupted after it has stopped them."""
+        """Each is a description and a set-up. A signal, like the time limit, raises OutOfBudget."""
         trials = [Trial(number, *each) for number, each in enumerate(wanted, len(self.finished) + 1)]
         waiting, running = deque(trials), dict[int, tuple[Trial, ChildBuild]]()
         started = said_at = time.monotonic()
@@ -66,7 +70,8 @@ class TrialRunner:
                 if time.monotonic() - said_at > SIGN_OF_LIFE_SECONDS:
                     said_at, numbers = time.monotonic(), " and ".join(map(str, running))
                     self.progress.phase(f"Still building trial {numbers} (at {duration(said_at - started)})")
-        except TimedOut:
+        except (TimedOut, Interrupted) as reason:
+            self.signal_number = reason.signal_number if isinstance(reason, Interrupted) else None
             raise OutOfBudget from None
         finally:
             for _, child in running.values():
@@ -75,7 +80,7 @@ class TrialRunner:
         return trials
 
     def _at_once(self) -> int:
-        return int(self.requests.settings.get("jobs") or machine.runs_that_fit())
+        return min(self.jobs, _MOST_AT_ONCE) if self.jobs else machine.runs_that_fit()
 
     def _start(self, trial: Trial) -> ChildBuild | None:
         try:
@@ -92,8 +97,9 @@ class TrialRunner:
         if trial.directory.exists():
             discard(trial.directory)
         self.progress.phase(f"Trial {trial.number}: {trial.description}")
-        request = request.with_options(out=trial.directory, jobs=None)
-        return ChildBuild(request, self.images.get(trial.setup.get(setups.OS)))
+        request = request.with_options(out=trial.directory, jobs=self.jobs and self.jobs // self._at_once())
+        chose_a_base = any(getattr(request.options, name) for name in BASE_CHOICES)
+        return ChildBuild(request, None if chose_a_base else self.images.get(trial.setup.get(setups.OS)))
 
     def _directory_for(self, request: BuildRequest) -> Path:
         """Named for all that it builds, and for how often this search has built that."""

@@ -14,7 +14,7 @@ from ebrig.core.host import cpu, machine
 from ebrig.core.process import Watch, Watchdog
 from ebrig.core.progress import Progress, Questions
 from ebrig.core.report import Finding, Report
-from ebrig.core.request import BuildRequest, TheirBuilds
+from ebrig.core.request import BuildRequest, Options, TheirBuilds
 from ebrig.core.secrets import without_secrets
 from ebrig.core.settings import cache_directory, load_options
 from ebrig.core.settings.layers import BASE_CHOICES
@@ -74,14 +74,9 @@ class Reproducer:
             else:
                 self._overrides = replace(self._overrides, easyconfigs=[answer])
             self._choose()
-        if self._attempt.version and not releases.is_release(self._request.options.easybuild):
-            try:
-                with sharing(cache_directory(self._options)):
-                    releases.obtain(self._request.options, self._progress, self._watch)
-            except (HostError, UsageError) as error:
-                self._choose(with_git=False)
-                advice = f"EasyBuild {self._request.options.easybuild} is used instead."
-                self._progress.warning(Finding(kind="download", message=error.message, advice=advice))
+        needs_git = self._attempt.version and not releases.is_release(self._request.options.easybuild)
+        if needs_git and not can_obtain(self._request.options, self._progress, self._watch):
+            self._choose(with_git=False)
 
     def summary(self, ours: Report | None = None) -> Reproduction:
         request, options = self._request, self._request.options
@@ -109,12 +104,7 @@ class Reproducer:
         )
 
     def confirm(self) -> None:
-        options, names = self._request.options, self._request.easyconfigs
-        needs_toolchain = not names or any(map(history.toolchain_of, names))
-        if options.arch != machine.architecture() and needs_toolchain and not options.stack:
-            question = f"Building a toolchain for {options.arch} under emulation can take days. Continue?"
-            if not self._questions.confirm(question):
-                raise UsageError("Nothing was started.", f"Use a {options.arch} host, or give --arch.")
+        confirm_emulation(self._request.options, self._request.easyconfigs, self._questions)
 
     def run(self, progress: Progress) -> Reproduction:
         chose_a_base = any(getattr(self._request.options, name) for name in BASE_CHOICES)
@@ -169,6 +159,26 @@ class Reproducer:
             message = "The report does not name its easyconfig."
             known.append(Finding(kind="no-easyconfig", message=message, advice=_WHAT_TO_BUILD))
         return known
+
+
+def can_obtain(options: Options, progress: Progress, watch: Watch) -> bool:
+    """Fetches the commits of EasyBuild that a report has led to."""
+    try:
+        with sharing(cache_directory(options)):
+            releases.obtain(options, progress, watch)
+    except (HostError, UsageError) as error:
+        advice = "The nearest release of EasyBuild is used instead."
+        progress.warning(Finding(kind="download", message=error.message, advice=advice))
+        return False
+    return True
+
+
+def confirm_emulation(options: Options, names: Sequence[str], questions: Questions) -> None:
+    needs_toolchain = not names or any(map(history.toolchain_of, names))
+    if options.arch != machine.architecture() and needs_toolchain and not options.stack:
+        question = f"Building a toolchain for {options.arch} under emulation can take days. Continue?"
+        if not questions.confirm(question):
+            raise UsageError("Nothing was started.", f"Use a {options.arch} host, or give --arch.")
 
 
 def _pick(thread: Thread, pick: int | None, questions: Questions) -> int:

@@ -47,6 +47,8 @@ def of(run: Path, cache: Path, only: str | None = None) -> Replay | None:
 
     named = [node for node in plan.nodes if node.easyconfig == only and not node.stack][-1:]
     nodes = named or [node for node in plan.nodes if node.requested]
+    if not all(node.requested for node in nodes):
+        settings.pop("requested_env", None)
     entries = [(_easyconfig(node, inputs), _words(node, inputs, replay)) for node in nodes]
     if len({tuple(words) for _, words in entries}) > 1:
         replay.easyconfigs = [str(_easystack(entries, cache))]

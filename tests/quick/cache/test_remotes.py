@@ -8,12 +8,14 @@ from pathlib import Path
 import pytest
 from cryptography.hazmat.primitives.asymmetric import ec, rsa
 
+from ebrig.cache.entry import Entry
 from ebrig.cache.remote import patience
 from ebrig.cache.remote.faults import RemoteFault
 from ebrig.cache.remote.remotes import RemoteCaches
 from ebrig.core.process import Watchdog
 from ebrig.core.request import Options
 from tests.support.remotes import key_pair, serving
+from tests.support.testbed import CHECKOUT
 
 
 def remotes(*urls, **options):
@@ -163,3 +165,14 @@ def test_bad_settings_start_nothing(ebrig, here, keys, options, message):
 
     assert (printed.code, message in printed.err, "secret" in printed.err) == (2, True, False), printed
     assert not (here / "ebrig-runs").exists()
+
+
+def test_a_remote_cache_of_format_version_1_still_gives_its_entry(here):
+    folder = CHECKOUT / "tests/fixtures/remote-cache-1"
+    [statement] = folder.glob("statements/*.json")
+    source = remotes(folder, trust=folder / "builder.pub")
+    [offer] = source.offers([statement.stem], "it")
+
+    source.pull(offer, here)
+
+    assert Entry(here).check() == []

@@ -73,7 +73,7 @@ def test_a_build_goes_on_through_its_extensions_commands_and_sanity_check(projec
     assert last.installed("app", "done") == "app 1.0\n"
     assert project.ebrig("cache", "list", "--json").json == []
 
-    write(buildopts="V=1")
+    write(**{"buildopts" if release < "5" else "build_opts": "V=1"})
     again = resumed(project, third, *arguments).assert_status("success")
     assert (again.build("app")["resumed_from"], runs(project)[0]) == (None, "build")
     assert "buildopts has changed" in why(again)
@@ -102,7 +102,7 @@ PARAMETERS = {
     "ConfigureMake": {"runtest": "test"},
     "CMakeMake": {"runtest": "test", "osdependencies": ["cmake"]},
     "PythonPackage": {
-        "runtest": "sh -c 'test -f made -a $GOOD = 1'",
+        "runtest": "sh -c '%(python)s -V && test -f made -a $GOOD = 1'",
         "buildcmd": "echo build >> /gate/runs; touch made",
         "osdependencies": ["python-is-python3", "python3-wheel"],
         "sanity_pip_check": False,
@@ -159,7 +159,7 @@ def test_an_edit_in_the_shell_becomes_a_patch_and_only_its_file_is_compiled_agai
 
     project.software("app", patches=["fix.patch"], **given)
     second = resumed(project, first, *arguments).assert_status("success")
-    assert "answer.c was changed in ebrig shell" in why(second)
+    assert "was changed in ebrig shell" in why(second)
     assert second.build("app")["ccache"] == {"hits": 1, "misses": 1}
     assert project.ebrig("cache", "list", "--json").json == []  # no dependency may come from a compiler cache
 
@@ -168,3 +168,77 @@ def test_an_edit_in_the_shell_becomes_a_patch_and_only_its_file_is_compiled_agai
     assert (
         project.ebrig("shell", "--packages", "ccache", plain.directory, "-c", "command -v ccache").code == 0
     )
+
+
+@pytest.mark.slow
+def test_a_python_bundle_goes_on_with_a_mended_and_an_added_extension(project, release):
+    def write(*names, broken=False):
+        for name in names:
+            setup = f"open('/gate/runs', 'a').write('{name} ')\nassert not {broken and name == 'two'}\n"
+            setup += (
+                f"import setuptools\nsetuptools.setup(name='{name}', version='1', py_modules=['{name}'])\n"
+            )
+            project.write(f"{name}-1.tar", archive({"setup.py": setup, f"{name}.py": ""}))
+        project.easyconfig(
+            "app",
+            easyblock="PythonBundle",
+            exts_list=[(name, "1", {"source_tmpl": f"{name}-1.tar"}) for name in names],
+            osdependencies=PARAMETERS["PythonPackage"]["osdependencies"],
+            sanity_check_paths={"files": [], "dirs": ["lib/python3.11/site-packages"]},
+            allow_system_deps=[("Python", "3.11.2")],
+            sanity_pip_check=False,
+            use_pip=True,
+        )
+
+    arguments = ["app-1.0.eb", *project.gate()[0], "--easybuild", release]
+    write("one", "two", broken=True)
+    first = project.build(*arguments).assert_status("failed")
+    assert set(runs(project)) == {"one", "two"}, first
+
+    write("one", "added", "two")
+    second = resumed(project, first, *arguments)
+
+    assert (second.build("app")["resumed_from"], set(runs(project))) == ("extensions", {"added", "two"}), (
+        second
+    )
+    checked = " ".join(second.assert_status("partial").build("app")["sanity_commands"])
+    assert all(f"import {name}" in checked for name in ("one", "added", "two"))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "python", [[], ["--python=2.7", "--easybuild=4.9.4", "--os=debian-11"]], ids=["3", "2"]
+)
+def test_a_build_of_several_iterations_goes_on_in_its_last(project, python):
+    project.name_the_bases("debian-11", "debian-12")
+    arguments = ["app-1.0.eb", *project.gate()[0], "--os=debian-12", *python]
+    given = {"buildopts": ["N=1", "N=2"], "build": 'echo "build$N" >> /gate/runs; echo "$N" > made'}
+    given |= {"test": 'test "$(cat made)" = 1 -o -e /gate/open', "install": 'cp made "$PREFIX/$(cat made)"'}
+    project.software("app", **given)
+    first = project.build(*arguments, system=None).assert_status("failed")
+    assert runs(project) == ["build1", "build2"]
+
+    project.write("gate/open", "")
+    second = project.build(f"--resume={first.directory}", *arguments, system=None)
+
+    assert (second.build("app")["resumed_from"], runs(project)) == ("test", []), second
+    assert [second.installed("app", name) for name in "12"] == ["1\n", "2\n"]
+
+
+@pytest.mark.slow
+def test_what_was_resumed_serves_the_next_resumed_run_too(project):
+    def write(lib, app):
+        project.software("lib", sanity_check_commands=[lib], build=COUNTING["build"])
+        project.software("app", sanity_check_commands=[app], dependencies=[("lib", "1.0")])
+
+    arguments = ["app-1.0.eb", *project.gate()[0]]
+    write("false", "false")
+    first = project.build(*arguments).assert_status("failed")
+    write("true", "false")
+    second = resumed(project, first, *arguments).assert_status("failed")
+    write("true", "true")
+
+    third = resumed(project, second, *arguments).assert_status("partial")
+
+    assert (third.build("app")["resumed_from"], runs(project)) == ("sanitycheck", ["build"])
+    assert project.ebrig("cache", "list", "--json").json == []

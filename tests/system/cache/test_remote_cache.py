@@ -35,13 +35,14 @@ def test_a_new_host_takes_the_image_and_the_entries_from_a_registry(project):
         second = other.reproduce(
             first.directory / "report.md", "app-1.0.eb", *shared, "--trust=key.pub", **given
         )
-        testbed.run("docker", "--host", testbed.DOCKER_HOST, "rmi", first.report["image"]["reference"])
+        testbed.run("docker", "--host", testbed.DOCKER_HOST, "rmi", second.report["image"]["reference"])
 
     lib = plan.json["builds"][0]
     assert (lib["cached"], lib["origin"], lib["download_bytes"] > 0) == (True, url, True), plan
     assert "Pulling the image" in plan.stderr and "Building the" not in plan.stderr
     assert origins(second) == {"lib-1.0.eb": url, "app-1.0.eb": None}, second
     assert second.build("lib")["cache_key"] == first.build("lib")["cache_key"]
+    assert second.report["image"]["reference"] != first.report["image"]["reference"]
     assert second.json["verdict"] == "same-failure"
     assert "lib 1.0" in second.read("logs/app-1.0.log")
     assert other.ebrig("cache", "verify").code == 0

@@ -45,6 +45,8 @@ def perform(run: Run, agent: AgentRunner, tasks: AgentTasks, build: ReadyBuild) 
     node = build.node
     if uses_cache(node, run.options) and (earlier := storing.from_an_earlier_run(run, node)):
         return earlier
+    if earlier := resuming.what_passed_earlier(run, node):
+        return earlier
     with _compiler_cache(run, node) as ccache:
         build = replace(build, node=node.replace(uses_ccache=bool(ccache)))
         notes = []
@@ -87,8 +89,8 @@ def _build(
         # Each is built on the filesystem where it will stay.
         stays_in_run = node.requested or run.options.no_cache
         tree = Tree(node, run.directory.tree(node.name) if stays_in_run else scratch / "tree")
-        if resumes:
-            resuming.copy_earlier_files(run, node, work, tree.root)
+        if resumes and not resuming.copy_earlier_files(run, node, work, tree.root):
+            raise _CannotResume("the files of the earlier build could not be copied")
         prefix = Prefix(tree, run.options.prefix)
         sources.copy_for(node, scratch / "sources")
         mounts = prefix.assemble(dependencies, tasks.stack_at_prefix)
@@ -126,10 +128,7 @@ def _build(
         )
         outcome.cut_short_by = ending if isinstance(ending, EbrigError) else None
         outcome.reductions += [resuming.FLAG] * resumes
-        used_old_objects = bool(ccache) and not (record.ccache and record.ccache.hits == 0)
-        outcome.may_be_cached = not (resumes or used_old_objects) and all(
-            t.may_be_cached for t in dependencies
-        )
+        outcome.may_be_cached = not (resumes or ccache) and all(each.may_be_cached for each in dependencies)
 
         try:
             storing.keep(run, tasks.facts, node, outcome, tree)

@@ -6,10 +6,12 @@ The agent has the last word, since only it can tell which step used which part o
 from collections.abc import Sequence
 from pathlib import Path
 
+from ebrig.builds.execute.outcome import Outcome, uses_cache
+from ebrig.builds.execute.prefix import Tree
 from ebrig.builds.key import cache_keys
 from ebrig.builds.run import Run
 from ebrig.builds.source_edits import SourceEdits
-from ebrig.core.files.trees import copy_tree, is_real_folder
+from ebrig.core.files.trees import copy_tree, is_real_folder, open_to_owner, regular_files, remove_tree
 from ebrig.core.plan import KeyedNode
 from ebrig.core.report import Finding
 from ebrig.easybuild import arguments, layout
@@ -62,15 +64,40 @@ def obstacle(run: Run, node: KeyedNode) -> str | None:
     return None
 
 
-def copy_earlier_files(run: Run, node: KeyedNode, work: Path, tree: Path) -> None:
-    """The earlier run stays as it is."""
+def copy_earlier_files(run: Run, node: KeyedNode, work: Path, tree: Path) -> bool:
+    """The earlier run stays as it is. If they cannot be copied, nothing is left of the attempt."""
     earlier = _earlier_node(run, node)
     assert earlier
     earlier_work, earlier_tree = _folders(run, earlier)
     work.mkdir(parents=True)
-    copy_tree(earlier_tree, tree, run.watchdog.check)
-    for name in (name for name in _KEPT if (earlier_work / name).exists()):
-        copy_tree(earlier_work / name, work / name, run.watchdog.check)
+    try:
+        copy_tree(earlier_tree, tree, run.watchdog.check)
+        for name in (name for name in _KEPT if (earlier_work / name).exists()):
+            for path in regular_files(earlier_work / name):
+                open_to_owner(path)  # a test suite may have left one unreadable
+            copy_tree(earlier_work / name, work / name, run.watchdog.check)
+    except OSError:
+        remove_tree(work)
+        remove_tree(tree)
+        return False
+    return True
+
+
+def what_passed_earlier(run: Run, node: KeyedNode) -> Outcome | None:
+    """A build that the cache did not take, such as one that was itself resumed."""
+    earlier = _earlier_node(run, node)
+    if not (run.resumed and earlier and earlier.key == node.key and uses_cache(node, run.options)):
+        return None
+    build, tree = run.resumed.builds.get(node.id), Tree(node, _folders(run, earlier)[1])
+    holds_a_secret = any(each.kind == "secret" for each in run.resumed.report.findings)
+    if not build or build.status not in ("built", "cached") or not tree.has_module() or holds_a_secret:
+        return None
+    copy_tree(tree.root, root := run.directory.tree(node.name), run.watchdog.check)
+    kept = {name: getattr(build, name) for name in ("sources", "patches", "sanity_commands")}
+    outcome = Outcome.of(node, "cached", origin="local", reason="from the earlier run", **kept)
+    outcome.build.tree, outcome.tree = run.directory.relative(root), Tree(node, root, may_be_cached=False)
+    outcome.reductions = [FLAG]
+    return outcome
 
 
 def started_again(node: KeyedNode, reason: str) -> Finding:

@@ -11,7 +11,7 @@ from ebrig.core.files.publishing import locked, scratch_folder
 from ebrig.core.process import Watch
 from ebrig.core.progress import Progress
 from ebrig.engines import Engine
-from ebrig.images import inventory
+from ebrig.images import inventory, transfer
 
 _FILE = "image"
 _TITLE = "the image"
@@ -91,11 +91,11 @@ def _load(
     cache: Path,
     watch: Watch,
 ) -> Image:
-    # Under Apptainer the name is a path, from which this host's own image may be running.
-    reference = described.reference + f"-{described.id[:8]}" * (engine.recipe_format == "apptainer")
+    reference = inventory.name_when_pulled(described.reference, described.id)
     try:
         with scratch_folder(cache / "work") as scratch:
             remotes.pull(offer, scratch)
+            transfer.rename_in(scratch / _FILE, described.reference, reference)
             engine.restore(
                 scratch / _FILE, reference, described.labels[inventory.ARCH], described.labels, watch
             )
@@ -104,7 +104,6 @@ def _load(
     except (RemoteFault, HostError) as error:
         remotes.note_unusable(offer)
         raise RemoteFault(str(error).removesuffix(".")) from None
-    inventory.note_loaded(image, cache)
     return image
 
 

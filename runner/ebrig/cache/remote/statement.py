@@ -7,11 +7,13 @@ from pydantic import Field
 from ebrig.core.model import Model
 from ebrig.core.plan import Sha256
 
+REFERENCE = r"^localhost/ebrig/[\w.-]+:[0-9a-f]{12}$"
+
 
 class ImageDescription(Model, frozen=True):
     name: str  # the same for all images of one recipe and base
     id: Annotated[str, Field(pattern=r"^[0-9a-f]{32}$")]  # of this very image
-    reference: Annotated[str, Field(pattern=r"^[\w./:-]+$")]
+    reference: Annotated[str, Field(pattern=REFERENCE)]
     labels: dict[str, str]
 
 
