@@ -48,6 +48,12 @@ def any_project(request, folder):
     return Project(folder, _rig(request.param))
 
 
+@pytest.fixture(params=[pytest.param(name, marks=[pytest.mark.slow] * (name != "docker")) for name in RIGS])
+def some_project(request, folder):
+    """For what differs little between engines. The others run under --slow."""
+    return Project(folder, _rig(request.param))
+
+
 @pytest.fixture
 def cluster_project(folder):
     return Project(folder, _rig("apptainer"))

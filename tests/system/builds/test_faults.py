@@ -76,19 +76,19 @@ def test_a_signal_while_compiling(any_project, number):
 
 
 @pytest.mark.parametrize("number", SIGNALS)
-def test_a_signal_while_planning(any_project, number):
-    options, _ = any_project.gate()
+def test_a_signal_while_planning(some_project, number):
+    options, _ = some_project.gate()
     hooks = "import time\ndef start_hook():\n    open('/gate/planning', 'w').close()\n    time.sleep(600)\n"
-    any_project.write("hooks.py", hooks)
+    some_project.write("hooks.py", hooks)
 
-    with any_project.building(
-        "Resolving", any_project.software("app"), *options, "--", "--hooks=hooks.py"
+    with some_project.building(
+        "Resolving", some_project.software("app"), *options, "--", "--hooks=hooks.py"
     ) as process:
-        wait_until((any_project.folder / "gate/planning").exists, 60)
+        wait_until((some_project.folder / "gate/planning").exists, 60)
         result = assert_stops(process, number)
 
-    assert (result.statuses, containers_of(any_project)) == ({"app-1.0.eb": "skipped"}, [])
-    assert list(any_project.rig.cache.glob("*/.scratch*/inputs")) == []
+    assert (result.statuses, containers_of(some_project)) == ({"app-1.0.eb": "skipped"}, [])
+    assert list(some_project.rig.cache.glob("*/.scratch*/inputs")) == []
 
 
 @pytest.mark.parametrize("number", SIGNALS)
@@ -312,8 +312,8 @@ def test_a_flood_of_binary_output_and_escapes(project, megabytes):
     assert "\x1b" not in shown and "\0" not in shown and len(shown) < 200_000
 
 
-def test_links_to_the_host_and_unreadable_folders_in_what_a_build_leaves(any_project):
-    private = any_project.write(".private/file", "s3cret-value of the host")
+def test_links_to_the_host_and_unreadable_folders_in_what_a_build_leaves(some_project):
+    private = some_project.write(".private/file", "s3cret-value of the host")
     mess = f"""
         for place in "$PREFIX" "$HOME" .; do
             ln -s {private} "$place/file"; ln -s {private.parent} "$place/folder"; mkfifo "$place/pipe"
@@ -323,19 +323,21 @@ def test_links_to_the_host_and_unreadable_folders_in_what_a_build_leaves(any_pro
     late = ["mkdir -p %(installdir)s/shut/in", "touch %(installdir)s/shut/in/file"]
     shut = "/opt/easybuild/software/*/*/shut"
     hook = f"import os\ndef end_hook():\n    os.system('chmod 0 {shut}/in/file {shut}')\n"
-    any_project.write("hooks.py", hook)
-    any_project.software("base", install=mess, postinstallcmds=late)
-    app = any_project.software("app", install=mess, postinstallcmds=late, dependencies=[("base", "1.0")])
+    some_project.write("hooks.py", hook)
+    some_project.software("base", install=mess, postinstallcmds=late)
+    app = some_project.software("app", install=mess, postinstallcmds=late, dependencies=[("base", "1.0")])
 
-    result = any_project.build(
+    result = some_project.build(
         app, "--env", "A_TOKEN=s3cret-value", "--", "--hooks=hooks.py", "--disable-rpath"
     )
 
     result.assert_status("success")
-    assert any_project.ebrig("cache", "verify").code == 0
-    assert any_project.ebrig("cache", "prune", "--all", "--yes").code == 0
+    assert some_project.ebrig("cache", "verify").code == 0
+    assert some_project.ebrig("cache", "prune", "--all", "--yes").code == 0
     assert private.read_text() == "s3cret-value of the host"
-    assert list(any_project.rig.cache.glob("work/*")) + list(any_project.rig.cache.glob("builds/[!.]*")) == []
+    assert (
+        list(some_project.rig.cache.glob("work/*")) + list(some_project.rig.cache.glob("builds/[!.]*")) == []
+    )
 
 
 def test_a_hostile_easyconfig_alters_nothing_that_others_use(any_project):
@@ -368,17 +370,17 @@ def test_a_strict_umask_the_c_locale_and_a_uid_with_no_name(project, each_releas
     assert result.installed("app", "who") == "user54321\n"
 
 
-def test_a_strict_umask_and_awkward_paths_for_the_cache_and_the_sources(any_project):
-    awkward = any_project.folder / "a b,c:d\xe9"
-    any_project.software("base", folder=awkward.name)
-    (awkward / "base-1.0.eb").rename(any_project.folder / "base-1.0.eb")
-    app = any_project.software(
+def test_a_strict_umask_and_awkward_paths_for_the_cache_and_the_sources(some_project):
+    awkward = some_project.folder / "a b,c:d\xe9"
+    some_project.software("base", folder=awkward.name)
+    (awkward / "base-1.0.eb").rename(some_project.folder / "base-1.0.eb")
+    app = some_project.software(
         "app", dependencies=[("base", "1.0")], install='cp $EBROOTBASE/done "$PREFIX/seen"'
     )
-    any_project.rig.cache.rename(awkward / "cache")
+    some_project.rig.cache.rename(awkward / "cache")
     options = ["--cache-dir", awkward / "cache", "--sources", awkward]
 
-    results = [any_project.build(app, *options, umask=0o077).assert_status("success") for _ in range(2)]
+    results = [some_project.build(app, *options, umask=0o077).assert_status("success") for _ in range(2)]
 
     assert (results[1].statuses["base-1.0.eb"], results[1].installed("app", "seen")) == (
         "cached",

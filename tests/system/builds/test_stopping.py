@@ -126,23 +126,23 @@ def test_a_daemon_under_the_older_functions_that_a_sites_easyblock_may_call(proj
     result.assert_status("success")
 
 
-def test_the_containers_of_verify_end_with_it(any_project):
+def test_the_containers_of_verify_end_with_it(some_project):
     marker = f"9{os.getpid()}1"
     check = f"test -z $HOLD || sleep {marker}"
-    run = any_project.build(any_project.software("app", sanity_check_commands=[check])).assert_status(
+    run = some_project.build(some_project.software("app", sanity_check_commands=[check])).assert_status(
         "success"
     )
-    assert any_project.ebrig("export", run.directory, "-o", "app.tar.zst").code == 0
-    image = any_project.rig.image()["reference"]
+    assert some_project.ebrig("export", run.directory, "-o", "app.tar.zst").code == 0
+    image = some_project.rig.image()["reference"]
 
-    with any_project.rig.start(
-        any_project.rig.program,
+    with some_project.rig.start(
+        some_project.rig.program,
         "verify",
         "app.tar.zst",
         "--image",
         image,
         "--env=HOLD=1",
-        cwd=any_project.folder,
+        cwd=some_project.folder,
     ) as process:
         wait_until(lambda: processes_named(f"sleep\0{marker}") or process.poll() is not None, 120)
         assert process.poll() is None, process.communicate()

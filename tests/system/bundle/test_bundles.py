@@ -49,8 +49,8 @@ def messages(result, kind):
     return [finding["message"] for finding in result.report["findings"] if finding["kind"] == kind]
 
 
-def test_a_bundle_verifies_installs_and_runs_under_every_engine(any_project):
-    project, prefix = any_project, any_project.folder / "apps"
+def test_a_bundle_verifies_installs_and_runs_under_every_engine(some_project):
+    project, prefix = some_project, some_project.folder / "apps"
     built = project.build(hello(project), "--prefix", prefix)
     exported = export(project, built, "a, b: é.tar.zst")
     assert "native CPU" in exported.stdout

@@ -82,12 +82,12 @@ def test_awkward_paths_and_values_arrive_unchanged(any_project):
     assert '"/apps/eb/software/app/1.0"' in result.read("trees/app-1.0/modules/all/app/1.0.lua")
 
 
-def test_the_time_limit_fails_the_run_and_ends_the_container(any_project):
+def test_the_time_limit_fails_the_run_and_ends_the_container(some_project):
     marker = f"7{os.getpid()}1"
-    any_project.build(any_project.software("warm")).assert_status("success")
-    slow, later = any_project.software("slow", build=f"sleep {marker}"), any_project.software("later")
+    some_project.build(some_project.software("warm")).assert_status("success")
+    slow, later = some_project.software("slow", build=f"sleep {marker}"), some_project.software("later")
 
-    result = any_project.build(slow, later, "--timeout", "15s", "--jobs", "1").assert_status("failed")
+    result = some_project.build(slow, later, "--timeout", "15s", "--jobs", "1").assert_status("failed")
 
     assert result.statuses == {"slow-1.0.eb": "failed", "later-1.0.eb": "skipped"}
     assert (result.cause["kind"], result.build("slow")["failed_step"]) == ("timeout", "build")

@@ -73,7 +73,8 @@ def test_easybuild_4_runs_on_python_2(project):
 
 
 @pytest.mark.parametrize(
-    "name", ["docker", pytest.param("podman-rootless", marks=pytest.mark.slow), "apptainer"]
+    "name",
+    ["docker", *(pytest.param(each, marks=pytest.mark.slow) for each in ("podman-rootless", "apptainer"))],
 )
 def test_a_sites_dockerfile_means_the_same_under_each_engine(folder, name):
     project = Project(folder, Rig(name))
@@ -258,6 +259,7 @@ def plain_project(folder):
     return Project(folder, rig)
 
 
+@pytest.mark.slow
 def test_a_user_with_no_subuid_entry_is_told_to_bring_an_image_and_can(plain_project, project):
     folder, app = project.folder, project.software("app")
     project.rig.give(folder)

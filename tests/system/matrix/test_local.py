@@ -17,6 +17,7 @@ def matrix(project, *arguments, **options):
     return project.ebrig("matrix", *arguments, **options)
 
 
+@pytest.mark.slow
 def test_glibc_decides_whether_a_program_builds(project):
     matrices.add_example(project, "altstack")
 
