@@ -4,6 +4,7 @@ import importlib
 import json
 import os
 import platform
+import resource
 import sys
 
 from agent import gpus, lifeline
@@ -43,7 +44,14 @@ def perform(task_file):
     os.environ.clear()
     os.environ.update(environment)
     _has_its_gpus(task, events)  # a container can lose them while it runs
-    events.emit("ended", exit_code=exit_code, error=error)
+    usage = [resource.getrusage(who) for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN)]
+    events.emit(
+        "ended",
+        exit_code=exit_code,
+        error=error,
+        cpu_seconds=round(sum(each.ru_utime + each.ru_stime for each in usage), 1),
+        largest_process_mib=max(each.ru_maxrss for each in usage) // 1024,
+    )
     return exit_code
 
 

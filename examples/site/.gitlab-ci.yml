@@ -1,22 +1,39 @@
-# A merge request builds the easyconfigs that it affects, on every system in ebrig.toml. A schedule, or a
-# pipeline started by hand, builds them all. The runners need ebrig and a container engine.
+# A merge request builds what it changes and what depends on that, on every system in ebrig.toml.
+# The default branch builds what the cache lacks, fills the cache, and publishes a bundle for each system.
 workflow:
   rules:
-    - if: $CI_PIPELINE_SOURCE =~ /^(merge_request_event|schedule|web)$/
+    - if: $CI_PIPELINE_SOURCE == "merge_request_event"
+    - if: $CI_COMMIT_BRANCH == $CI_DEFAULT_BRANCH
 
 stages: [plan, build]
 
+# A merge request has no signing key. It reads the cache of the default branch, and writes to another one.
+.caches:
+  rules:
+    - if: $CI_PIPELINE_SOURCE == "merge_request_event"
+      variables:
+        EBRIG_REMOTE_CACHE: oci://$CI_REGISTRY_IMAGE/review oci://$CI_REGISTRY_IMAGE/ebrig
+        EBRIG_TRUST: any
+    - when: on_success
+
 plan:
+  extends: .caches
   stage: plan
   tags: [ebrig]
   variables:
     GIT_DEPTH: "0"  # so that the clone holds the commit to compare with
   script:
-    - ebrig ci gitlab ${CI_MERGE_REQUEST_DIFF_BASE_SHA:+--changed "$CI_MERGE_REQUEST_DIFF_BASE_SHA"} > matrix.yml
+    - |
+      if [ "$CI_PIPELINE_SOURCE" = merge_request_event ]; then
+        ebrig ci gitlab --split --changed "$CI_MERGE_REQUEST_DIFF_BASE_SHA" --dependants > matrix.yml
+      else
+        ebrig ci gitlab --split --reuse --export > matrix.yml
+      fi
   artifacts:
     paths: [matrix.yml]
 
 matrix:
+  extends: .caches
   stage: build
   trigger:
     include:

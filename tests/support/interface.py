@@ -5,6 +5,7 @@ Run it to record what is new: python -m tests.support.interface > tests/fixtures
 
 import inspect
 
+from ebrig.matrix.gitlab.job_settings import GitLabJob
 from pydantic import TypeAdapter
 from typer.main import get_command
 
@@ -20,7 +21,6 @@ from ebrig.core.report import Report
 from ebrig.core.request import Options
 from ebrig.images.catalog.entry import OperatingSystem
 from ebrig.isolate.result import Isolation
-from ebrig.matrix.gitlab.job_settings import GitLabJob
 from ebrig.matrix.report import MatrixReport
 from ebrig.reproduce.comparing import Compared
 from ebrig.reproduce.result import Reproduction

@@ -133,3 +133,15 @@ class Project:
         """Options that let builds share a folder, and a script that waits there for a file named `open`."""
         (self.folder / "gate").mkdir()
         return ["--mount", "gate:/gate:rw"], "until test -e /gate/open; do sleep 0.1; done"
+
+    def commit(self):
+        """Returns the commit."""
+        self.write(
+            ".git/info/exclude", "/.cache-*\n/.site\n/.gitlab-ci-local\n/ebrig-matrix\n/pipeline.yml\n"
+        )
+        self.rig.give(self.folder)
+        git = ["git", "-c", "user.name=test", "-c", "user.email=test@example.org"]
+        for words in (["init"], ["add", "--all"], ["commit", "--message=Change"], ["rev-parse", "HEAD"]):
+            result = self.rig.run(*git, *words, cwd=self.folder)
+            assert result.code == 0, result
+        return result.stdout.strip()

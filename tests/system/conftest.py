@@ -4,10 +4,12 @@ import os
 import shutil
 import tempfile
 import threading
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 
+import loopback_slurm
 from tests.support import testbed
 from tests.support.projects import Project
 from tests.support.rigs import RIGS, Rig
@@ -57,6 +59,21 @@ def some_project(request, folder):
 @pytest.fixture
 def cluster_project(folder):
     return Project(folder, _rig("apptainer"))
+
+
+@pytest.fixture
+def start_slurm(cluster_project):
+    """A function that starts a cluster for that project's user."""
+    with ExitStack() as running:
+
+        def start(**shape):
+            folder = Path(running.enter_context(tempfile.TemporaryDirectory(dir=testbed.TESTBED / "tmp")))
+            folder.chmod(0o755)
+            cluster = running.enter_context(loopback_slurm.running(folder, **shape))
+            cluster_project.rig.environment |= cluster.environment
+            return cluster
+
+        yield start
 
 
 @pytest.fixture(params=[pytest.param("4.9.4", marks=pytest.mark.slow), "5.4.1"])

@@ -1,19 +1,21 @@
 """`ebrig build --baseline`: does a failed easyconfig fail in the same way without the change?"""
 
+from collections.abc import Callable
 from pathlib import Path
 
-from ebrig.builds import pipeline
 from ebrig.builds.run import Run
 from ebrig.core.errors import EbrigError
 from ebrig.core.files.trees import copy_files
 from ebrig.core.process import Watch
-from ebrig.core.report import Baseline, Build, Finding, Report
+from ebrig.core.progress import Progress
+from ebrig.core.report import Baseline, Build, Finding, ImageInfo, Report
 from ebrig.core.request import BuildRequest
 from ebrig.core.text import at_most, plain_name
 from ebrig.easybuild import arguments, changes, layout, releases
 from ebrig.easybuild.git import Repository
 from ebrig.reports import comparison, same_failure
 
+Builder = Callable[[BuildRequest, Progress, ImageInfo | None], Report]
 _OF_THE_CHANGE = (*arguments.CHANGES, "include-easyblocks", "easystack")
 _CONCLUSIONS = {
     "passes": "passes, so the change is the likely cause",
@@ -24,12 +26,12 @@ _CONCLUSIONS = {
 }
 
 
-def add_to(report: Report, run: Run) -> None:
+def add_to(report: Report, run: Run, build: Builder) -> None:
     if report.status != "failed" or not run.directory.has_plan():
         return
-    for failed in [build for build in report.builds if build.status == "failed"]:
+    for failed in [each for each in report.builds if each.status == "failed"]:
         run.journal.add_report(report)
-        baseline, finding, earlier = _try_earlier(run, report, failed)
+        baseline, finding, earlier = _try_earlier(run, report, failed, build)
         report.baselines.append(baseline)
         causes = sum(each.easyconfig is not None or each.kind == "baseline" for each in report.findings)
         report.findings.insert(causes, finding)
@@ -37,7 +39,9 @@ def add_to(report: Report, run: Run) -> None:
             break
 
 
-def _try_earlier(run: Run, report: Report, failed: Build) -> tuple[Baseline, Finding, Report | None]:
+def _try_earlier(
+    run: Run, report: Report, failed: Build, build: Builder
+) -> tuple[Baseline, Finding, Report | None]:
     name = failed.easyconfig
     folder = run.directory.path / "baseline" / plain_name(name.removesuffix(".eb"))
     try:
@@ -49,8 +53,7 @@ def _try_earlier(run: Run, report: Report, failed: Build) -> tuple[Baseline, Fin
                 None,
             )
         run.progress.phase(f"Building {name} as it is in {found[1]}")
-        with Run(found[0], run.progress, report.image).reporting() as other:
-            earlier = other.save(pipeline.build(other))
+        earlier = build(found[0], run.progress, report.image)
     except EbrigError as error:
         finding = Finding(
             kind="baseline", message=f"{name} has no baseline: {error.message}", advice=error.remedy
@@ -60,7 +63,7 @@ def _try_earlier(run: Run, report: Report, failed: Build) -> tuple[Baseline, Fin
     baseline = Baseline(
         easyconfig=name, origin=found[1], outcome="inconclusive", directory=run.directory.relative(folder)
     )
-    twin = next((build for build in earlier.builds if build.requested and build.status == "failed"), None)
+    twin = next((each for each in earlier.builds if each.requested and each.status == "failed"), None)
     evidence = [finding.message for finding in earlier.findings[:1]]
     if comparison.passed(earlier):
         baseline.outcome = "passes"

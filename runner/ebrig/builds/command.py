@@ -1,18 +1,29 @@
 """`ebrig build`: once it has started, it ends with a report."""
 
 from ebrig.builds import baseline, pipeline
+from ebrig.builds.cluster import command as cluster
 from ebrig.builds.run import Run
 from ebrig.core.progress import Progress
 from ebrig.core.report import ImageInfo, Report
 from ebrig.core.request import BuildRequest
+from ebrig.easybuild import arguments
 
 
 def build_and_report(
     request: BuildRequest, progress: Progress, earlier_image: ImageInfo | None = None
 ) -> Report:
     """Raises UsageError, leaving nothing behind, if the request is refused."""
+    if (request := with_its_executor(request)).options.executor == "slurm":
+        return cluster.build(request, progress, earlier_image)
     with Run(request, progress, earlier_image).reporting() as run:
         report = pipeline.build(run)
         if request.options.baseline:
-            baseline.add_to(report, run)
+            baseline.add_to(report, run, build_and_report)
         return run.save(report)
+
+
+def with_its_executor(request: BuildRequest) -> BuildRequest:
+    """What only fetches, checks or edits files needs no compute node, and may need this host's network."""
+    words = list(map(str, arguments.parse(request.eb_args))) if request.options.executor != "local" else []
+    stays_here = arguments.only_fetch(words) or arguments.utility_option_among(words)
+    return request.with_options(executor="local") if stays_here else request

@@ -5,6 +5,7 @@ from ebrig.builds.execute.scheduler import execute
 from ebrig.builds.execute.threads import ThreadExecutor
 from ebrig.builds.journal import KILLED
 from ebrig.builds.key.step import assign_keys
+from ebrig.builds.plan.parts import narrowed_to_parts
 from ebrig.builds.plan.step import plan_builds
 from ebrig.builds.remote.transfers import Transfers
 from ebrig.builds.report import make_report
@@ -24,12 +25,11 @@ def build(run: Run) -> Report:
         with run.using_cache():
             run.journal.add_report(make_report(run.provenance, plan, outcomes, KILLED))
             target = resolve(run)
-            plan = plan_builds(run, target)
+            plan = narrowed_to_parts(run, plan_builds(run, target))
             plan = assign_keys(run, target, plan)
             run.journal.add_report(make_report(run.provenance, plan, outcomes, KILLED))
-            for node, outcome in execute(
-                run, plan, ThreadExecutor(run, target), Transfers(run, target, plan)
-            ):
+            executor = ThreadExecutor(run, target.agent, target.tasks)
+            for node, outcome in execute(run, plan, executor, Transfers(run, target.agent.engine, plan)):
                 outcomes[node.id] = outcome
                 run.journal.add_build(plan.positions[node.id], outcome.build, outcome.findings)
     except UsageError:

@@ -2,7 +2,7 @@
 
 import platform
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
@@ -30,6 +30,7 @@ from ebrig.core.request import BuildRequest
 from ebrig.core.resources import VERSION
 from ebrig.core.run_directory import RunDirectory
 from ebrig.core.secrets import is_secret
+from ebrig.core.text import at_most
 from ebrig.easybuild import arguments
 from ebrig.easybuild.events import Configuration, ImageFacts
 from ebrig.easybuild.releases import Release
@@ -70,6 +71,36 @@ def make_report(
         if plan
         else [PlannedNode(id=name, path=name, easyconfig=name, requested=True) for name in known.names]
     )
+    return conclude(outline(known, nodes), nodes, by_id, stopped_by, known.request.options.not_secret)
+
+
+def outline(known: Provenance, nodes: Sequence[PlannedNode]) -> Report:
+    """All that a report says of where and how a run takes place, with no builds yet."""
+    derived = [node.derived_image for node in nodes if isinstance(node, KeyedNode) and node.derived_image]
+    report = Report(
+        status="error",
+        succeeded=0,
+        total=0,
+        system=_system(known),
+        engine=known.engine,
+        easybuild=_easybuild(known),
+        findings=[*known.warnings, *_caveats(known)],
+        changes=list(known.changes),
+        image=_image(known, derived),
+        remote_cache=_remote_cache(known),
+        run=_run(known),
+    )
+    return _with_configuration(report, known.planned_with, known.request.options.not_secret)
+
+
+def conclude(
+    report: Report,
+    nodes: Sequence[PlannedNode],
+    by_id: Mapping[str, Outcome],
+    stopped_by: EbrigError | None,
+    not_secret: Collection[str] = (),
+) -> Report:
+    """Adds the builds and the verdict to an outline, which may come from another host."""
     outcomes = [
         by_id.get(node.id) or Outcome.of(node, "skipped", reason="the run ended first") for node in nodes
     ]
@@ -77,25 +108,22 @@ def make_report(
     reductions = list(dict.fromkeys(option for outcome in outcomes for option in outcome.reductions))
     status = _status(outcomes, reductions, stopped_by)
     # The build that a reader most wants to know the settings of.
-    telling = min(reversed(outcomes), key=_interest, default=None)
-    configured = (telling and telling.configured) or known.planned_with
-    return Report(
+    if (telling := min(reversed(outcomes), key=_interest, default=None)) and telling.build.command_line:
+        report = _with_configuration(report, telling.configured, not_secret)
+        report = report.replace(easybuild=report.easybuild.replace(command_line=telling.build.command_line))
+    signal = stopped_by.signal_number if isinstance(stopped_by, Interrupted) else None
+    return report.replace(
         status=status,
         succeeded=sum(build.status in ("built", "stopped") for build in builds),
         total=sum(build.status != "cached" for build in builds),
-        system=_system(known, configured),
-        engine=known.engine,
-        easybuild=_easybuild(known, configured, telling.build.command_line if telling else []),
         builds=builds,
-        findings=[*_findings(outcomes, status, reductions, stopped_by), *known.warnings, *_caveats(known)],
+        findings=[
+            *_findings(outcomes, status, reductions, stopped_by),
+            *_of_mixed_cpus(report, builds),
+            *report.findings,
+        ],
         reductions=reductions,
-        changes=list(known.changes),
-        image=_image(
-            known,
-            [node.derived_image for node in nodes if isinstance(node, KeyedNode) and node.derived_image],
-        ),
-        remote_cache=_remote_cache(known),
-        run=_run(known, stopped_by),
+        run=report.run and report.run.replace(finished=datetime.now(UTC), signal=signal),
     )
 
 
@@ -145,6 +173,21 @@ def _of_reuse(builds: Sequence[Build]) -> list[Finding]:
     return [Finding(kind="reused", message=message, advice="This run did not build or test them again.")]
 
 
+def _of_mixed_cpus(report: Report, builds: Sequence[Build]) -> list[Finding]:
+    usual = report.system.microarch
+    if not (others := [build for build in builds if build.microarch not in (None, usual)]):
+        return []
+    names = ", ".join(dict.fromkeys(str(build.microarch) for build in others))
+    places = [f"{build.easyconfig}: {build.microarch}, on {build.hostname}" for build in others]
+    advice = (
+        "Some software detects the CPU whatever --optarch says, so test the result on the oldest of them."
+        if report.easybuild.optarch
+        else "The result may need the newest of them. Choose nodes of one kind, or give --optarch."
+    )
+    message = f"The builds ran on unlike CPUs: the run is for {usual}, and {len(others)} ran on {names}."
+    return [Finding(kind="mixed-cpus", message=message, evidence=at_most(15, places), advice=advice)]
+
+
 def _caveats(known: Provenance) -> list[Finding]:
     """Where what ran is not quite what was named."""
     caveats = []
@@ -170,15 +213,14 @@ def _stand_in_note(known: Provenance) -> str | None:
     return None if is_real else system.note
 
 
-def _system(known: Provenance, configured: Configuration | None) -> System:
+def _system(known: Provenance) -> System:
     if not (facts := known.facts):
         return System(hostname=platform.node())
     tool, qemu_model = facts.modules_tool, known.cpu and known.cpu.qemu_model
     return System(
         **facts.model_dump(include={"os_name", "os_version", "arch", "glibc", "python", "gcc"}),
-        cpu_model=f"QEMU {qemu_model}" if qemu_model else configured and configured.cpu_model,
+        cpu_model=f"QEMU {qemu_model}" if qemu_model else None,
         gpus=list(known.gpus),
-        cores=configured.cores if configured else None,
         modules_tool=f"{tool.name} {tool.version}" if tool else None,
         microarch=known.cpu.emulated_target if known.cpu and qemu_model else cpu.microarchitecture(),
         emulated=facts.arch != machine.architecture(),
@@ -188,26 +230,34 @@ def _system(known: Provenance, configured: Configuration | None) -> System:
     )
 
 
-def _easybuild(known: Provenance, configured: Configuration | None, command_line: list[str]) -> EasyBuildInfo:
-    info = EasyBuildInfo(command_line=command_line, optarch=known.optarch)
+def _easybuild(known: Provenance) -> EasyBuildInfo:
+    info = EasyBuildInfo(optarch=known.optarch)
     easyblocks = [change for change in known.changes if change.repository == "easyblocks"]
     info.easyblock_prs = [change.pull_request for change in easyblocks if change.pull_request]
     if known.release:
         info.version, info.sha256 = known.release.version, known.release.sha256
         info.commits = list(known.release.commits)
-    if configured:
-        info.version, info.easyblocks_version = (
-            configured.framework_version,
-            configured.easyblocks_version,
-        )
-        info.configuration = configured.configuration
-        # The image's own variables may hold a token too.
-        info.environment = {
-            n: v
-            for n, v in sorted(configured.environment.items())
-            if not is_secret(n, v, known.request.options.not_secret)
-        }
     return info
+
+
+def _with_configuration(
+    report: Report, configured: Configuration | None, not_secret: Collection[str]
+) -> Report:
+    if not configured:
+        return report
+    easybuild = report.easybuild.replace(
+        version=configured.framework_version,
+        easyblocks_version=configured.easyblocks_version,
+        configuration=configured.configuration,
+        # The image's own variables may hold a token too.
+        environment={
+            n: v for n, v in sorted(configured.environment.items()) if not is_secret(n, v, not_secret)
+        },
+    )
+    cpu_model = report.system.cpu_model if report.system.emulated else configured.cpu_model
+    return report.replace(
+        easybuild=easybuild, system=report.system.replace(cpu_model=cpu_model, cores=configured.cores)
+    )
 
 
 def _image(known: Provenance, derived: Sequence[DerivedImage]) -> ImageInfo | None:
@@ -233,7 +283,7 @@ def _remote_cache(known: Provenance) -> RemoteCacheUse | None:
     return RemoteCacheUse(urls=list(urls), image_id=inventory.id_of(known.image) if known.image else None)
 
 
-def _run(known: Provenance, error: EbrigError | None) -> RunInfo:
+def _run(known: Provenance) -> RunInfo:
     return RunInfo(
         ebrig_version=VERSION,
         directory=str(known.directory.path),
@@ -241,7 +291,6 @@ def _run(known: Provenance, error: EbrigError | None) -> RunInfo:
         author=known.request.options.github_user or machine.user_name(),
         started=known.started,
         finished=datetime.now(UTC),
-        signal=error.signal_number if isinstance(error, Interrupted) else None,
     )
 
 

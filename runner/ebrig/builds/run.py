@@ -46,8 +46,9 @@ class Run:
         progress: Progress,
         earlier_image: ImageInfo | None = None,
         watchdog: Watchdog | None = None,
+        directory: RunDirectory | None = None,
     ) -> None:
-        """`earlier_image` is used again if the engine still has it."""
+        """`earlier_image` is used again if the engine still has it. A job joins its run's `directory`."""
         self.request, self.progress, self.earlier_image = request, progress, earlier_image
         self.options = checks.with_stack_layout(request)
         self.source = checks.check(self.options)
@@ -59,7 +60,9 @@ class Run:
         self.remotes = RemoteCaches(self.options, self.watchdog)
         self.images: dict[str, ImageDescription] = {}  # those in use that can travel, by their digests
         self.resumed = FinishedRun(request.resume, "resume") if request.resume else None
-        self.directory = RunDirectory.claim(self.options.out, f"{_subject(request)}-{self.source.name}")
+        self.directory = directory or RunDirectory.claim(
+            self.options.out, f"{_subject(request)}-{self.source.name}"
+        )
         self.journal = Journal(self.directory.path, self.secrets)
         self.provenance = Provenance(without_secrets(request), self.directory, self.source)
         self.resources = ExitStack()  # released when `using_cache` ends

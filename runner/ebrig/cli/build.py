@@ -8,7 +8,8 @@ from typer.core import TyperCommand
 
 from ebrig.cli import options
 from ebrig.cli.invocation import Invocation
-from ebrig.cli.options import argument, option, taking
+from ebrig.cli.options import argument, option, switch, taking
+from ebrig.core.errors import UsageError
 
 if TYPE_CHECKING:
     from ebrig.core.request import BuildRequest
@@ -21,17 +22,44 @@ def build(
     resume: Annotated[
         Path | None, option("RUN", "Go on from the step at which this earlier run failed.")
     ] = None,
+    detach: Annotated[bool, switch("--detach", "Do not wait for the Slurm jobs.")] = False,
+    collect: Annotated[
+        bool, switch("--collect", "Wait for the jobs in --out, and write the report.")
+    ] = False,
 ) -> None:
     """Build easyconfigs and their dependencies, and write a run directory.
 
+    With --executor slurm, each easyconfig that is not cached gets a job.
     The arguments after -- are passed to EasyBuild.
     """
-    from ebrig.builds.command import build_and_report
+    from ebrig.builds.cluster import command as cluster
+    from ebrig.builds.command import build_and_report, with_its_executor
+    from ebrig.cli.console.jobs import show_unfinished
 
-    request = _request(call, easyconfigs).replace(resume=resume and resume.absolute())
+    if collect and not (out := call.options().out):
+        raise UsageError("--collect needs the run directory.", "Give it with --out.")
     with call.progress() as progress:
-        report = build_and_report(request, progress)
-    call.finish_run(report)
+        if collect and out:
+            result = cluster.collect(out, progress, detach)
+        else:
+            request = _request(call, easyconfigs).replace(resume=resume and resume.absolute())
+            if detach and request.options.executor != "slurm":
+                raise UsageError("--detach works only with Slurm.", "Add --executor slurm.")
+            if detach and with_its_executor(request).options.executor == "slurm":
+                result = cluster.submit(request, progress, detaches=True)
+            else:
+                result = build_and_report(request, progress)
+    if isinstance(result, cluster.Unfinished):
+        call.finish(result, show_unfinished, always=True)
+    call.finish_run(result)
+
+
+def job(run: Path, name: str, parallel: int) -> None:
+    """Do the work of one Slurm job. ebrig writes this command into the scripts that it submits."""
+    from ebrig.builds.cluster.job import perform
+    from ebrig.cli.console.progress import PlainProgress
+
+    raise typer.Exit(perform(run, name, parallel, PlainProgress(verbose=False)))
 
 
 @taking(*options.OF_A_BUILD, *options.OUTPUT)

@@ -21,6 +21,9 @@ _Only = Annotated[list[str] | None, option("CELL", "Select cells by name, patter
 _Changed = Annotated[
     str | None, option("REF", "Build the easyconfigs affected by changes since this commit.")
 ]
+_Dependants = Annotated[bool, switch("--dependants", "With --changed, also build what depends on a change.")]
+_Split = Annotated[bool, switch("--split", "Give each easyconfig that is not cached a job of its own.")]
+_PART = "With --cell, build only this one. With --collect, merge the report of this CELL/NAME."
 _PREPARE = "Only download what the cells need. --no-prepare submits jobs without doing that first."
 
 
@@ -30,8 +33,9 @@ def matrix(
     names: _Names = None,
     only: _Only = None,
     changed: _Changed = None,
+    dependants: _Dependants = False,
     listing: Annotated[bool, switch("--list", "List the cells, and build nothing.")] = False,
-    executor: Annotated[str | None, option("|".join(EXECUTORS), "The default is local.")] = None,
+    split: _Split = False,
     resume: Annotated[bool, switch("--resume", "Run the cells in --out that have no result yet.")] = False,
     detach: Annotated[bool, switch("--detach", "Do not wait for the Slurm jobs.")] = False,
     collect: Annotated[
@@ -39,6 +43,11 @@ def matrix(
     ] = False,
     prepare: Annotated[bool | None, switch("--prepare/--no-prepare", _PREPARE)] = None,
     cell: Annotated[str | None, option("NAME", "Run only this cell, as a single build into --out.")] = None,
+    part: Annotated[list[str] | None, option("NAME", _PART)] = None,
+    cpu_only: Annotated[bool, switch("--cpu-only", "Build that part without the GPUs of its cell.")] = False,
+    passed_in: Annotated[
+        Path | None, option("DIR", "With --cell, fetch only what passed in the matrix in this folder.")
+    ] = None,
     default_os: Annotated[str | None, option("ID", "Use this OS if the matrix names none.")] = None,
     default_arch: Annotated[str | None, option("ARCH", "Use this architecture if it names none.")] = None,
 ) -> None:
@@ -47,8 +56,9 @@ def matrix(
     Repeat --os, --arch, --easybuild, --optarch or --gpus to make an axis. Each combination is a cell.
     """
     from ebrig.cli.console.matrix import show_matrix, show_prepared
-    from ebrig.matrix import commands, views
-    from ebrig.matrix.cell import ExecutionOptions
+    from ebrig.cli.console.results import say
+    from ebrig.matrix import affected, commands, views
+    from ebrig.matrix.cell import CellJob, ExecutionOptions
 
     actions = {
         "--list": listing,
@@ -59,23 +69,33 @@ def matrix(
     }
     if len(chosen := [flag for flag in actions if actions[flag]]) > 1:
         raise UsageError(f"{' and '.join(chosen)} exclude each other.", "Use only one of them.")
+    if ((passed_in or cpu_only) and not cell) or (part and not (cell or collect)):
+        raise UsageError(
+            "--part, --cpu-only and --passed-in are for one job of a pipeline.", "Add --cell NAME."
+        )
+    executor = None if cell else call.flags.pop("executor", None)
     if executor not in (None, *EXECUTORS):
         raise unknown("executor", str(executor), EXECUTORS)
-    request = _request(call, names, only, changed, os=default_os, arch=default_arch)
-    execution = ExecutionOptions(executor, detach, prepare is not False, call.verbose)
+    request = _request(call, names, only, changed, dependants, os=default_os, arch=default_arch)
+    execution = ExecutionOptions(executor, detach, prepare is not False, call.verbose, split)
+    with call.progress() as progress:
+        request = affected.narrowed(request, progress, only_whether=collect)
     if listing:
         _list(call, request)
     with call.progress() as progress:
         if cell:
-            own_report = commands.one_cell(request, cell, progress)
+            job = CellJob(cell, tuple(part or ()), cpu_only, passed_in and passed_in.absolute())
+            own_report = commands.one_cell(request, job, progress)
         elif prepare:
             lacking = commands.prepare_only(request, execution, progress)
+        elif collect:
+            result = commands.collect(request, execution, progress, part or ())
         else:
-            result = (commands.collect if collect else commands.resume if resume else commands.start)(
-                request, execution, progress
-            )
-    if cell:
+            result = (commands.resume if resume else commands.start)(request, execution, progress)
+    if cell and own_report:
         call.finish_run(own_report)
+    if cell:
+        call.finish(None, lambda _: say([f"No easyconfig has changed since {changed}."]), always=True)
     if prepare:
         call.finish(
             {"findings": lacking},
@@ -92,11 +112,53 @@ def matrix(
 
 @ci.command(cls=PassingCommand)
 @taking(*(name for name in options.OF_A_BUILD if name != "out"), repeatable=AXES)
-def gitlab(call: Invocation, names: _Names = None, only: _Only = None, changed: _Changed = None) -> None:
-    """Print a GitLab pipeline with a job for each cell, and a job that merges their reports."""
-    from ebrig.matrix.gitlab import pipeline
+def gitlab(
+    call: Invocation,
+    names: _Names = None,
+    only: _Only = None,
+    changed: _Changed = None,
+    dependants: _Dependants = False,
+    split: _Split = False,
+    export: Annotated[bool, switch("--export", "Add jobs that make a bundle of what passed.")] = False,
+) -> None:
+    """Print a GitLab pipeline with a job for each cell, and a job that merges their reports.
 
-    print(pipeline.gitlab(_request(call, names, only, changed)), end="")
+    With --split, it plans each cell on this host, which then needs a container engine.
+    """
+    from ebrig.matrix import affected
+    from ebrig.matrix.ci.gitlab import gitlab as pipeline
+
+    with call.progress(live=False) as progress:
+        request = affected.narrowed(_request(call, names, only, changed, dependants), progress)
+        print(pipeline(request, progress, split, export), end="")
+
+
+@ci.command(cls=PassingCommand)
+@taking(*(name for name in options.OF_A_BUILD if name != "out"), repeatable=AXES)
+def github(
+    call: Invocation,
+    names: _Names = None,
+    only: _Only = None,
+    changed: Annotated[
+        str | None, option("REF", "In a pull request, build only what changed since this branch.")
+    ] = None,
+    dependants: _Dependants = False,
+) -> None:
+    """Print a GitHub Actions workflow with a job for each cell, and a job that merges their reports."""
+    from ebrig.matrix.ci.github import github as workflow
+
+    with call.progress(live=False) as progress:
+        print(workflow(_request(call, names, only, changed, dependants), progress), end="")
+
+
+@ci.command()
+def annotations(run: options.RunPath) -> None:
+    """Print the commands with which GitHub Actions marks the easyconfigs that failed in a run."""
+    from ebrig.builds.journal import load_report
+    from ebrig.matrix.ci.annotations import annotations as commands
+
+    for line in commands(load_report(run), Path.cwd()):
+        print(line)
 
 
 def _request(
@@ -104,6 +166,7 @@ def _request(
     names: list[str] | None,
     only: list[str] | None,
     changed: str | None,
+    dependants: bool,
     **defaults: str | None,
 ) -> "MatrixRequest":
     from ebrig.matrix.cell import MatrixRequest
@@ -120,6 +183,7 @@ def _request(
         defaults={axis: value for axis, value in defaults.items() if value},
         only=tuple(only or ()),
         changed=changed,
+        dependants=dependants,
     )
 
 

@@ -142,6 +142,8 @@ _SETTINGS: dict[str, Any] = {
     "compile_for": _value("TARGET", "Compile the requested easyconfigs for this CPU, and then stop."),
     "gpus": _value("all|IDS", "Give the containers these GPUs. It is an error if they cannot see them."),
     "jobs": _value("N", "The number of builds at one time. The default depends on cores and memory."),
+    "executor": _choice(choices.EXECUTORS, "Where to build. The default is local, which is this host."),
+    "slurm_env": _switch("Give the variables of the Slurm job to the requested builds."),
     "timeout": _value("TIME", "The time limit of the whole run, such as 90 (seconds), 45m or 1h30m."),
     "out": _value("DIR", "The run directory. The default is a new folder in ./ebrig-runs."),
     "work_dir": _value("DIR", "Compile here. The default is $TMPDIR in a Slurm job, else the run directory."),

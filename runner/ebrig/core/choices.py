@@ -10,9 +10,11 @@ ENGINE_CLASSES = {
 EXECUTOR_CLASSES = {
     "local": "ebrig.matrix.executors.local:LocalExecutor",
     "slurm": "ebrig.matrix.executors.slurm:SlurmExecutor",
+    "slurm-split": "ebrig.matrix.executors.slurm_split:SplitExecutor",
 }
 ENGINES = ("auto", *ENGINE_CLASSES)
-EXECUTORS = tuple(EXECUTOR_CLASSES)
+SPLIT = "-split"  # ends the name of the executor that --split chooses
+EXECUTORS = tuple(name for name in EXECUTOR_CLASSES if not name.endswith(SPLIT))
 NETWORKS = ("default", "host")
 RECIPE_FORMATS = ("docker", "apptainer")
 REPORT_FORMATS = ("markdown", "json", "comment", "junit", "html")

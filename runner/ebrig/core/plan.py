@@ -94,6 +94,7 @@ class PlannedNode(ResolvedNode, frozen=True):
     is_reusable: bool = False  # built as it would be as a dependency
     uses_ccache: bool = False
     may_come_from_cache: bool = False  # although it is requested
+    is_goal: bool = False  # the job that makes one part of the graph is to make this one
 
     def is_named(self, name: str) -> bool:
         """As a user would type it."""
@@ -156,5 +157,5 @@ class KeyedPlan(Graph[KeyedNode], frozen=True):
     def worth_building(self) -> set[str]:
         """Hours are not spent on the dependencies of something that is known to be blocked."""
         blocked = self.with_dependants(lambda node: node.blockers)
-        possible = [node for node in self.nodes if node.requested and node.id not in blocked]
+        possible = [n for n in self.nodes if (n.requested or n.is_goal) and n.id not in blocked]
         return {node.id for node in [*possible, *self.dependencies_of(possible)]}

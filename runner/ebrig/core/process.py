@@ -32,9 +32,9 @@ class Watch:
 class Watchdog:
     """Turns signals and the time limit into exceptions, only at the points that call `check`."""
 
-    def __init__(self, timeout: float | None = None) -> None:
+    def __init__(self, timeout: float | None = None, seconds_used: float = 0) -> None:
         self._timeout = timeout
-        self._started = time.monotonic()
+        self._started = time.monotonic() - seconds_used
         self._signal_number: int | None = None
 
     def check_signals(self) -> None:

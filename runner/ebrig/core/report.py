@@ -126,6 +126,13 @@ class Build(_Section):
     seconds: float | None = None
     cores: int | None = None
     """The most that ebrig let it use; null if the user chose the number."""
+    cpu_seconds: float | None = None
+    largest_process_mib: int | None = None
+    """The most memory that any one of its processes held."""
+    hostname: str | None = None
+    microarch: str | None = None
+    """The CPU that built it; null under emulation."""
+    slurm_job: str | None = None
     steps: list[Step] = []
     log: str | None = None
     """Relative to the run directory."""

@@ -223,6 +223,8 @@ class Options(Model):
     compile_for: CpuTarget | None = None
     gpus: Gpus | None = None
     jobs: Annotated[int, Field(ge=1, le=1024)] | None = None
+    executor: Annotated[str, _one_of("executor", choices.EXECUTORS)] = "local"
+    slurm_env: bool = False
     timeout: Annotated[float, BeforeValidator(seconds_in)] | None = None
     out: HostPath | None = None
     work_dir: HostPath | None = None
@@ -264,6 +266,8 @@ class BuildRequest(Model, frozen=True):
     current_folder: Path | None = Field(default=None, exclude=True)  # for names, in place of the real one
     theirs: TheirBuilds | None = Field(default=None, exclude=True)
     resume: Path | None = None  # an earlier run directory
+    parts: tuple[str, ...] = Field(default=(), exclude=True)  # the only builds of the graph to make, by name
+    passed_keys: tuple[str, ...] = Field(default=(), exclude=True)  # of requested builds not to repeat
 
     def with_options(self, **changes: object) -> Self:
         return self.replace(options=self.options.replace(**changes))

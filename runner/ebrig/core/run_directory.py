@@ -24,6 +24,9 @@ from ebrig.core.text import plain_name
 REPORT = "report.json"
 REQUEST = "request.json"
 PLAN = "plan.json"
+WHOLE_PLAN = "whole-plan.json"  # beside the plan of a run that is one part of a graph
+EARLIER = "earlier"  # holds the runs whose place this one took
+SUBMISSION = "slurm"  # the folder that exists until the jobs of a run are collected
 _Model = TypeVar("_Model", bound=BaseModel)
 
 
@@ -70,7 +73,7 @@ class RunDirectory:
 
     def release(self) -> None:
         """Undo the claim, for a run that was refused before anything started."""
-        for entry in self.path.iterdir():
+        for entry in (entry for entry in self.path.iterdir() if entry.name != EARLIER):
             remove_tree(entry)
         for folder in self._made:
             if not any(folder.iterdir()):

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, Self
 
-from pydantic import BaseModel, TypeAdapter
+from pydantic import BaseModel, Field, TypeAdapter
 
 from ebrig.core.model import Model
 from ebrig.core.plan import ResolvedNode
@@ -65,6 +65,8 @@ class Installed(BaseModel):
 class Ended(BaseModel):
     exit_code: int
     error: str | None
+    cpu_seconds: float | None = Field(default=None, ge=0, allow_inf_nan=False)
+    largest_process_mib: int | None = Field(default=None, ge=0)
 
 
 class Fetched(BaseModel):

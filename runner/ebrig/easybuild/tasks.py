@@ -87,6 +87,7 @@ class AgentTasks:
     needs_root: bool = False  # to use them
     covers: Mapping[Path, Mount] = field(default_factory=dict)  # over ebrig's own folders in those mounts
     last_folders: Sequence[str] = ()  # searched after the easyconfigs that EasyBuild ships
+    slurm_variables: Mapping[str, str] = field(default_factory=dict)  # for the requested builds
     declared_arch: str | None = None  # to plan for, on another one
 
     @property
@@ -176,7 +177,7 @@ class AgentTasks:
         }
         mounts = [*own_mounts, *self._source_mounts(kept_sources)]
         task = self._task(instructions, mounts, self.gpus_for(node), dependencies)
-        environment = dict(task.environment)
+        environment = {**(self.slurm_variables if node.requested else {}), **task.environment}
         for name, equals, value in (entry.partition("=") for entry in self.own_variables_of(node)):
             environment.pop(name, None)
             if equals or name in self._own_variables():
@@ -203,7 +204,8 @@ class AgentTasks:
 
     def gpus_for(self, node: PlannedNode) -> GpuRequest | None:
         """Other dependencies see none, so that they are the same with and without --gpus."""
-        return self.gpus if node.requested or node.uses_gpus else None
+        is_for_free = node.requested and self.options.executor == "local"  # a job would wait for them
+        return self.gpus if is_for_free or node.uses_gpus else None
 
     def probe_image(self) -> Task:
         return self._task({"task": "image"}, [])

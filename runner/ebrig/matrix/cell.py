@@ -27,7 +27,8 @@ class MatrixRequest:
     flags: dict[str, Any] = field(default_factory=dict)
     defaults: dict[str, str] = field(default_factory=dict)  # in place of this host's OS and architecture
     only: tuple[str, ...] = ()
-    changed: str | None = None
+    changed: str | None = None  # once `easyconfigs` is narrowed to what the change affects
+    dependants: bool = False
 
     @property
     def names_a_matrix(self) -> bool:
@@ -41,7 +42,7 @@ class Cell(Model):
     request: BuildRequest
     obstacle: Finding | None = None  # why it cannot be started
     subject: str = ""  # a digest of what it tests, for which alone its verdict holds
-    job: Annotated[str, matching(r"\d+", "a number")] | None = (
+    job: Annotated[str, matching(r"\d+(;[\w.-]+)?", "the id of a job")] | None = (
         None  # Slurm's id, until the job's end is in the cell's report
     )
 
@@ -82,3 +83,14 @@ class ExecutionOptions:
     detach: bool = False
     prepare: bool = True
     verbose: bool = False
+    split: bool = False
+
+
+@dataclass(frozen=True)
+class CellJob:
+    """What one job of a pipeline does."""
+
+    cell: str
+    parts: tuple[str, ...] = ()
+    cpu_only: bool = False
+    passed_in: Path | None = None  # it fetches what passed according to the matrix in this folder

@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from ebrig.core.errors import HostError, UsageError
@@ -12,7 +13,20 @@ from ebrig.core.files.reading import missing, read_bytes
 from ebrig.easybuild.outline import Outline
 
 
-def easyconfigs(ref: str, within: Sequence[Path]) -> list[Path]:
+@dataclass(frozen=True)
+class Changes:
+    easyconfigs: list[Path]  # all that the repository has
+    in_scope: set[Path]
+    edited: set[Path]  # themselves, or through a patch or a source
+    deleted: dict[str, bytes]  # as they were, by file name
+
+    def may_need_the_deleted(self) -> set[Path]:
+        """As far as their text tells, which is often too many."""
+        gone = list(map(Outline, self.deleted.values()))
+        return {path for path in self.easyconfigs if gone and any(map(_outline(path).needs, gone))}
+
+
+def since(ref: str, within: Sequence[Path]) -> Changes:
     """Since the working tree parted from `ref`. `within` are the files and folders to keep to, if any."""
     for path in within:
         if not path.exists():
@@ -25,24 +39,28 @@ def easyconfigs(ref: str, within: Sequence[Path]) -> list[Path]:
     runs = {path.parent for path in untracked if path.name in ("request.json", "cells.json")}
     ours = {*runs, *filter(is_output, folders)}
     touched = {path for path in touched if ours.isdisjoint(path.parents)}
-    present = {
+    present = sorted(
         path
         for path in _paths(top, "ls-files", "-z") | touched
         if _is_easyconfig(path.relative_to(top)) and path.is_file()
-        if not within or any(path.is_relative_to(place.resolve()) for place in within)
-    }
+    )
     files = [path for path in touched if path.suffix != ".eb"]
-    deleted = [
-        Outline(_git(top, "cat-file", "blob", f"{base}:{path.relative_to(top)}"))
-        for path in touched - untracked
-        if _is_easyconfig(path.relative_to(top)) and not path.exists()
-    ]
 
-    def is_affected(path: Path) -> bool:
-        outline = Outline(read_bytes("easyconfig", path))
-        return any(map(outline.needs, deleted)) or any(_uses(path, outline, file) for file in files)
+    def uses_a_touched_file(path: Path) -> bool:
+        outline = _outline(path)
+        return any(_uses(path, outline, file) for file in files)
 
-    return sorted(path for path in present if path in touched or ((files or deleted) and is_affected(path)))
+    places = [place.resolve() for place in within] or [top]
+    return Changes(
+        easyconfigs=present,
+        in_scope={path for path in present if any(map(path.is_relative_to, places))},
+        edited={path for path in present if path in touched or (files and uses_a_touched_file(path))},
+        deleted={
+            path.name: _git(top, "cat-file", "blob", f"{base}:{path.relative_to(top)}")
+            for path in touched - untracked
+            if _is_easyconfig(path.relative_to(top)) and not path.exists()
+        },
+    )
 
 
 def collections_of(paths: Iterable[Path]) -> tuple[Path, ...]:
@@ -53,6 +71,10 @@ def collections_of(paths: Iterable[Path]) -> tuple[Path, ...]:
             above = path.parent.parent
             roots.append(above.parent if len(above.name) == 1 else above)
     return tuple(dict.fromkeys(roots))
+
+
+def _outline(path: Path) -> Outline:
+    return Outline(read_bytes("easyconfig", path))
 
 
 def _uses(easyconfig: Path, outline: Outline, file: Path) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 
-from ebrig.builds import journal
+from ebrig.builds import handover, journal
 from ebrig.core.errors import UsageError
 from ebrig.core.host import machine
 from ebrig.core.report import Build, Finding, Report, RunInfo, Status
@@ -14,7 +14,6 @@ from ebrig.core.run_directory import REPORT
 from ebrig.matrix import views
 from ebrig.matrix.cell import Cell, CellStatus
 from ebrig.matrix.directory import MatrixDirectory
-from ebrig.matrix.executors import cell_command
 from ebrig.matrix.executors.cell_command import CellEnding
 from ebrig.matrix.report import MatrixReport, merge, result_of
 from ebrig.reports import comparison, stored
@@ -41,7 +40,7 @@ def conclude(cell: Cell, run: Path, ending: CellEnding) -> Report:
         report.run = RunInfo(
             ebrig_version=VERSION,
             directory=str(run),
-            command=shlex.join(cell_command.masked(cell.request).to_arguments()),
+            command=shlex.join(handover.masked(cell.request).to_arguments()),
             author=cell.request.options.github_user or machine.user_name(),
             started=now,
             finished=now,

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from ebrig.builds.command import build_and_report
+from ebrig.core.choices import EXECUTOR_CLASSES, SPLIT
 from ebrig.core.errors import UsageError, unknown
 from ebrig.core.files.publishing import write_atomically
 from ebrig.core.files.reading import missing
@@ -14,7 +15,8 @@ from ebrig.core.run_directory import REPORT, RunDirectory
 from ebrig.core.settings import matrix_cell as cell_settings
 from ebrig.core.settings.layers import BASE_CHOICES
 from ebrig.matrix import collecting, views
-from ebrig.matrix.cell import Cell, ExecutionOptions, MatrixRequest
+from ebrig.matrix.cell import Cell, CellJob, ExecutionOptions, MatrixRequest
+from ebrig.matrix.ci import jobs, merging
 from ebrig.matrix.directory import MatrixDirectory, MatrixRecord
 from ebrig.matrix.executors import cell_command
 from ebrig.matrix.executors.cell_command import CellEnding
@@ -31,7 +33,7 @@ def start(request: MatrixRequest, execution: ExecutionOptions, progress: Progres
     cells = matrix.picked(matrix.cells())
     out = matrix.settings.options().out
     MatrixDirectory.check_unused(out)
-    record = _record(matrix, execution.executor or "local", cells)
+    record = _record(matrix, _executor(execution, matrix.settings.options().executor), cells)
     watchdog = Watchdog()
     with watchdog.catching_signals():
         _settle(record, cells, execution, progress, watchdog)
@@ -54,7 +56,7 @@ def resume(request: MatrixRequest, execution: ExecutionOptions, progress: Progre
     with watchdog.catching_signals(), directory.held():
         run = MatrixRun(directory, earlier, progress, watchdog)
         before = {cell.name: cell for cell in earlier.cells}
-        executor = execution.executor or earlier.executor
+        executor = _executor(execution, earlier.executor)
         if request.names_a_matrix:
             cells, record = matrix.cells(), _record(matrix, executor, [])
         else:
@@ -63,7 +65,7 @@ def resume(request: MatrixRequest, execution: ExecutionOptions, progress: Progre
         wanted = matrix.picked(cells)
         _settle(record, wanted, execution, progress, watchdog)
         run.look(until_cancelled=True)
-        if any(cell.job for cell in earlier.cells) and record.executor != "slurm":
+        if any(cell.job for cell in earlier.cells) and record.executor != earlier.executor:
             raise UsageError("Some of its Slurm jobs have not ended.", "Wait for them with --collect first.")
         again = {cell.name: cell for cell in wanted if run.needs_a_run(cell, before.get(cell.name))}
         names = {cell.name for cell in cells}
@@ -74,8 +76,13 @@ def resume(request: MatrixRequest, execution: ExecutionOptions, progress: Progre
         return MatrixRun(directory, record, progress, watchdog).run(matrix, list(again.values()), execution)
 
 
-def collect(request: MatrixRequest, execution: ExecutionOptions, progress: Progress) -> Result:
-    """Waits for any jobs, and merges. A pipeline leaves no record, so its cells come from the request."""
+def collect(
+    request: MatrixRequest, execution: ExecutionOptions, progress: Progress, parts: Sequence[str] = ()
+) -> Result:
+    """Waits for any jobs, and merges. A pipeline leaves no record, so its cells come from the request.
+
+    `parts` names each job of a split pipeline, as CELL/PART.
+    """
     matrix = Matrix(request)
     directory = _named_directory(matrix, "--collect")
     if not (record := directory.load()):
@@ -86,6 +93,7 @@ def collect(request: MatrixRequest, execution: ExecutionOptions, progress: Progr
             raise UsageError(f"{directory.path} holds no matrix.", "Check --out, or name the matrix file.")
         cells = matrix.picked(matrix.cells())
         directory.path.mkdir(parents=True, exist_ok=True)
+        merging.merge_parts(cells, parts, directory)
         findings = [] if cells else [_unchanged(request)]
         return Result(collecting.gather(cells, directory, findings=findings), directory.path)
     watchdog = Watchdog()
@@ -100,7 +108,7 @@ def prepare_only(request: MatrixRequest, execution: ExecutionOptions, progress: 
     """Returns what could not be gathered."""
     matrix = Matrix(request)
     cells = matrix.picked(matrix.cells())
-    if execution.executor == "slurm":
+    if (execution.executor or matrix.settings.options().executor) == "slurm":
         prefer_apptainer(cells)
     watchdog = Watchdog()
     with watchdog.catching_signals():
@@ -111,15 +119,17 @@ def prepare_only(request: MatrixRequest, execution: ExecutionOptions, progress: 
     return [f.replace(message=f"{name}: {f.message}") for name, f in obstacles] + lacking
 
 
-def one_cell(request: MatrixRequest, name: str, progress: Progress) -> Report:
-    """As a plain build, which is what a job of a pipeline is."""
-    cells = {cell.name: cell for cell in Matrix(request).cells()}
-    if name not in cells:
+def one_cell(request: MatrixRequest, job: CellJob, progress: Progress) -> Report | None:
+    """As a plain build, which is what a job of a pipeline is. None if nothing has changed."""
+    if not (cells := {cell.name: cell for cell in Matrix(request).cells()}):
+        return None
+    if (name := job.cell) not in cells:
         raise unknown("cell", name, cells)
     cell, watchdog = cells[name], Watchdog()
     run = RunDirectory.claim(cell.request.options.out, name)
     run.release()
     try:
+        cell.request = jobs.request_of(cell, job)
         with watchdog.catching_signals():
             pin([cell], progress, watchdog)
         if not cell.obstacle:
@@ -140,8 +150,19 @@ def _settle(
     progress: Progress,
     watchdog: Watchdog,
 ) -> None:
+    for cell in cells:  # the setting is about the cells, and not about the builds within one
+        cell.request = cell.request.with_options(executor="local")
     executor_named(record.executor).check(cells, execution)
     pin(cells, progress, watchdog)
+
+
+def _executor(execution: ExecutionOptions, otherwise: str) -> str:
+    name = execution.executor or otherwise
+    if not execution.split or name.endswith(SPLIT):
+        return name
+    if name + SPLIT not in EXECUTOR_CLASSES:
+        raise UsageError("--split works only with Slurm.", "Add --executor slurm.")
+    return name + SPLIT
 
 
 def _named_directory(matrix: Matrix, flag: str) -> MatrixDirectory:

@@ -23,7 +23,7 @@ from ebrig.easybuild import arguments, optarch, releases
 from ebrig.images.catalog import Catalogue
 from ebrig.matrix import changed
 from ebrig.matrix.cell import Cell, MatrixRequest
-from ebrig.matrix.gitlab.job_settings import GitLabJob
+from ebrig.matrix.ci.job_settings import GitHubJob, GitLabJob
 from ebrig.matrix.points import Point, Selection, check_size, names_of, product, projected
 from ebrig.matrix.table import Axes, Entry, MatrixReader, MatrixTable
 from ebrig.slurm.job_settings import SlurmJob
@@ -35,12 +35,11 @@ class Matrix:
     """Making one reads and checks all that was written, and starts nothing."""
 
     def __init__(self, request: MatrixRequest) -> None:
-        if request.changed is not None:
-            request = _narrowed_to_changes(request)
         self.request = request
         self.settings = load_settings(request.flags, request.file)
         self.slurm = JobSettings("slurm", SlurmJob, self.settings.files)
-        self.gitlab = JobSettings("gitlab", GitLabJob, self.settings.files)
+        JobSettings("gitlab", GitLabJob, self.settings.files)  # only to find mistakes early
+        JobSettings("github", GitHubJob, self.settings.files)
         self._systems = Catalogue(self.settings.catalogue_tables())
         self._spell = cache(self._spelling)
 
@@ -68,7 +67,7 @@ class Matrix:
         """Checked, and without their secrets."""
         return without_secrets(BuildRequest(easyconfigs=(), options=Options(**self.request.flags))).options
 
-    def cells(self) -> list[Cell]:
+    def cells(self, may_name_nothing: bool = False) -> list[Cell]:
         """None, if nothing has changed."""
         given: Axes = {
             axis: list(dict.fromkeys(self._spell(axis, value, "") for value in values))
@@ -97,7 +96,7 @@ class Matrix:
             return []
         for words in {cell.request.eb_args for cell in cells}:
             arguments.parse(words)
-        if not all(map(_names_something, cells)):
+        if not (may_name_nothing or all(map(names_something, cells))):
             where = f" in {self._place('matrix')}" if self._file else ""
             raise UsageError(
                 f"The matrix is empty: no easyconfig is named{where}.",
@@ -255,11 +254,6 @@ def _check_images(cells: Sequence[Cell]) -> None:
             )
 
 
-def _names_something(cell: Cell) -> bool:
+def names_something(cell: Cell) -> bool:
     naming = ("--from-pr", "--from-commit", "--easystack")
     return bool(cell.request.easyconfigs) or any(word.startswith(naming) for word in cell.request.eb_args)
-
-
-def _narrowed_to_changes(request: MatrixRequest) -> MatrixRequest:
-    found = changed.easyconfigs(str(request.changed), [Path(name) for name in request.easyconfigs])
-    return replace(request, easyconfigs=tuple(map(str, found)))

@@ -4,6 +4,7 @@ import functools
 from collections.abc import Sequence
 from pathlib import Path
 
+from ebrig.builds import handover
 from ebrig.builds.resolve.checkouts import Checkouts
 from ebrig.builds.resolve.checks import check_paths, variables
 from ebrig.builds.resolve.easyconfigs import EasyconfigFinder
@@ -20,7 +21,6 @@ from ebrig.core.settings import cache_directory
 from ebrig.core.settings import matrix_cell as cell_settings
 from ebrig.easybuild import easystack, releases
 from ebrig.matrix.cell import Cell
-from ebrig.matrix.executors import cell_command
 
 _OF_GIT = ("proxy", "github_url", "github_account", "git_mirror")
 _OF_FETCHING = ("easybuild", "robot_path", "mount", "cache_dir", *_OF_GIT)
@@ -79,7 +79,7 @@ def _pinned(request: BuildRequest, progress: Progress, watch: Watch) -> tuple[Bu
         files = [file_digest(target.path) if target.path else target.name for target in targets]
         choice = ",".join(release().commits) or options.easybuild
     pinned = pinned.replace(options=options.replace(easybuild=choice))
-    return pinned, text_digest(choice, *files, *cell_command.masked(pinned).eb_args)
+    return pinned, text_digest(choice, *files, *handover.masked(pinned).eb_args)
 
 
 def _no_standard_input() -> Path:

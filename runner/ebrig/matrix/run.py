@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from pkgutil import resolve_name
 
+from ebrig.builds import handover
 from ebrig.core.choices import EXECUTOR_CLASSES
 from ebrig.core.errors import HostError, Interrupted, unknown
 from ebrig.core.process import Watchdog
@@ -14,7 +15,6 @@ from ebrig.core.report import Finding
 from ebrig.matrix import collecting
 from ebrig.matrix.cell import VERDICTS, Cell, CellProgress, ExecutionOptions
 from ebrig.matrix.directory import MatrixDirectory, MatrixRecord
-from ebrig.matrix.executors import cell_command
 from ebrig.matrix.executors.base import CellExecutor
 from ebrig.matrix.executors.cell_command import CellEnding
 from ebrig.matrix.expansion import Matrix
@@ -110,5 +110,5 @@ class MatrixRun:
             self._progress.ended(cell, report.status)
 
     def _save(self) -> None:
-        cells = [c.replace(request=cell_command.masked(c.request)) for c in self._record.cells]
+        cells = [c.replace(request=handover.masked(c.request)) for c in self._record.cells]
         self._directory.save(self._record.replace(cells=cells))

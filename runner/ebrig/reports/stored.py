@@ -1,5 +1,6 @@
 """A report's files in a run directory."""
 
+import shlex
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +9,7 @@ from ebrig.core.files.publishing import write_atomically
 from ebrig.core.files.reading import missing, read_text
 from ebrig.core.model import load_stored, parse_json
 from ebrig.core.report import Report
-from ebrig.core.run_directory import REPORT, RunDirectory
+from ebrig.core.run_directory import REPORT, SUBMISSION, RunDirectory
 from ebrig.reports import VIEWS
 
 # report.json comes last: once it exists, the run is over and the others are there.
@@ -46,6 +47,11 @@ def load(run: Path) -> Report:
         raise missing("run", run.absolute())
     path = run / REPORT if run.is_dir() else run
     if run.is_dir() and not path.exists():
+        if (run / SUBMISSION).is_dir():
+            remedy = (
+                f"To wait for them and write it, run: ebrig build --collect --out {shlex.quote(str(run))}"
+            )
+            raise UsageError(f"{run} holds no {REPORT}, because its Slurm jobs were not collected.", remedy)
         raise UsageError(
             f"{run} holds no {REPORT}.", "Its run has not ended." if (run / "logs").is_dir() else _REMEDY
         )

@@ -44,9 +44,15 @@ class SlurmJob(JobSettingsTable):
         Annotated[str, BeforeValidator(_memory), matching(r"\d+[KMGT]|0", "a size such as 64G")] | None
     ) = None
     gpus: Annotated[str, BeforeValidator(str), matching(r"([\w.-]+:)?\d+", "N or TYPE:N")] | None = None
+    max_jobs: Annotated[int, Field(ge=1)] | None = None  # that this user may have in the queue
     options: Annotated[
         tuple[Annotated[str, matching(r"-[^\0]+", "an option of sbatch")], ...], Repeatable
     ] = ()
+
+    @property
+    def memory_mib(self) -> int | None:
+        size = self.memory if self.memory != "0" else None  # which asks for all of a node's
+        return math.ceil(int(size[:-1]) * 1024.0 ** ("KMGT".index(size[-1]) - 1)) if size else None
 
     def sbatch_options(self, cell_gpus: str | None) -> list[str]:
         gpus = cell_gpus and (self.gpus or len(cell_gpus.split(",")))

@@ -3,8 +3,9 @@
 import os
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
@@ -18,8 +19,8 @@ from ebrig.slurm.queue import JobState
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 2.0, 60.0
 _MOST_SILENCES = 10
-_GRACE_SECONDS = 5
-_FILES_LAG_SECONDS = 60  # a shared filesystem may show a node's files this late
+GRACE_SECONDS = 5
+FILES_LAG_SECONDS = 60  # a shared filesystem may show a node's files this late
 _AGAIN = "Run it again with --resume."
 # When Slurm itself ends a job: a status, a kind of finding, what happened, and a remedy.
 ENDED_BY_SLURM: dict[str, tuple[Literal["error", "interrupted"], str, str, str]] = {
@@ -49,6 +50,42 @@ def script(
 
 
 @dataclass
+class Polling:
+    """How often Slurm is asked: the less happens, the more seldom."""
+
+    progress: Progress
+    watchdog: Watchdog
+    _pause: float = _FIRST_PAUSE
+    _silences: int = 0
+
+    @contextmanager
+    def bearing_silence(self) -> Iterator[None]:
+        """Raises HostError only if Slurm stays silent."""
+        try:
+            yield
+            self._silences = 0
+        except HostError as error:
+            self._silences += 1
+            if self._silences == _MOST_SILENCES:
+                raise
+            self.progress.phase(f"{error.message} Asking again.")
+
+    def hurry(self) -> None:
+        self._pause = _FIRST_PAUSE
+
+    def pause(self, files: Callable[[], object]) -> None:
+        """It ends early if what `files` returns changes, since looking at files costs Slurm nothing."""
+        before, seconds = files(), self._pause
+        self._pause = min(seconds * 1.5, _LONGEST_PAUSE)
+        for tick in range(1, round(seconds / TICK_SECONDS) + 1):
+            self.watchdog.check()
+            time.sleep(TICK_SECONDS)
+            if tick % round(_FIRST_PAUSE / TICK_SECONDS) == 0 and files() != before:
+                self._pause = _FIRST_PAUSE
+                return
+
+
+@dataclass
 class JobWatcher:
     progress: Progress
     watchdog: Watchdog
@@ -67,22 +104,18 @@ class JobWatcher:
 
     def follow(self, jobs: Sequence[Job]) -> Iterator[Job]:
         """Yields each as it ends. Raises HostError if Slurm stays silent."""
-        pause, silences = _FIRST_PAUSE, 0
+        polling = Polling(self.progress, self.watchdog)
         while jobs:
-            try:
-                ended, silences = self.look(jobs), 0
-            except HostError as error:
-                ended, silences = [], silences + 1
-                if silences == _MOST_SILENCES:
-                    raise
-                self.progress.phase(f"{error.message} Asking again.")
+            ended: list[Job] = []
+            with polling.bearing_silence():
+                ended = self.look(jobs)
             yield from ended
-            jobs = [job for job in jobs if job not in ended]
-            pause = _FIRST_PAUSE if self._wait(jobs, pause) else min(pause * 1.5, _LONGEST_PAUSE)
+            if jobs := [job for job in jobs if job not in ended]:
+                polling.pause(partial(_with_results, jobs))
 
     def cancel(self, jobs: Sequence[Job]) -> Iterator[Job]:
         """Yields each that is known to have stopped."""
-        patience, ids = Watchdog(_GRACE_SECONDS), [job.id for job in jobs]
+        patience, ids = Watchdog(GRACE_SECONDS), [job.id for job in jobs]
         if not queue.cancel(ids):
             advice = f"Check them with squeue, and run: scancel {' '.join(ids)}"
             self.progress.warning(Finding(kind="slurm", message="scancel failed.", advice=advice))
@@ -92,16 +125,6 @@ class JobWatcher:
                 time.sleep(1)
                 yield from (ended := self.look(jobs, patience))
                 jobs = [job for job in jobs if job not in ended]
-
-    def _wait(self, jobs: Sequence[Job], seconds: float) -> bool:
-        """Returns early, and true, if a result appears: looking at files costs Slurm nothing."""
-        awaited = [job.result for job in jobs if not os.path.exists(job.result)]
-        for tick in range(1, round(seconds / TICK_SECONDS) + 1) if jobs else ():
-            self.watchdog.check()
-            time.sleep(TICK_SECONDS)
-            if tick % round(_FIRST_PAUSE / TICK_SECONDS) == 0 and any(map(os.path.exists, awaited)):
-                return True
-        return False
 
     def _note(self, job: Job, state: JobState) -> None:
         if state != self.states.get(job.name) and not state.has_ended:
@@ -118,5 +141,9 @@ class JobWatcher:
             since = self._ended_at.setdefault(job.name, time.monotonic())
             is_due = state.name == "COMPLETED" or state.detail == "NonZeroExitCode"
             may_come = is_due and folder.name in os.listdir(folder.parent)
-            return not may_come or time.monotonic() - since > _FILES_LAG_SECONDS
+            return not may_come or time.monotonic() - since > FILES_LAG_SECONDS
         return state.has_ended
+
+
+def _with_results(jobs: Sequence[Job]) -> list[Job]:
+    return [job for job in jobs if os.path.exists(job.result)]

@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+import signal
 import subprocess
 import tempfile
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -26,6 +27,8 @@ _LAST_WORDS = {
     r"\*\*\* JOB .* CANCELLED AT": "CANCELLED",
     r"Detected \d+ oom.kill event": "OUT_OF_MEMORY",
 }
+_OVER_MEMORY = r"[Ee]xceeded (job )?memory limit"  # where Slurm polls for that, and has no cgroups
+_QUEUE_IS_FULL = re.compile(r"MaxSubmit|SubmitJob|temporarily (unable|unavailable)|job queue full")
 _PATIENCE_SECONDS = 3
 
 
@@ -33,10 +36,19 @@ _PATIENCE_SECONDS = 3
 class JobState:
     name: str
     detail: str = ""  # its node, or why it waits
+    job_name: str = ""
 
     @property
     def has_ended(self) -> bool:
         return self.name in _ENDED
+
+
+class QueueIsFull(HostError):
+    """The site allows no more jobs for now."""
+
+    @property
+    def is_about_this_user(self) -> bool:
+        return any("Submit" in line for line in self.evidence)
 
 
 def check_available() -> None:
@@ -46,41 +58,94 @@ def check_available() -> None:
             raise HostError(f"Slurm's {program} is not on PATH.", remedy, kind="slurm")
 
 
-def submit(script: str, options: Sequence[str], output: Path, environment: Mapping[str, str]) -> str:
-    """Returns the job's id. It is not cut short, lest a job be left that nobody knows of."""
-    # A job that ran again would find its run directory taken.
-    own = ["--parsable", "--no-requeue", "--export=ALL", f"--output={str(output).replace('%', '%%')}"]
+def submit(
+    script: str,
+    options: Sequence[str],
+    output: Path,
+    environment: Mapping[str, str],
+    folder: Path | None = None,
+) -> str:
+    """Returns the job's id, as ID;CLUSTER if the options name a cluster.
+
+    It is not cut short, lest a job be left that nobody knows of.
+    """
+    own = ["--parsable", "--export=ALL", f"--output={str(output).replace('%', '%%')}"]
+    own += [f"--chdir={folder}"] if folder else []
+    said: list[str] = []
     with tempfile.NamedTemporaryFile("w", encoding="utf-8", errors="surrogateescape") as file:
         file.write(script)
         file.flush()
-        answer = capture(["sbatch", *options, *own, file.name], environment)
-    if job := re.search(r"^(\d+)(;\S+)?$", answer.stdout, re.MULTILINE):
-        return job[1]
-    said = (answer.stderr or answer.stdout).splitlines()[-5:]
-    reason = said[-1].rpartition(": ")[2] if said else "sbatch gave no reason"
-    raise HostError(f"Slurm refused the job: {reason}.", "Check the settings under [slurm].", said, "slurm")
+        with subprocess.Popen(
+            ["sbatch", *options, *own, file.name],
+            env=environment,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            errors="replace",
+            start_new_session=True,
+        ) as sbatch:
+            for line in sbatch.stdout or ():
+                said.append(line.rstrip())
+                if "sleeping and retrying" in line:  # it would do so for two minutes
+                    os.killpg(sbatch.pid, signal.SIGKILL)
+    if job := next((line for line in said if re.fullmatch(r"\d+(;[\w.-]+)?", line)), None):
+        return job
+    reason = said[-1].rpartition(": ")[2].rstrip(".") if said else "sbatch gave no reason"
+    kind = QueueIsFull if any(map(_QUEUE_IS_FULL.search, said)) else HostError
+    raise kind(f"Slurm refused the job: {reason}.", "Check the settings under [slurm].", said[-5:], "slurm")
 
 
-def states(logs: Mapping[str, Path], tick: Callable[[], None]) -> dict[str, JobState]:
-    """Of these jobs, each with its output file, in one query."""
-    # Asking by id fails once Slurm has forgotten a job, which it does some minutes after the end.
-    query = ["squeue", "--noheader", "--all", "--states=all", f"--user={os.getuid()}", "--format=%i|%T|%R"]
-    code, text = _ask(query, tick)
-    if code:
-        raise HostError("Slurm does not answer.", "", text.splitlines()[-3:], "slurm")
-    found = _parse(text, logs)
-    if (forgotten := logs.keys() - found.keys()) and shutil.which("sacct"):
-        query = ["sacct", "--noheader", "--allocations", "--parsable2", "--format=JobID,State,NodeList"]
-        accounted = _parse(_ask([*query, f"--jobs={','.join(forgotten)}"], tick)[1], forgotten)
-        found |= {job: state for job, state in accounted.items() if state.has_ended}
-    return {job: found.get(job) or _from_output(log) for job, log in logs.items()}
+def states(
+    logs: Mapping[str, Path], tick: Callable[[], None], clusters: Collection[str] = ()
+) -> dict[str, JobState]:
+    """Of these jobs, each with its output file, and of this user's other jobs. One query serves a cluster."""
+    found: dict[str, JobState] = {}
+    for cluster, jobs in ({each: list[str]() for each in clusters} | _by_cluster(logs)).items():
+        # Asking by id fails once Slurm has forgotten a job, which it does some minutes after the end.
+        query = ["squeue", "--noheader", "--all", "--array", "--states=all", f"--user={os.getuid()}"]
+        code, text = _ask([*query, "--format=%i|%T|%R|%j", *cluster_option(cluster)], tick)
+        if code:
+            raise HostError("Slurm does not answer.", "", text.splitlines()[-3:], "slurm")
+        found |= _parse(text, cluster)
+        if forgotten := [job for job in jobs if _whole(job, cluster) not in found]:
+            query = ["sacct", "--noheader", "--allocations", "--parsable2", "--format=JobID,State,NodeList"]
+            text = answer_to([*query, f"--jobs={','.join(forgotten)}", *cluster_option(cluster)], tick)
+            found |= {job: state for job, state in _parse(text, cluster).items() if state.has_ended}
+    return found | {job: _with_last_words(found.get(job), log) for job, log in logs.items()}
 
 
 def cancel(jobs: Collection[str]) -> bool:
+    commands = [["scancel", *cluster_option(cluster), *ids] for cluster, ids in _by_cluster(jobs).items()]
     try:
-        return not capture(["scancel", *jobs], _without_filters(), _PATIENCE_SECONDS).returncode
+        return not sum(capture(each, _without_filters(), _PATIENCE_SECONDS).returncode for each in commands)
     except subprocess.TimeoutExpired:
         return False
+
+
+def number_of(job: str) -> str:
+    return job.partition(";")[0]
+
+
+def cluster_of(job: str) -> str:
+    return job.partition(";")[2]
+
+
+def cluster_option(cluster: str) -> list[str]:
+    return [f"--clusters={cluster}"] if cluster else []
+
+
+def answer_to(command: Sequence[str], tick: Callable[[], None]) -> str:
+    """For a program that a cluster may lack."""
+    return _ask(command, tick)[1] if shutil.which(command[0]) else ""
+
+
+def _by_cluster(jobs: Collection[str]) -> dict[str, list[str]]:
+    clusters = dict.fromkeys(map(cluster_of, jobs))
+    return {each: [number_of(job) for job in jobs if cluster_of(job) == each] for each in clusters}
+
+
+def _whole(number: str, cluster: str) -> str:
+    return f"{number};{cluster}" if cluster else number
 
 
 def _ask(command: Sequence[str], tick: Callable[[], None]) -> tuple[int, str]:
@@ -91,15 +156,23 @@ def _ask(command: Sequence[str], tick: Callable[[], None]) -> tuple[int, str]:
 
 def _without_filters() -> dict[str, str]:
     """A user's SQUEUE_PARTITION would hide our jobs."""
-    filters = ("SQUEUE_", "SACCT_", "SCANCEL_")
+    filters = ("SQUEUE_", "SACCT_", "SCANCEL_", "SINFO_")
     return {name: value for name, value in os.environ.items() if not name.startswith(filters)}
 
 
-def _parse(text: str, jobs: Collection[str]) -> dict[str, JobState]:
-    rows = re.findall(r"^(\d+)\|([A-Z_]+)[^|\n]*\|\(?(.*?)\)?$", text, re.MULTILINE)
-    return {job: JobState(state, "" if said == "None" else said) for job, state, said in rows if job in jobs}
+def _parse(text: str, cluster: str) -> dict[str, JobState]:
+    rows = re.findall(r"^([\d_+]+)\|([A-Z_]+)[^|\n]*\|\(?([^|\n]*?)\)?(?:\|(.*))?$", text, re.MULTILINE)
+    return {
+        _whole(job, cluster): JobState(state, "" if said == "None" else said, name)
+        for job, state, said, name in rows
+    }
 
 
-def _from_output(log: Path) -> JobState:
-    text = "\n".join(Log(log).tail(200))
-    return JobState(next((state for sign, state in _LAST_WORDS.items() if re.search(sign, text)), FORGOTTEN))
+def _with_last_words(state: JobState | None, log: Path) -> JobState:
+    if state and state.name not in ("FAILED", "CANCELLED"):
+        return state
+    text = "\n".join(line for line in Log(log).tail(200) if line.startswith(("slurmstepd", "[20")))
+    if re.search(_OVER_MEMORY, text):
+        return JobState("OUT_OF_MEMORY")
+    said = (name for sign, name in _LAST_WORDS.items() if re.search(sign, text))
+    return state or JobState(next(said, FORGOTTEN))

@@ -41,10 +41,12 @@ def test_the_example_and_its_pipeline_fit_gitlabs_schema(site, here, pipeline):
     with (here / "ebrig.toml").open("a") as file:
         file.write(
             f"{token}\nvariables = {{ RELEASE = 8.10 }}\n"
-            '[gitlab.aarch64]\ntags = ["arm"]\ntimeout = "2-01:30"\n'
+            '[gitlab.aarch64]\ntags = ["arm"]\ntimeout = "2-01:30"\n[slurm.gpu]\npartition = "gpu"\n'
+            '[[matrix.include]]\narch = "aarch64"\n[[matrix.include]]\ngpus = "all"\n'
+            '[[matrix.include]]\nos = "centos-7"\neasybuild = "4.9.4"\nallow_failure = true\n'
         )
 
-    jobs = pipeline()
+    jobs = pipeline("--optarch=native")
 
     run(
         sys.executable,

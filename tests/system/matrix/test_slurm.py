@@ -1,12 +1,10 @@
 import json
 import signal
-import tempfile
 import time
-from pathlib import Path
 
 import pytest
 
-from tests.support import github, matrices, slurm, testbed
+from tests.support import github, matrices, testbed
 from tests.support.processes import wait_until
 from tests.support.projects import archive, sha256
 
@@ -14,12 +12,8 @@ ONE = "debian-12-x86_64-eb5.4.1"
 
 
 @pytest.fixture
-def cluster(cluster_project):
-    with tempfile.TemporaryDirectory(dir=testbed.TESTBED / "tmp") as folder:
-        Path(folder).chmod(0o755)
-        with slurm.running(Path(folder)) as cluster:
-            cluster_project.rig.environment |= cluster.environment
-            yield cluster
+def cluster(start_slurm):
+    return start_slurm()
 
 
 @pytest.fixture
@@ -142,7 +136,7 @@ def test_a_job_that_slurm_refuses_is_an_error(project):
 @pytest.mark.parametrize(
     ("change", "status", "words"),
     [
-        ([f"NodeName={slurm.NODE}", "State=DOWN", "Reason=test"], "error", "lost its node"),
+        (["NodeName=node1", "State=DOWN", "Reason=test"], "error", "lost its node"),
         pytest.param(["JobId=1", "EndTime=now+1"], "interrupted", "time limit", marks=pytest.mark.slow),
     ],
     ids=["node", "time"],

@@ -1,5 +1,7 @@
 """One easyconfig, built in its own container."""
 
+import os
+import platform
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -126,6 +128,8 @@ def _build(
             run.directory.log_entry(node.name),
             tasks.command_line(node),
         )
+        outcome.build.hostname, outcome.build.slurm_job = platform.node(), os.environ.get("SLURM_JOB_ID")
+        outcome.build.microarch = None if tasks.qemu_model else node.inputs[HOST_CPU]
         outcome.cut_short_by = ending if isinstance(ending, EbrigError) else None
         outcome.reductions += [resuming.FLAG] * resumes
         outcome.may_be_cached = not (resumes or ccache) and all(each.may_be_cached for each in dependencies)
@@ -190,6 +194,11 @@ def _add_record(outcome: Outcome, record: AgentEvents, seconds: float) -> None:
     build.compiler_flags, build.cores = record.compiler_flags, record.cores
     build.sanity_commands = list(dict.fromkeys(record.sanity_commands))
     build.resumed_from, build.ccache = record.resumed_from, record.ccache
+    if record.ended:
+        build.cpu_seconds, build.largest_process_mib = (
+            record.ended.cpu_seconds,
+            record.ended.largest_process_mib,
+        )
     outcome.configured = record.configured
     outcome.reductions = record.installed.reductions if record.installed else []
 

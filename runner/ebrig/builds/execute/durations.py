@@ -2,7 +2,8 @@
 
 from collections.abc import Mapping
 
-from ebrig.core.plan import KeyedPlan, PlannedNode
+from ebrig.cache.builds import BuildCache
+from ebrig.core.plan import KeyedNode, KeyedPlan, PlannedNode
 
 _USUAL_SECONDS = 60
 
@@ -22,6 +23,13 @@ _LONG_SECONDS = {
 
 def expected_seconds(node: PlannedNode) -> float:
     return _LONG_SECONDS.get(node.software, _USUAL_SECONDS)
+
+
+def likely_seconds(node: KeyedNode, cache: BuildCache) -> float:
+    if node.cached or node.stack:
+        return 0.001
+    earlier = cache.last_build(node)
+    return (earlier and earlier.build.seconds) or expected_seconds(node)
 
 
 def chain_seconds(plan: KeyedPlan, seconds: Mapping[str, float]) -> dict[str, float]:

@@ -3,14 +3,14 @@
 import math
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from filelock import BaseFileLock
 
 from ebrig.builds.execute import durations
 from ebrig.builds.execute.executor import Executor, ReadyBuild
 from ebrig.builds.execute.outcome import Outcome, cached_outcome, uses_cache
-from ebrig.builds.plan.step import LOG_NAME
+from ebrig.builds.execute.without_building import built_first, without_building
 from ebrig.builds.remote.transfers import Transfers
 from ebrig.builds.run import Run
 from ebrig.core.errors import EbrigError
@@ -22,24 +22,43 @@ from ebrig.easybuild import arguments
 Outcomes = Iterator[tuple[KeyedNode, Outcome]]
 
 
-def execute(run: Run, plan: KeyedPlan, executor: Executor, transfers: Transfers) -> Outcomes:
-    """Yields outcomes as they come. If the run is cut short, raises after those of the running builds."""
-    return BuildScheduler(run, plan, executor, transfers).outcomes()
+def execute(
+    run: Run,
+    plan: KeyedPlan,
+    executor: Executor,
+    transfers: Transfers,
+    known: Mapping[str, Outcome] | None = None,
+) -> Outcomes:
+    """Yields outcomes as they come, but not the `known` ones of other jobs.
+
+    If the run is cut short, it raises after those of the running builds.
+    """
+    return BuildScheduler(run, plan, executor, transfers, known or {}).outcomes()
 
 
 class BuildScheduler:
-    def __init__(self, run: Run, plan: KeyedPlan, executor: Executor, transfers: Transfers) -> None:
+    def __init__(
+        self,
+        run: Run,
+        plan: KeyedPlan,
+        executor: Executor,
+        transfers: Transfers,
+        known: Mapping[str, Outcome],
+    ) -> None:
         self._run, self._plan, self._executor, self._transfers = run, plan, executor, transfers
+        nodes = [node for node in plan.nodes if node.id not in known]
         self._wanted = plan.worth_building()
-        self._seconds = {node.id: self._expected_seconds(node) for node in plan.nodes}
+        self._seconds = dict.fromkeys(known, 0.0) | {
+            n.id: durations.likely_seconds(n, run.cache) for n in nodes
+        }
         self._chains = durations.chain_seconds(plan, self._seconds)
-        self._outcomes: dict[str, Outcome] = {}
-        self._awaited = {node.id: set(_built_first(node)) for node in plan.nodes}
-        self._dependants: dict[str, list[KeyedNode]] = {node.id: [] for node in plan.nodes}
-        for node in plan.nodes:
+        self._outcomes = dict(known)
+        self._awaited = {node.id: set(built_first(node)) - known.keys() for node in nodes}
+        self._dependants: dict[str, list[KeyedNode]] = {node.id: [] for node in nodes}
+        for node in nodes:
             for name in self._awaited[node.id]:
                 self._dependants[name].append(node)
-        self._unblocked = deque(node for node in plan.nodes if not self._awaited[node.id])
+        self._unblocked = deque(node for node in nodes if not self._awaited[node.id])
         self._pulling: list[KeyedNode] = []
         self._ready: dict[str, KeyedNode] = {}
         self._running: dict[str, BaseFileLock | None] = {}  # with the claim on each one's cache key
@@ -66,27 +85,12 @@ class BuildScheduler:
             node = self._unblocked.popleft()
             if self._transfers.is_pulling(node):
                 self._pulling.append(node)
-            elif outcome := self._without_building(node):
+            elif outcome := without_building(
+                node, self._outcomes, self._wanted, self._run.directory, self._transfers.cached
+            ):
                 yield self._finish(node, outcome)
             else:
                 self._ready[node.id] = node
-
-    def _without_building(self, node: KeyedNode) -> Outcome | None:
-        if node.blockers:
-            return Outcome.of(node, "failed", node.blockers, log=self._run.directory.log_entry(LOG_NAME))
-        if node.stack:
-            return Outcome.of(node, "cached", origin="stack", reason=f"from the stack {node.stack}")
-        for name in _built_first(node):
-            if lack := self._outcomes[name].unusable_because:
-                return Outcome.of(node, "skipped", reason=lack)
-        remote = self._transfers.origin_of(node)
-        if uses_cache(node, self._run.options) and (outcome := cached_outcome(self._run.cache, node)):
-            if remote:
-                outcome.build.origin, outcome.build.reason = remote, f"pulled from {remote}"
-            return outcome
-        if node.id not in self._wanted and not arguments.only_fetch(node.arguments):
-            return Outcome.of(node, "skipped", reason="needed only by what cannot be built")
-        return None
 
     def _start(self) -> Outcomes:
         if self._ready:
@@ -116,7 +120,7 @@ class BuildScheduler:
         earlier = self._run.cache.last_build(node) if compiles else None
         seconds = earlier.build.seconds if earlier else None
         self._run.progress.build_started(node.easyconfig, position, len(self._plan.nodes), seconds)
-        needed = self._plan.dependencies_of([node]) if _built_first(node) else []
+        needed = self._plan.dependencies_of([node]) if built_first(node) else []
         trees = [tree for dependency in needed if (tree := self._outcomes[dependency.id].tree)]
         return ReadyBuild(node, trees, position, self._seconds[node.id])
 
@@ -151,13 +155,3 @@ class BuildScheduler:
         if time.monotonic() - self._said_waiting_at.get(node.id, -math.inf) > SIGN_OF_LIFE_SECONDS:
             self._said_waiting_at[node.id] = time.monotonic()
             self._run.progress.phase(f"Waiting for another run, which is building {node.easyconfig}")
-
-    def _expected_seconds(self, node: KeyedNode) -> float:
-        if node.cached or node.stack:
-            return 0.001
-        earlier = self._run.cache.last_build(node)
-        return (earlier and earlier.build.seconds) or durations.expected_seconds(node)
-
-
-def _built_first(node: KeyedNode) -> list[str]:
-    return [] if arguments.only_fetch(node.arguments) else node.dependencies

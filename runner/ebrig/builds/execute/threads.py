@@ -3,21 +3,24 @@
 from collections.abc import Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 
+from ebrig.builds.agent import AgentRunner
 from ebrig.builds.execute import container_build, utility_options
 from ebrig.builds.execute.cores import CoreShares
 from ebrig.builds.execute.executor import ReadyBuild
 from ebrig.builds.execute.outcome import Outcome
-from ebrig.builds.resolve.step import Target
 from ebrig.builds.run import Run
 from ebrig.core.plan import KeyedNode
 from ebrig.core.process import TICK_SECONDS
 from ebrig.easybuild import arguments
+from ebrig.easybuild.tasks import AgentTasks
 
 
 class ThreadExecutor:
-    def __init__(self, run: Run, target: Target) -> None:
-        self._run, self._target = run, target
-        self._cores = CoreShares(run.options.jobs, target.tasks.most_cores)
+    def __init__(
+        self, run: Run, agent: AgentRunner, tasks: AgentTasks, cores: CoreShares | None = None
+    ) -> None:
+        self._run, self._agent, self._tasks = run, agent, tasks
+        self._cores = cores or CoreShares(run.options.jobs, tasks.most_cores)
         self._pool = run.resources.enter_context(ThreadPoolExecutor(max(1, self._cores.room())))
         self._running: dict[Future[Outcome], KeyedNode] = {}
 
@@ -30,10 +33,10 @@ class ThreadExecutor:
             if node.id in shares:
                 container_build.give_cores(self._run, node, shares[node.id])
         for build in builds:
-            agent, node = self._target.agent, build.node
+            agent, node = self._agent, build.node
             agent = agent.in_image(node.derived_image.image) if node.derived_image else agent
             kind = utility_options if arguments.utility_option_among(node.arguments) else container_build
-            self._running[self._pool.submit(kind.perform, self._run, agent, self._target.tasks, build)] = node
+            self._running[self._pool.submit(kind.perform, self._run, agent, self._tasks, build)] = node
 
     def finished(self) -> Iterator[tuple[KeyedNode, Outcome | BaseException]]:
         for future in wait(self._running, TICK_SECONDS, FIRST_COMPLETED).done:

@@ -11,6 +11,7 @@ from ebrig.builds.key.missing_files import (
     has_fetching_hook,
     reachable_urls,
 )
+from ebrig.builds.plan.parts import OTHER_JOB
 from ebrig.builds.resolve.step import Target
 from ebrig.builds.run import Run
 from ebrig.cache.sources import SourceCache
@@ -77,6 +78,8 @@ def blocker(node: KeyedNode, kind: str, summary: str, evidence: list[str], advic
 
 
 def _of_problem(node: KeyedNode, problem: Problem, version: str) -> Finding:
+    if problem.kind == OTHER_JOB:
+        return blocker(node, OTHER_JOB, problem.message, [], "See the log of that job.")
     crashed = problem.message.startswith("Traceback") and "UnicodeDecodeError" not in problem.message
     kind = problem.kind or ("easyblock-crash" if crashed else None)
     cause = diagnose([problem.message.encode(errors="replace")], "", kind).findings[0]

@@ -57,7 +57,7 @@ class CacheKeys:
         self, nodes: Iterable[KeyedNode], own: Mapping[str, dict[str, str]], shared: Mapping[str, str]
     ) -> list[KeyedNode]:
         """With an explicit CPU target, each entry of a graph may have been built on another CPU."""
-        is_portable = not (self._tasks.qemu_model or _NATIVE.search(shared[CPU_TARGET]))
+        is_portable = not (self._tasks.qemu_model or is_native(shared))
         others = (
             [name for name in cpu.targets_within_reach() if name != shared[HOST_CPU]] if is_portable else []
         )
@@ -66,9 +66,8 @@ class CacheKeys:
         for node in nodes:
             needed = {f"the dependency {name}": as_dependency[name] for name in node.dependencies}
             inputs = own[node.id] if node.stack else {**shared, **own[node.id], **needed}
-            name = plain_name(node.module or node.easyconfig).replace("_", "-")
-            digest = text_digest(json.dumps({**inputs, HOST_CPU: None}, sort_keys=True))
-            keys = {f"{name}-{text_digest(digest, each)[:24]}": each for each in [shared[HOST_CPU], *others]}
+            digest = _digest_for_any_cpu(inputs)
+            keys = {_key(node, digest, each): each for each in [shared[HOST_CPU], *others]}
             del keys[key := next(iter(keys))]
             as_dependency[node.id] = digest[:24] if is_portable else key
             keyed.append(node.replace(inputs=inputs, key=key, other_keys=keys))
@@ -105,6 +104,8 @@ class CacheKeys:
                 yield f"the external module {module}", self._stage.content_digest(found)[:32]
         if variables := self._tasks.own_variables_of(node):
             yield "the option --requested-env", short_digest(*variables)
+        if node.requested and self._tasks.options.slurm_env:
+            yield "the option --slurm-env", "given"
         if self._tasks.gpus_for(node):
             yield "the GPUs", self._tasks.gpus.vendor if self._tasks.gpus else ""
         if node.derived_image:
@@ -128,6 +129,25 @@ class CacheKeys:
             elif not easybuild_options.is_harmless(argument.name):
                 given.setdefault(argument.name, []).append(argument.value or argument.flag)
         yield from ((f"the option --{name}", " ".join(values)) for name, values in given.items())
+
+
+def is_native(inputs: Mapping[str, str]) -> bool:
+    return bool(_NATIVE.search(inputs[CPU_TARGET]))
+
+
+def as_built_on(node: KeyedNode, builder: str) -> KeyedNode:
+    """For a CPU other than the one that it was planned for."""
+    key = _key(node, _digest_for_any_cpu(node.inputs), builder)
+    return node.replace(inputs=node.inputs | {HOST_CPU: builder}, key=key)
+
+
+def _digest_for_any_cpu(inputs: Mapping[str, str]) -> str:
+    return text_digest(json.dumps({**inputs, HOST_CPU: None}, sort_keys=True))
+
+
+def _key(node: KeyedNode, digest: str, builder: str) -> str:
+    name = plain_name(node.module or node.easyconfig).replace("_", "-")
+    return f"{name}-{text_digest(digest, builder)[:24]}"
 
 
 def why_not_cached(node: KeyedNode, builds: BuildCache) -> str:

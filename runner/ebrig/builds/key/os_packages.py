@@ -45,9 +45,9 @@ def with_images(plan: BuildPlan, run: Run, target: Target) -> list[KeyedNode]:
     return list(nodes.values())
 
 
-def derived_image(run: Run, agent: AgentRunner, groups: Groups) -> Image:
+def derived_image(run: Run, agent: AgentRunner, groups: Groups, at_hand: Image | None = None) -> Image:
     assert isinstance(run.source, Recipe)
-    return run.ensure_image(agent.engine, Derived(run.source, agent.image, agent.engine, groups))
+    return run.ensure_image(agent.engine, Derived(run.source, agent.image, agent.engine, groups), at_hand)
 
 
 def derive(run: Run, target: Target, groups: Groups) -> DerivedImage:

@@ -17,6 +17,7 @@ def assign_keys(run: Run, target: Target, plan: BuildPlan) -> KeyedPlan:
     nodes = keys.assign(os_packages.with_images(plan, run, target), run.request.theirs)
     all_keys = (key for node in nodes for key in [node.key, *node.other_keys])
     run.resources.enter_context(run.cache.using(all_keys, run.watchdog.check))
+    nodes = [n.replace(may_come_from_cache=True) if n.key in run.request.passed_keys else n for n in nodes]
     nodes = [node.replace(cached=_is_cached(node, run)) for node in resuming.keeping_what_passed(run, nodes)]
     lacking = {node.id for node in nodes if uses_cache(node, run.options) and not node.cached}
     nodes = ccache.with_ccache(run, target, transfers.with_offers(run, nodes, lacking))

@@ -1,68 +1,48 @@
 """`ebrig plan`: the first three steps of a build, and what they found."""
 
-from pydantic import BaseModel, Field
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 
-from ebrig.builds.key import cache_keys
+from ebrig.builds.cluster import command as cluster
 from ebrig.builds.key.step import assign_keys
 from ebrig.builds.plan.step import plan_builds
-from ebrig.builds.resolve.step import resolve
+from ebrig.builds.plan.summary import PlanSummary, summary_of
+from ebrig.builds.resolve.step import Target, resolve
 from ebrig.builds.run import Run
-from ebrig.cache.builds import BuildCache
 from ebrig.core.errors import HostError
 from ebrig.core.host import emulation, machine
-from ebrig.core.plan import KeyedNode, KeyedPlan
 from ebrig.core.progress import PhasesOnly, Progress
-from ebrig.core.report import Finding
 from ebrig.core.request import BuildRequest
 
 
-class MissingFile(BaseModel):
-    name: str
-    is_patch: bool
-    urls: list[str]
-    instructions: str | None
-
-
-class PlannedBuild(BaseModel):
-    easyconfig: str
-    cached: bool
-    requested: bool
-    blocked: bool  # itself, or through what it needs
-    reason: str  # why it is cached or not
-    origin: (
-        str | None
-    )  # of one that is cached: local, stack, or the remote cache that it would be pulled from
-    download_bytes: int | None  # from that remote cache
-    module: str | None
-    dependencies: list[str]
-    stack: str | None
-    os_packages: list[list[str]]
-    missing_files: list[MissingFile]  # to be downloaded, unless a finding says that they cannot be
-    earlier_seconds: float | None  # of its latest build in the cache, under any key
-    earlier_bytes: int | None
-    short_name: str = Field(exclude=True)
-
-
-class PlanSummary(BaseModel):
-    builds: list[PlannedBuild]
-    findings: list[Finding]  # the blockers first
-
-    @property
-    def exit_code(self) -> int:
-        return int(not self.builds or any(build.blocked for build in self.builds))
+@dataclass(frozen=True)
+class Planning:
+    run: Run
+    target: Target
+    declared_arch: str | None  # if this host cannot run the one that was asked for
 
 
 def plan(request: BuildRequest, progress: Progress) -> PlanSummary:
+    if request.options.executor == "slurm":
+        return cluster.plan(request, progress)
+    with planning(request, progress) as here:
+        keyed = assign_keys(here.run, here.target, plan_builds(here.run, here.target))
+        return summary_of(here.run, keyed, here.declared_arch)
+
+
+@contextmanager
+def planning(request: BuildRequest, progress: Progress) -> Iterator[Planning]:
+    """A resolved run that leaves no report."""
     options, declared_arch = request.options, None
     if not (options.image or options.recipe or _can_run(str(options.arch))):
         declared_arch = options.arch
         request = request.with_options(arch=machine.architecture(), optarch=None, compile_for=None)
-    run = Run.without_report(request, "plan", PhasesOnly(progress))
+    run = Run.without_report(request.with_options(slurm_env=False), "plan", PhasesOnly(progress))
     logs_are_wanted = bool(options.out)
     try:
         with run.watchdog.catching_signals(), run.using_cache():
-            target = resolve(run, declared_arch)
-            return _summary(run, assign_keys(run, target, plan_builds(run, target)), declared_arch)
+            yield Planning(run, resolve(run, declared_arch), declared_arch)
     except HostError:
         logs_are_wanted = True  # its message names one
         raise
@@ -77,45 +57,3 @@ def _can_run(arch: str) -> bool:
     except HostError:
         return False
     return True
-
-
-def _summary(run: Run, graph: KeyedPlan, declared_arch: str | None) -> PlanSummary:
-    cache, blocked = run.cache, graph.with_dependants(lambda node: node.blockers)
-    names = {node.id: node.easyconfig for node in graph.nodes}
-    earlier = {node.id: cache.last_build(node) for node in graph.nodes}
-    builds = [
-        PlannedBuild(
-            **node.model_dump(include={"easyconfig", "requested", "module", "stack", "os_packages"}),
-            cached=node.cached or bool(node.stack),
-            blocked=node.id in blocked,
-            reason=_reason(node, cache, run.options.no_cache),
-            origin=node.pull_from or ("stack" if node.stack else "local" if node.cached else None),
-            download_bytes=node.pull_bytes if node.pull_from else None,
-            dependencies=[names[name] for name in node.dependencies],
-            missing_files=[MissingFile.model_validate(file.model_dump()) for file in node.missing_files],
-            earlier_seconds=last.build.seconds if (last := earlier[node.id]) else None,
-            earlier_bytes=last.bytes if last else None,
-            short_name=f"{node.software}-{node.version}" if node.software else node.easyconfig,
-        )
-        for node in graph.nodes
-    ]
-    findings = [*(finding for node in graph.nodes for finding in node.blockers), *run.provenance.warnings]
-    if not builds:
-        findings.insert(0, Finding(kind="nothing-built", message="Nothing is left to build."))
-    if declared_arch:
-        message = f"This host cannot run {declared_arch}, so it was only declared to EasyBuild for planning."
-        advice = f"To build it here, run: {emulation.command_to_enable(declared_arch)}"
-        findings.append(Finding(kind="emulation", message=message, advice=advice))
-    return run.secrets.mask_model(PlanSummary(builds=builds, findings=findings))
-
-
-def _reason(node: KeyedNode, cache: BuildCache, no_cache: bool) -> str:
-    if node.pull_from:
-        return f"in {node.pull_from}"
-    if node.stack or node.cached:
-        return f"from the stack {node.stack}" if node.stack else "cached"
-    if node.requested and not node.may_come_from_cache:
-        return "requested"
-    if no_cache:
-        return "--no-cache"
-    return cache_keys.why_not_cached(node, cache)

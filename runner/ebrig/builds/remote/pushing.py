@@ -1,6 +1,6 @@
 """Pushing entries with their images, for `--push` and for `ebrig cache push`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -94,18 +94,12 @@ def push_command(folder: Path | None, options: Options, progress: Progress) -> d
         options = options.replace(engine=run.options.engine)
     options, watchdog = options.replace(push=True, no_cache=False), Watchdog()
     cache = BuildCache(cache_directory(options))
-    pusher = Pusher(RemoteCaches(options, watchdog), options, lambda: connect(options), progress, watchdog)
-    with watchdog.catching_signals(), sharing(cache.directory):
-        chosen = _entries_of(run, cache, pusher) if run else cache.entries()
-        with cache.using((entry.key for entry in chosen), watchdog.check):
-            # The newest first, so that their image is the one that other hosts take.
-            records = [
-                (entry, entry.record) for entry in chosen if entry.record and (run or entry.record.cpu)
-            ]
-            for entry, record in sorted(records, key=lambda pair: pair[1].created, reverse=True):
-                for image in record.images:
-                    pusher.push_image(image)
-                pusher.push_entry(entry)
+    with watchdog.catching_signals():
+        chosen = _entries_of(run, cache) if run else [e for e in cache.entries() if e.record and e.record.cpu]
+        pusher = push_all(chosen, options, progress, watchdog)
+    for name in _pruned(run, cache) if run else []:
+        with pusher.remotes.push_faults.noting(pusher.url, name):
+            raise RemoteFault(f"it is not in the cache {cache.directory}")
     return {
         "remote_cache": pusher.url,
         "pushed": pusher.pushed,
@@ -114,13 +108,27 @@ def push_command(folder: Path | None, options: Options, progress: Progress) -> d
     }
 
 
-def _entries_of(run: FinishedRun, cache: BuildCache, pusher: Pusher) -> list[Entry]:
-    chosen = []
-    for node in run.plan.nodes:
-        if (build := run.builds.get(node.id)) and build.status in ("built", "cached") and not node.stack:
-            entry = cache.entry(Path(build.cache_key or node.key).name)
-            with pusher.remotes.push_faults.noting(pusher.url, node.easyconfig):
-                if build.cache_key and not entry.record:
-                    raise RemoteFault(f"it is not in the cache {cache.directory}")
-            chosen.append(entry)
-    return chosen
+def push_all(chosen: Sequence[Entry], options: Options, progress: Progress, watchdog: Watchdog) -> Pusher:
+    cache = BuildCache(cache_directory(options))
+    pusher = Pusher(RemoteCaches(options, watchdog), options, lambda: connect(options), progress, watchdog)
+    with sharing(cache.directory), cache.using((entry.key for entry in chosen), watchdog.check):
+        # The newest first, so that their image is the one that other hosts take.
+        records = [(entry, entry.record) for entry in chosen if entry.record]
+        for entry, record in sorted(records, key=lambda pair: pair[1].created, reverse=True):
+            for image in record.images:
+                pusher.push_image(image)
+            pusher.push_entry(entry)
+    return pusher
+
+
+def _entries_of(run: FinishedRun, cache: BuildCache) -> list[Entry]:
+    builds = [
+        (node, build) for node in run.plan.nodes if (build := run.builds.get(node.id)) and not node.stack
+    ]
+    keys = [build.cache_key or node.key for node, build in builds if build.status in ("built", "cached")]
+    return [cache.entry(Path(key).name) for key in keys]
+
+
+def _pruned(run: FinishedRun, cache: BuildCache) -> list[str]:
+    builds = [build for build in run.report.builds if build.cache_key]
+    return [build.easyconfig for build in builds if not cache.entry(Path(str(build.cache_key)).name).record]

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 
-from ebrig.builds.execute.outcome import Outcome, cached_outcome
+from ebrig.builds.execute.outcome import Outcome, cached_outcome, uses_cache
 from ebrig.builds.remote.pushing import Pusher
-from ebrig.builds.resolve.step import Target
 from ebrig.builds.run import Run
 from ebrig.cache.remote import entries
 from ebrig.core.plan import KeyedNode, KeyedPlan
 from ebrig.core.text import counted
+from ebrig.engines import Engine
 
 _LOOKUPS_AT_ONCE = 8
 _PULLS_AT_ONCE = 4
@@ -32,7 +32,7 @@ def with_offers(run: Run, nodes: Sequence[KeyedNode], lacking: set[str]) -> list
 
 
 class Transfers:
-    def __init__(self, run: Run, target: Target, plan: KeyedPlan) -> None:
+    def __init__(self, run: Run, engine: Engine, plan: KeyedPlan) -> None:
         self._run = run
         self._pull_pool, self._push_pool = ThreadPoolExecutor(_PULLS_AT_ONCE), ThreadPoolExecutor(1)
         for pool in (self._pull_pool, self._push_pool):
@@ -43,9 +43,7 @@ class Transfers:
         if nodes:
             run.progress.phase(f"Pulling {counted(len(nodes), 'build')} in the background")
         self._pulls = {node.id: self._pull_pool.submit(self._pull, node) for node in nodes}
-        self._pusher = Pusher(
-            run.remotes, run.options, lambda: target.agent.engine, run.progress, run.watchdog
-        )
+        self._pusher = Pusher(run.remotes, run.options, lambda: engine, run.progress, run.watchdog)
         images = list(run.images.values()) if run.remotes.destination else []
         self._pushes: list[Future[None]] = [
             self._push_pool.submit(self._pusher.push_image, each) for each in images
@@ -60,11 +58,14 @@ class Transfers:
     def wait_for_all_pulls(self) -> None:
         wait(self._pulls.values())
 
-    def origin_of(self, node: KeyedNode) -> str | None:
-        """The remote cache from which it was pulled, once that has ended."""
-        origin = self._pulls[node.id].result() if node.id in self._pulls else None
+    def cached(self, node: KeyedNode) -> Outcome | None:
+        """It waits for the node's pull, if there is one."""
+        remote = self._pulls[node.id].result() if node.id in self._pulls else None
         self._run.warn(self._run.remotes.pull_faults.new_findings())
-        return origin
+        outcome = cached_outcome(self._run.cache, node) if uses_cache(node, self._run.options) else None
+        if outcome and remote:
+            outcome.build.origin, outcome.build.reason = remote, f"pulled from {remote}"
+        return outcome
 
     def push(self, node: KeyedNode, outcome: Outcome) -> None:
         build = outcome.build

@@ -15,6 +15,7 @@ from ebrig.builds.resolve.shared_inputs import image_identity, shared_inputs
 from ebrig.builds.resolve.staging import StagedInputs
 from ebrig.builds.run import Run
 from ebrig.core.container import GpuRequest, Image
+from ebrig.core.errors import UsageError
 from ebrig.core.host import emulation, gpus
 from ebrig.core.report import EngineInfo, Gpu
 from ebrig.core.run_directory import REQUEST
@@ -24,6 +25,7 @@ from ebrig.easybuild.releases import Release
 from ebrig.easybuild.tasks import AgentTasks
 from ebrig.engines import Engine
 from ebrig.images import commands as images
+from ebrig.slurm import environment
 
 
 @dataclass(frozen=True)
@@ -39,9 +41,12 @@ class Target:
 
 def resolve(run: Run, declared_arch: str | None = None) -> Target:
     """`declared_arch` is one to plan for in this run's image, which is of another."""
-    easyconfigs = _find_easyconfigs(run)
+    if run.options.slurm_env and not environment.of_this_job():
+        remedy = "Run ebrig inside a job, or add --executor slurm."
+        raise UsageError("--slurm-env passes on the variables of a Slurm job, and this is not one.", remedy)
+    easyconfigs = find_easyconfigs(run)
     gpu_request = gpus.request(run.options.gpus)
-    engine, release = connect(run), _release(run)
+    engine, release = connect(run), obtain_release(run)
     stage = StagedInputs(
         run.scratch / "inputs", run.options, easyconfigs, release.easyconfigs, run.request.last_resort
     )
@@ -70,7 +75,7 @@ def connect(run: Run) -> Engine:
 def prepare_image(
     run: Run, engine: Engine, inputs: Path, gpu_request: GpuRequest | None
 ) -> tuple[AgentRunner, AgentTasks]:
-    options, release, cpu = run.options, _release(run), choose_cpu(run.options)
+    options, release, cpu = run.options, obtain_release(run), choose_cpu(run.options)
     image = run.ensure_image(engine, run.source, _earlier_image(run, engine))
     run.note(image=image, cpu=cpu)
     agent = AgentRunner(run, engine, image, run.resources.enter_context(work_directory.on_own_disk(options)))
@@ -97,13 +102,14 @@ def prepare_image(
         user_mounts=given.mounts,
         covers=given.covers,
         needs_root=bool(given.reason_for_root),
+        slurm_variables=environment.of_this_job() if options.slurm_env else {},
     )
 
 
-def _find_easyconfigs(run: Run) -> list[RequestedEasyconfig]:
+def find_easyconfigs(run: Run) -> list[RequestedEasyconfig]:
     checkouts = Checkouts(run.options, run.directory, lambda: run.scratch, run.progress, run.watch)
     finder = EasyconfigFinder(
-        run.options, lambda: _release(run), lambda: run.directory.inputs() / "stdin.eb", checkouts
+        run.options, lambda: obtain_release(run), lambda: run.directory.inputs() / "stdin.eb", checkouts
     )
     try:
         found, repeatable = finder.find(run.provenance.request)
@@ -116,7 +122,7 @@ def _find_easyconfigs(run: Run) -> list[RequestedEasyconfig]:
     return found
 
 
-def _release(run: Run) -> Release:
+def obtain_release(run: Run) -> Release:
     if not (release := run.provenance.release):
         run.note(release=(release := releases.obtain(run.options, run.progress, run.watch)))
         if release.commits:

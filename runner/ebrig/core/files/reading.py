@@ -54,12 +54,12 @@ def paste_damage(text: str) -> str | None:
 def settings_files() -> list[Path]:
     """Those that exist, the strongest first: the project's, the user's, the site's."""
     site_folders = platformdirs.site_config_dir("ebrig", multipath=True).split(os.pathsep)
-    folders = [*_project_folder(), platformdirs.user_config_dir("ebrig"), *site_folders, "/etc/ebrig"]
+    folders = [*project_folder(), platformdirs.user_config_dir("ebrig"), *site_folders, "/etc/ebrig"]
     paths = (Path(folder, SETTINGS_FILE) for folder in folders)
     return [path for path in dict.fromkeys(paths) if os.path.isfile(path)]
 
 
-def _project_folder() -> list[str]:
+def project_folder() -> list[str]:
     here = Path.cwd()
     for folder in [here, *here.parents]:
         path = folder / SETTINGS_FILE

@@ -28,6 +28,8 @@ def cores() -> int:
     """Those that this process may use, as a scheduler or a container limits them."""
     quota = _control_group("cpu.max")
     allowed = len(os.sched_getaffinity(0))
+    if (allotted := os.environ.get("SLURM_CPUS_ON_NODE", "")).isdigit():  # not every cluster binds a job
+        allowed = min(allowed, int(allotted))
     return min(allowed, -(-quota[0] // quota[1])) if len(quota) == 2 else allowed
 
 

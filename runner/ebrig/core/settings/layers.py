@@ -33,7 +33,7 @@ _WORD_LISTS = (
 )
 # These exclude each other, so the strongest layer that names one decides.
 BASE_CHOICES = ("base_image", "bootstrap", "image", "recipe")
-_MATRIX_TABLES = ("matrix", "slurm", "gitlab")  # not options of a single run
+_MATRIX_TABLES = ("matrix", "slurm", "gitlab", "github")  # not options of a single run
 
 Values = dict[str, Any]
 

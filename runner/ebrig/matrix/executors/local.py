@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
+from ebrig.builds import handover
 from ebrig.core.errors import Interrupted
 from ebrig.core.host import machine
 from ebrig.core.process import TICK_SECONDS
@@ -68,8 +69,8 @@ class LocalExecutor(CellExecutor):
         verb, *words = cell_command.words(cell, self.directory.run(cell))
         with self.directory.log(cell).open("wb") as log:
             process = subprocess.Popen(
-                [*cell_command.THIS_EBRIG, verb, *["--verbose"] * verbose, *words],
-                env=cell_command.environment(cell) | cell_command.marks(self.matrix_file),
+                [*handover.THIS_EBRIG, verb, *["--verbose"] * verbose, *words],
+                env=handover.environment(cell.request) | cell_command.marks(self.matrix_file),
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 stderr=log,

@@ -1,10 +1,11 @@
 """Cells as jobs of Slurm."""
 
-import shutil
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 
+from ebrig.builds import handover
+from ebrig.builds.cluster.submitting import preferring_apptainer
 from ebrig.core.errors import HostError, Interrupted
 from ebrig.core.host import machine
 from ebrig.core.report import Finding
@@ -22,10 +23,8 @@ from ebrig.slurm.jobs import Job, JobWatcher
 
 
 def prefer_apptainer(cells: Sequence[Cell]) -> None:
-    """Its images lie in the cache directory, where the nodes see them; a daemon's stay on this host."""
-    for cell in cells if shutil.which("apptainer") else ():
-        if cell.request.options.engine == "auto":
-            cell.request = cell.request.with_options(engine="apptainer")
+    for cell in cells:
+        cell.request = preferring_apptainer(cell.request)
 
 
 class SlurmExecutor(CellExecutor):
@@ -82,17 +81,18 @@ class SlurmExecutor(CellExecutor):
 
     def _submit(self, cell: Cell, settings: SlurmJob) -> None:
         # This host's Python cannot run on a node of another architecture.
-        usual = cell_command.THIS_EBRIG if cell.request.options.arch == machine.architecture() else ("ebrig",)
+        usual = handover.THIS_EBRIG if cell.request.options.arch == machine.architecture() else ("ebrig",)
         options = [f"--job-name=ebrig-{cell.name}", *settings.sbatch_options(cell.request.options.gpus)]
+        options.append("--no-requeue")  # a job that ran again would find its run directory taken
 
         def script(cell: Cell) -> str:
             words = [*(settings.command or usual), *cell_command.words(cell, self.directory.run(cell))]
             return jobs.script(words, options, settings.before_script, cell_command.marks(self.matrix_file))
 
-        public = cell.replace(request=cell_command.masked(cell.request))
+        public = cell.replace(request=handover.masked(cell.request))
         self.directory.script(cell).write_text(script(public), encoding="utf-8", errors="surrogateescape")
         cell.job = queue.submit(
-            script(cell), options, self.directory.log(cell), cell_command.environment(cell)
+            script(cell), options, self.directory.log(cell), handover.environment(cell.request)
         )
         self._watcher.states[cell.name] = queue.JobState("PENDING")
         self.progress.whole.phase(f"{cell.name}: submitted as job {cell.job}")

@@ -1,0 +1,169 @@
+"""The job of one easyconfig. It builds from what the planning job staged, whatever was edited since."""
+
+import os
+import platform
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+
+from ebrig.builds.agent import AgentRunner
+from ebrig.builds.cluster.records import JobResult, PlannedRun, Trouble
+from ebrig.builds.cluster.submitted_run import SubmittedRun
+from ebrig.builds.execute.cores import CoreShares
+from ebrig.builds.execute.outcome import Outcome
+from ebrig.builds.execute.scheduler import execute
+from ebrig.builds.execute.threads import ThreadExecutor
+from ebrig.builds.key import cache_keys, os_packages
+from ebrig.builds.remote.transfers import Transfers
+from ebrig.builds.resolve import step as resolving
+from ebrig.builds.resolve.cpu import choose_cpu, cpu_warnings
+from ebrig.builds.resolve.shared_inputs import HOST_CPU, image_identity, shared_inputs
+from ebrig.builds.run import Run
+from ebrig.core.container import DerivedImage
+from ebrig.core.errors import EbrigError, HostError
+from ebrig.core.files.trees import remove_tree
+from ebrig.core.host import cpu, gpus, machine
+from ebrig.core.plan import KeyedNode, KeyedPlan
+from ebrig.core.process import Watchdog
+from ebrig.core.progress import Progress
+from ebrig.easybuild.tasks import AgentTasks
+from ebrig.slurm import nodes
+
+_MOST_DECLINES = 3
+_AGAIN = "Run the same command again."
+_ONE_KIND = (
+    'Choose nodes of one kind under [slurm], with partition or options = ["--constraint=NAME"]. '
+    "Or give an --optarch that all of them can run."
+)
+
+
+def perform(
+    submitted: SubmittedRun,
+    name: str,
+    parallel: int,
+    progress: Progress,
+    watchdog: Watchdog,
+    save: Callable[[JobResult], None],
+) -> JobResult:
+    """It calls `save` as soon as the build has passed, since a push may follow."""
+    planned = submitted.planned()
+    assert planned
+    [node] = [node for node in planned.plan.nodes if node.name == name]
+    run, result = submitted.join(progress, watchdog, planned.outline.image), JobResult()
+    may_decline = submitted.ledger().entries[name].times_declined < _MOST_DECLINES
+    dependencies = planned.plan.dependencies_of([node])
+    known = {each.id: outcome for each in dependencies if (outcome := submitted.outcome(each))}
+    try:
+        if len(known) < len(dependencies) and may_decline:
+            return JobResult(wants_another_try=True)  # the job of another run has not filled the cache
+        _check_trees(dependencies, known)
+        is_unlike = (
+            cpu.microarchitecture() != node.inputs[HOST_CPU] and not choose_cpu(run.options).qemu_model
+        )
+        is_native, lacking = cache_keys.is_native(node.inputs), _lacking(submitted, run, node, dependencies)
+        if (
+            (lacking or (is_unlike and is_native))
+            and may_decline
+            and submitted.job_plans[name].is_placed_like_planning
+        ):
+            return JobResult(wants_another_try=True, unlike_nodes=_nodes_like_this(planned, watchdog))
+        if lacking:
+            message = (
+                f"The CPU of {platform.node()} cannot run the code that {node.easyconfig} is built with."
+            )
+            raise HostError(
+                message, _ONE_KIND, [f"It is a {cpu.microarchitecture()}.", *lacking], "mixed-cpus"
+            )
+        node = cache_keys.as_built_on(node, cpu.microarchitecture()) if is_unlike else node
+        with run.using_cache():
+            for outcome in _build(submitted, run, planned, node, known, parallel):
+                result = JobResult.of(outcome).replace(cpu_features=sorted(cpu.features()) * is_unlike)
+                # The keys of its dependants say that all below them is for the planned CPU.
+                result.may_be_cached &= not (is_unlike and is_native)
+                if result.passed:
+                    save(run.secrets.mask_model(result))
+    except EbrigError as error:
+        result.trouble = None if result.passed else Trouble.of(error)
+    return run.secrets.mask_model(result)
+
+
+def _build(
+    submitted: SubmittedRun,
+    run: Run,
+    planned: PlannedRun,
+    node: KeyedNode,
+    known: dict[str, Outcome],
+    parallel: int,
+) -> Iterator[Outcome]:
+    keys = [node.key, *filter(None, (outcome.build.cache_key for outcome in known.values()))]
+    run.resources.enter_context(run.cache.using(keys, run.watchdog.check))
+    directory, name = run.directory, node.name
+    for left in (directory.tree(name), directory.work(name), directory.log(name), directory.events(name)):
+        remove_tree(left)  # by an earlier try
+    gpu_request = gpus.request(run.options.gpus) if node.uses_gpus else None
+    agent, tasks = resolving.prepare_image(run, resolving.connect(run), submitted.inputs, gpu_request)
+    tasks = replace(tasks, input_folders=planned.input_folders, last_folders=planned.last_folders)
+    image = image_identity(run.source, agent.image, tasks.facts.packages)
+    here = shared_inputs(tasks, resolving.obtain_release(run), image) | {
+        HOST_CPU: planned.shared_inputs[HOST_CPU]
+    }
+    if changes := list(cache_keys.changes(planned.shared_inputs, here)):
+        raise _not_as_planned(changes)
+    if reference := planned.image_of.get(node.id):
+        node = node.replace(
+            derived_image=_derived(run, agent, tasks, node, planned.derived_images[reference])
+        )
+    plan = KeyedPlan(nodes=[*planned.plan.dependencies_of([node]), node.replace(is_goal=True)])
+    cores = CoreShares(1, tasks.most_cores, parallel, parallel * machine.MIB_A_COMPILER)
+    executor, transfers = ThreadExecutor(run, agent, tasks, cores), Transfers(run, agent.engine, plan)
+    return (outcome for _, outcome in execute(run, plan, executor, transfers, known))
+
+
+def _check_trees(dependencies: Sequence[KeyedNode], known: dict[str, Outcome]) -> None:
+    for node in dependencies:
+        if not (outcome := known.get(node.id)) or (outcome.tree and not outcome.tree.has_module()):
+            raise HostError(
+                f"{node.easyconfig} was pruned from the cache, or this node does not see it.", _AGAIN
+            )
+
+
+def _lacking(
+    submitted: SubmittedRun, run: Run, node: KeyedNode, dependencies: Sequence[KeyedNode]
+) -> list[str]:
+    """What this CPU lacks to run the dependencies, or the code of the CPU target."""
+    planned, choice = submitted.planned(), choose_cpu(run.options)
+    assert planned
+    if choice.qemu_model:
+        return []
+    if not cache_keys.is_native(node.inputs):
+        # If the planning node lacks the same, the user was warned and chose to go on.
+        expected = [finding.message for finding in planned.outline.findings]
+        return [
+            each.message for each in cpu_warnings(choice, run.source.arch) if each.message not in expected
+        ]
+    results = [submitted.result(each.name) for each in dependencies if not each.stack]
+    needed = {feature for each in results for feature in (each and each.cpu_features) or planned.cpu_features}
+    return [f"It lacks {', '.join(features)}."] if (features := cpu.lacking_here(needed)) else []
+
+
+def _nodes_like_this(planned: PlannedRun, watchdog: Watchdog) -> list[str]:
+    own = os.environ.get("SLURMD_NODENAME", platform.node())
+    kinds = {node.name: node.kind for node in nodes.all_nodes(watchdog.check)}
+    is_told_apart = kinds.get(own) != kinds.get(planned.node_name)
+    return [own, *(name for name, kind in kinds.items() if is_told_apart and kind == kinds.get(own))]
+
+
+def _derived(
+    run: Run, agent: AgentRunner, tasks: AgentTasks, node: KeyedNode, planned: DerivedImage
+) -> DerivedImage:
+    at_hand = agent.engine.find_image(planned.image.reference)
+    image = os_packages.derived_image(run, agent, node.added_packages, at_hand)
+    if os_packages.packages_of(run, agent.in_image(image), tasks) != planned.packages:
+        raise _not_as_planned(["the set of OS packages changed"])
+    return DerivedImage(image, planned.packages)
+
+
+def _not_as_planned(changes: list[str]) -> HostError:
+    remedy = f"{_AGAIN} If each node has images of its own, use Apptainer or a remote cache."
+    return HostError(
+        f"On {platform.node()}, the build would not be the one that was planned.", remedy, changes, "slurm"
+    )

@@ -1,0 +1,164 @@
+"""`ebrig build --executor slurm`, with `--detach` and `--collect`, and `ebrig plan --executor slurm`."""
+
+import shlex
+import signal
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from ebrig.builds import baseline, handover
+from ebrig.builds.cluster import following, planning_job, reporting, submitting
+from ebrig.builds.cluster.following import Follower
+from ebrig.builds.cluster.records import PLANNING
+from ebrig.builds.cluster.submitted_run import SubmittedRun
+from ebrig.builds.journal import load_report
+from ebrig.builds.plan.summary import PlanSummary
+from ebrig.builds.report import make_report
+from ebrig.builds.run import Run
+from ebrig.core.errors import EbrigError, HostError, Interrupted, UsageError
+from ebrig.core.files.publishing import discard, try_lock
+from ebrig.core.model import Model
+from ebrig.core.process import Watchdog
+from ebrig.core.progress import PhasesOnly, Progress
+from ebrig.core.report import ImageInfo, Report
+from ebrig.core.request import BuildRequest
+from ebrig.core.run_directory import REPORT
+from ebrig.slurm import queue
+
+_SECONDS_FOR_PLANNING_TO_START = 10
+
+
+class QueuedBuild(Model):
+    name: str
+    job: str | None  # null until it is submitted
+    state: str
+
+
+class Unfinished(Model):
+    """A run whose jobs go on."""
+
+    status: str = "unfinished"
+    directory: str
+    jobs: list[QueuedBuild]
+
+
+def build(request: BuildRequest, progress: Progress, earlier_image: ImageInfo | None = None) -> Report:
+    result = submit(request, progress, earlier_image)
+    assert isinstance(result, Report)
+    return result
+
+
+def submit(
+    request: BuildRequest, progress: Progress, earlier_image: ImageInfo | None = None, detaches: bool = False
+) -> Report | Unfinished:
+    watchdog, out = Watchdog(), request.options.out
+    with watchdog.catching_signals():
+        if out and SubmittedRun.is_at(out):
+            submitted = SubmittedRun(out, handover.environment(request))
+            if submitted.submission.as_given != submitting.words_of(request):
+                raise UsageError(f"{out} holds another run, which is not collected yet.", how_to_collect(out))
+            return _attend(submitted, progress, watchdog, detaches)
+        run = submitting.run_in_place_of_earlier(request, progress, earlier_image, watchdog)
+        try:
+            submitted = submitting.record(run, earlier_image)
+        except UsageError:
+            run.directory.release()
+            raise
+        except EbrigError as error:
+            return run.save(run.secrets.mask_model(make_report(run.provenance, None, {}, error)))
+        return _attend(submitted, progress, watchdog, detaches)
+
+
+def collect(out: Path, progress: Progress, detaches: bool) -> Report | Unfinished:
+    if not SubmittedRun.is_at(out):
+        return load_report(out)
+    queue.check_available()
+    with (watchdog := Watchdog()).catching_signals():
+        return _attend(SubmittedRun(out), progress, watchdog, detaches)
+
+
+def plan(request: BuildRequest, progress: Progress) -> PlanSummary:
+    run = Run.without_report(request, "plan", quiet := PhasesOnly(progress), watchdog := Watchdog())
+    with watchdog.catching_signals():
+        try:
+            follower = Follower(submitting.record(run, None, only_plans=True), quiet)
+        except UsageError:
+            run.directory.release()
+            raise
+        try:
+            list(following.follow([follower], quiet, watchdog))
+        except Interrupted as error:
+            following.cancel([follower], error, quiet)
+    if troubles := follower.troubles():
+        discard(follower.run.folder)
+        raise troubles[0].as_error()
+    summary = PlanSummary.model_validate_json((follower.run.folder / planning_job.SUMMARY).read_bytes())
+    discard(follower.run.folder)
+    if not request.options.out:
+        run.directory.release()
+    return summary
+
+
+def how_to_collect(out: Path | str) -> str:
+    return (
+        f"To wait for the jobs and write the report, run: ebrig build --collect --out {shlex.quote(str(out))}"
+    )
+
+
+def finish(follower: Follower, progress: Progress, watchdog: Watchdog) -> Report:
+    submitted, report = follower.run, reporting.report_of(follower, progress, watchdog)
+    if submitted.request.options.baseline:
+        run = submitted.join(progress, watchdog, None)
+        with run.journal.kept():
+            baseline.add_to(report, run, build)
+    return reporting.save(submitted, report)
+
+
+def _attend(
+    submitted: SubmittedRun, progress: Progress, watchdog: Watchdog, detaches: bool
+) -> Report | Unfinished:
+    follower, path, started = Follower(submitted, progress), submitted.directory.path, time.monotonic()
+
+    def is_done(follower: Follower) -> bool:
+        if follower.has_ended or not detaches:
+            return follower.has_ended
+        planning, state = follower.ledger.entries.get(PLANNING), follower.states.get(PLANNING)
+        is_queued = not state or state.name == "PENDING"
+        has_waited = is_queued and time.monotonic() - started > _SECONDS_FOR_PLANNING_TO_START
+        return has_waited or bool(planning and planning.state != "open" and follower.ledger.is_open)
+
+    with _alone_in(submitted):
+        try:
+            list(following.follow([follower], progress, watchdog, is_done))
+        except HostError as error:
+            error.remedy = f"The jobs continue. {how_to_collect(path)}"
+            raise
+        except Interrupted as error:
+            if error.signal_number == signal.SIGHUP:  # a lost connection to the login node
+                error.remedy = f"The jobs continue. {how_to_collect(path)}"
+                raise
+            following.cancel([follower], error, progress)
+            return finish(follower, progress, watchdog)
+        return finish(follower, progress, watchdog) if follower.has_ended else _unfinished(follower)
+
+
+@contextmanager
+def _alone_in(submitted: SubmittedRun) -> Iterator[None]:
+    if not (lock := try_lock(submitted.folder / REPORT)):
+        remedy = "It writes the report when the jobs have ended."
+        raise UsageError(f"Another ebrig process is watching {submitted.directory.path}.", remedy)
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def _unfinished(follower: Follower) -> Unfinished:
+    jobs = []
+    for name, entry in follower.ledger.entries.items():
+        state = follower.states.get(name)
+        standing = entry.state if entry.state != "open" else state.name.lower() if state else "waiting"
+        if name != PLANNING or entry.state == "open":
+            jobs.append(QueuedBuild(name=name, job=entry.job, state=standing))
+    return Unfinished(directory=str(follower.run.directory.path), jobs=jobs)

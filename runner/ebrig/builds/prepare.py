@@ -1,0 +1,109 @@
+"""Gathering into the cache, on a connected host, what a job needs in order to run with no network."""
+
+from collections.abc import Iterator
+
+from ebrig.builds.execute.scheduler import execute
+from ebrig.builds.execute.threads import ThreadExecutor
+from ebrig.builds.key.step import assign_keys
+from ebrig.builds.plan.step import plan_builds
+from ebrig.builds.remote.transfers import Transfers
+from ebrig.builds.resolve.staging import StagedInputs
+from ebrig.builds.resolve.step import resolve
+from ebrig.builds.run import Run
+from ebrig.cache.sources import SourceCache
+from ebrig.core.errors import HostError, UsageError
+from ebrig.core.host import emulation, machine
+from ebrig.core.plan import KeyedNode, KeyedPlan
+from ebrig.core.process import Watchdog
+from ebrig.core.progress import PhasesOnly, Progress
+from ebrig.core.report import Finding
+from ebrig.core.request import BuildRequest, Options
+from ebrig.core.settings.layers import BASE_CHOICES
+from ebrig.easybuild import arguments
+
+# These are about the node that builds, and change nothing of what is needed.
+_OF_THE_NODE: dict[str, object] = {
+    **dict.fromkeys(["gpus", "optarch", "compile_for", "timeout", "jobs", "work_dir"]),
+    "slurm_env": False,
+}
+
+
+def what_shapes_the_needs(request: BuildRequest) -> BuildRequest:
+    return request.with_options(**_OF_THE_NODE).replace(resume=None)
+
+
+def prepare(request: BuildRequest, native: Options, progress: Progress, watchdog: Watchdog) -> list[Finding]:
+    """Returns what could not be gathered. `native` has the base of an image that this host can run."""
+    return _Preparation(progress, watchdog).of(what_shapes_the_needs(request), native)
+
+
+class _Preparation(PhasesOnly):
+    """Shows no warnings: they would be about this host, not the one that builds."""
+
+    def __init__(self, progress: Progress, watchdog: Watchdog) -> None:
+        super().__init__(progress)
+        self._watchdog = watchdog
+
+    def of(self, request: BuildRequest, native: Options) -> list[Finding]:
+        arch = str(request.options.arch)
+        if arch == machine.architecture():
+            return self._gather(request)
+        base = {name: getattr(native, name) for name in BASE_CHOICES}
+        lacking = self._gather(request.with_options(arch=machine.architecture(), **base), declared_arch=arch)
+        try:
+            emulation.check(arch)
+        except HostError as error:
+            message = f"its image was not built. {error.message}"
+            advice = f"Its job will build it, unless you load it with ebrig image load. {error.remedy}"
+            return [*lacking, Finding(kind=error.kind, message=message, advice=advice)]
+        return lacking + self._gather(request, with_sources=False)
+
+    def _gather(
+        self, request: BuildRequest, declared_arch: str | None = None, with_sources: bool = True
+    ) -> list[Finding]:
+        try:
+            run = Run.without_report(
+                request.with_options(out=None, push=False), "prepare", self, self._watchdog
+            )
+        except UsageError as error:
+            return [Finding.of(error)]
+        lacking: list[Finding] = []
+        try:
+            with run.using_cache():
+                target = resolve(run, declared_arch)
+                plan = assign_keys(run, target, plan_builds(run, target))
+                (transfers := Transfers(run, target.agent.engine, plan)).wait_for_all_pulls()
+                nodes = (
+                    list(_lacking_files(plan, target.stage, SourceCache(run.cache.directory)))
+                    if with_sources
+                    else []
+                )
+                if run.options.offline and nodes:
+                    blockers = (finding for node in plan.nodes for finding in node.blockers)
+                    return [finding for finding in blockers if finding.kind == "download"]
+                if nodes:
+                    self.phase(f"Fetching the sources of {', '.join(node.easyconfig for node in nodes)}")
+                for _, outcome in execute(
+                    run, KeyedPlan(nodes=nodes), ThreadExecutor(run, target.agent, target.tasks), transfers
+                ):
+                    if outcome.build.status == "failed":
+                        advice = f"The logs are in {run.directory.path}."
+                        lacking += [f.replace(advice=advice) for f in outcome.findings[:1]]
+        except (UsageError, HostError) as error:
+            lacking.append(Finding.of(error))
+        finally:
+            if not lacking:  # else the findings name its logs
+                run.directory.release()
+        return lacking
+
+
+def _lacking_files(plan: KeyedPlan, stage: StagedInputs, kept: SourceCache) -> Iterator[KeyedNode]:
+    """Also those that are cached here, as a node with another CPU builds them again."""
+    for node in plan.nodes:
+        names = kept.names(node)
+        absent = [
+            f for f in node.files if not stage.copies_of(node, f) and f.name.rpartition("/")[2] not in names
+        ]
+        if absent and not node.stack and not node.problem:
+            words = [*arguments.without(node.arguments, [*arguments.HALTING, *arguments.FETCHING]), "--fetch"]
+            yield node.replace(arguments=words, dependencies=[], blockers=[], cached=False)

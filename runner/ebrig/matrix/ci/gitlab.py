@@ -1,0 +1,249 @@
+"""`ebrig ci gitlab`: a job for each cell or for each of its builds, and one that merges their reports."""
+
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from ebrig.core import templating
+from ebrig.core.errors import UsageError
+from ebrig.core.files.hashing import short_digest
+from ebrig.core.host import machine
+from ebrig.core.progress import Progress
+from ebrig.core.report import Finding
+from ebrig.core.settings.job_tables import GPU, JobSettings
+from ebrig.core.settings.layers import variable_of
+from ebrig.matrix.cell import Cell, MatrixRequest
+from ebrig.matrix.ci import jobs, portable, splitting
+from ebrig.matrix.ci.job_settings import GitLabJob
+from ebrig.matrix.ci.merging import PARTS
+from ebrig.matrix.ci.portable import BULKY, OUT
+from ebrig.matrix.ci.splitting import Part
+from ebrig.matrix.expansion import Matrix
+from ebrig.slurm.job_settings import SlurmJob
+
+_MOST_BYTES = 5_000_000  # of the artifact that a child pipeline comes from
+_MOST_NEEDS = 50
+_LONGEST_NAME = 128
+_USUAL_CACHE = "~/.cache/ebrig"
+_BUNDLES = "bundles"
+_FOR_MERGING = {"time": 30, "cores": 1, "memory": None}
+Job = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    gitlab: JobSettings[GitLabJob]
+    slurm: JobSettings[SlurmJob]
+    words: Sequence[str]  # these say to `ebrig matrix` what the matrix is
+    eb_args: Sequence[str]
+    cache_dir: str | None
+
+    def render(
+        self, cells: Sequence[Cell], parts: Mapping[str, Sequence[Part]], exports: bool, unchanged: str = ""
+    ) -> str:
+        """`parts` are by the name of their cell. With no cells, the one job says `unchanged`."""
+        all_jobs: dict[str, Job] = {}
+        builders: dict[str, str] = {}  # the first job for each key
+        for cell in cells:
+            own = parts.get(cell.name)
+            all_jobs |= (
+                dict(self._part_jobs(cell, own, builders)) if own else {cell.name: self._cell_job(cell)}
+            )
+        all_jobs["report"] = self._report_job(cells, parts)
+        if not cells:  # GitLab refuses a pipeline that has no job
+            all_jobs["report"]["script"] = [shlex.join(["echo", unchanged])]
+            del all_jobs["report"]["artifacts"]
+        all_jobs |= {f"export/{cell.name}": self._export_job(cell) for cell in cells if exports}
+        text = templating.render(
+            "ci/gitlab.yml.j2",
+            jobs=[_as_yaml({name: job}) for name, job in all_jobs.items()],
+            exports=exports,
+        )
+        if len(text.encode()) > _MOST_BYTES:
+            raise UsageError(
+                f"The pipeline would be larger than the {_MOST_BYTES // 10**6} MB that GitLab takes.",
+                "Split it with --only.",
+            )
+        return text
+
+    def _cell_job(self, cell: Cell) -> Job:
+        run, options = f"{OUT}/{cell.name}", cell.request.options
+        job: Job = {"stage": "build", "rules": [{"when": "on_success"}]}
+        job |= self._on_a_runner(str(options.arch), options.gpus, shlex.join(["--cell", cell.name]), run)
+        bulky = [*BULKY, *(f"baseline/*/{folder}" for folder in BULKY if options.baseline)]
+        job["artifacts"]["exclude"] = [f"{run}/{folder}/**/*" for folder in bulky]
+        # Exit 3, a runner that could not do it, is never excused.
+        return job | ({"allow_failure": {"exit_codes": [1]}} if cell.allow_failure else {})
+
+    def _part_jobs(
+        self, cell: Cell, parts: Sequence[Part], builders: dict[str, str]
+    ) -> Iterator[tuple[str, Job]]:
+        """They extend a hidden job, as 200 whole ones could exceed GitLab's limit on YAML."""
+        hidden = {
+            uses: (f".{cell.name}" + "/gpu" * uses, self._part_job(cell, uses, ""))
+            for uses in dict.fromkeys(part.uses_gpus for part in parts)
+        }
+        yield from hidden.values()
+        for part in parts:
+            name, (extended, common) = _job_name(cell.name, part.name), hidden[part.uses_gpus]
+            own = {
+                k: v
+                for k, v in self._part_job(cell, part.uses_gpus, part.software).items()
+                if v != common.get(k)
+            }
+            needs = [_job_name(cell.name, each) for each in part.needs]
+            # It then finds in the cache what the job of an earlier cell has built.
+            needs += [builders[part.key]] if part.key and builders.setdefault(part.key, name) != name else []
+            while len(needs) > _MOST_NEEDS:
+                joint = _job_name(cell.name, f"{part.name}/wait-{len(needs)}")
+                waiting = {"script": ["true"], "before_script": [], "artifacts": None, "allow_failure": False}
+                yield joint, {"extends": extended, **waiting, "needs": _needs(needs[:_MOST_NEEDS], False)}
+                needs = [*needs[_MOST_NEEDS:], joint]
+            variables = {**own.pop("variables", {}), "PART": part.name}
+            # After a failure that is allowed, the next job runs, and learns of it from the artifacts.
+            yield (
+                name,
+                {
+                    "extends": extended,
+                    **own,
+                    "variables": variables,
+                    "needs": _needs(needs, cell.allow_failure),
+                },
+            )
+
+    def _part_job(self, cell: Cell, uses_gpus: bool, software: str) -> Job:
+        options, run = cell.request.options, f"{OUT}/{PARTS}/{cell.name}/$PART"
+        action = f'--cell {cell.name} --part "$PART"' + " --cpu-only" * bool(options.gpus and not uses_gpus)
+        job: Job = self._cell_job(cell) | {"variables": None}
+        job |= self._on_a_runner(
+            str(options.arch), options.gpus if uses_gpus else None, action, run, software=software
+        )
+        job["artifacts"]["exclude"] = [f"{run}/{folder}/**/*" for folder in BULKY]
+        del job["artifacts"]["reports"]  # the last job has them all
+        return {key: value for key, value in job.items() if value}
+
+    def _report_job(self, cells: Sequence[Cell], parts: Mapping[str, Sequence[Part]]) -> Job:
+        """It waits for a stage, as a job may name only 50 others in `needs`."""
+        choices = [str(cell.request.options.arch) for cell in cells]
+        arch = machine.architecture() if machine.architecture() in choices or not choices else choices[0]
+        action = ["--collect", *(f"--part={cell}/{part.name}" for cell in parts for part in parts[cell])]
+        job = {"stage": "report", "rules": [{"when": "always"}]}
+        return job | self._on_a_runner(arch, None, shlex.join(action), OUT, _FOR_MERGING)
+
+    def _export_job(self, cell: Cell) -> Job:
+        options, run = cell.request.options, f"ebrig-export/{cell.name}"
+        settings = self.gitlab.of(str(options.arch), bool(options.gpus))
+        job: Job = {"stage": "export", "rules": [{"when": "always"}], "dependencies": ["report"]}
+        job |= self._on_a_runner(
+            str(options.arch), options.gpus, f"--cell {cell.name} --passed-in {OUT}", run
+        )
+        job["variables"] = {**job.get("variables", {}), "BUNDLE": f"{_BUNDLES}/{cell.name}.tar.zst"}
+        export = shlex.join([*(settings.command or ["ebrig"]), "export", run, "--output"])
+        job["script"] += [f"mkdir -p {_BUNDLES}", f'{export} "$BUNDLE"', *settings.after_export]
+        job["artifacts"] = {"expire_in": job["artifacts"]["expire_in"], "paths": [f"{_BUNDLES}/"]}
+        return job | ({"allow_failure": True} if cell.allow_failure else {})
+
+    def _on_a_runner(
+        self,
+        arch: str,
+        gpus: str | None,
+        action: str,
+        out: str,
+        less: Mapping[str, Any] | None = None,
+        software: str = "",
+    ) -> Job:
+        """`action` is shell text, and `out` may hold a variable."""
+        job, resources = self.gitlab.of(arch, bool(gpus), software), self.slurm.of(arch, bool(gpus), software)
+        variables = {variable_of("cache_dir"): cache} if (cache := job.cache_dir or self.cache_dir) else {}
+        if job.scheduler_parameters or resources.model_fields_set:
+            derived = shlex.join(resources.replace(**less or {}).sbatch_options(gpus))
+            variables["SCHEDULER_PARAMETERS"] = job.scheduler_parameters or derived
+        command = shlex.join([*(job.command or ["ebrig"]), "matrix", *self.words])
+        place = f'"{out}"' if "$" in out else out
+        keys = {
+            "tags": self._tags(arch, bool(gpus), software),
+            "timeout": _duration(job.timeout),
+            "id_tokens": {name: token.model_dump() for name, token in job.id_tokens.items()},
+            "variables": variables | job.variables,
+            "before_script": list(job.before_script),
+            "script": [f"{command} {action} --out {place} {shlex.join(self.eb_args)}".rstrip()],
+            "artifacts": {
+                "when": "always",
+                "expire_in": _duration(job.keep_artifacts),
+                "paths": [f"{out}/"],
+                "reports": {"junit": f"{out}/junit.xml"},
+            },
+        }
+        return {key: value for key, value in keys.items() if value}
+
+    def _tags(self, arch: str, has_gpus: bool, software: str) -> list[str]:
+        """Unlike the other settings, they add up."""
+        table = self.gitlab.table
+        tags = [*table().get("tags", ()), *table(arch).get("tags", [arch])]
+        if has_gpus:
+            tags += table(arch, GPU).get("tags", table(GPU).get("tags", [GPU]))
+        return list(dict.fromkeys([*tags, *self.gitlab.of_software(software).get("tags", ())]))
+
+
+def gitlab(request: MatrixRequest, progress: Progress, splits: bool = False, exports: bool = False) -> str:
+    portable.check(request)
+    matrix = Matrix(request)
+    cells, files = matrix.picked(matrix.cells()), portable.repository_files(matrix)
+    if splits and cells:
+        _check_remote_cache(cells[0], progress)
+    pipeline = Pipeline(
+        JobSettings("gitlab", GitLabJob, files),
+        JobSettings("slurm", SlurmJob, files),
+        portable.words(matrix, progress),
+        portable.eb_args(request),
+        _cache_on_a_runner(matrix, splits),
+    )
+    parts = {cell.name: splitting.parts_of(cell, progress) for cell in cells if splits}
+    return pipeline.render(cells, parts, exports, f"No easyconfig has changed since {request.changed}.")
+
+
+def _check_remote_cache(cell: Cell, progress: Progress) -> None:
+    options = cell.request.options
+    if options.no_cache:
+        raise UsageError("--split passes builds from job to job through a cache.", "Leave out --no-cache.")
+    if not jobs.can_push(jobs.with_project_registry(options)):
+        message = "This host can push to no remote cache, and the jobs will need one."
+        progress.warning(Finding(kind="remote-cache", message=message, advice=jobs.NEEDS_A_KEY))
+
+
+def _cache_on_a_runner(matrix: Matrix, splits: bool) -> str | None:
+    """None leaves it to the runner's settings. With --split, the flag is about this host, which plans."""
+    if (flag := matrix.settings.flags.get("cache_dir")) and not splits:
+        return str(flag)
+    # A runner clears the checkout for each job, so a cache within it would not last.
+    places = [
+        file.path.parent / file.document["cache_dir"]
+        for file in portable.repository_files(matrix)
+        if "cache_dir" in file.document
+    ]
+    is_inside = places and "~" not in places[0].parts and places[0].resolve().is_relative_to(Path.cwd())
+    return _USUAL_CACHE if is_inside else None
+
+
+def _job_name(cell: str, part: str) -> str:
+    name = f"{cell}/{part}"
+    return name if len(name) <= _LONGEST_NAME else f"{name[: _LONGEST_NAME - 9]}-{short_digest(name)[:8]}"
+
+
+def _needs(names: Sequence[str], with_artifacts: bool) -> list[dict[str, object]]:
+    return [{"job": name, "artifacts": with_artifacts} for name in names]
+
+
+def _duration(minutes: int) -> str:
+    days, rest = divmod(minutes, 24 * 60)
+    parts = zip((days, *divmod(rest, 60)), ("days", "hours", "minutes"), strict=True)
+    return " ".join(f"{count} {unit[:-1] if count == 1 else unit}" for count, unit in parts if count)
+
+
+def _as_yaml(job: dict[str, Any]) -> str:
+    dumper = getattr(yaml, "CSafeDumper", yaml.SafeDumper)
+    return yaml.dump(job, Dumper=dumper, sort_keys=False, allow_unicode=True, width=1 << 30)

@@ -1,0 +1,136 @@
+"""One report for a cell, from the run directories of its parts."""
+
+import shutil
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from ebrig.builds.execute.outcome import Outcome
+from ebrig.builds.report import conclude
+from ebrig.core.errors import HostError
+from ebrig.core.files.trees import open_regular
+from ebrig.core.plan import BuildPlan, PlannedNode
+from ebrig.core.report import Build, Report
+from ebrig.core.run_directory import WHOLE_PLAN, RunDirectory, read_record
+from ebrig.core.text import plain_name
+from ebrig.matrix import collecting
+from ebrig.matrix.cell import Cell
+from ebrig.matrix.directory import MatrixDirectory
+from ebrig.reports import stored
+
+PARTS = "parts"
+_SAID_OF_THE_WHOLE = ("partial", "reused", "mixed-cpus")
+_UNSUCCESSFUL = ("failed", "skipped", "interrupted")
+
+
+@dataclass(frozen=True)
+class _PartRun:
+    folder: Path
+    report: Report
+    builds: dict[str, Build]  # by name
+
+    def outcome(self, node: PlannedNode, run: RunDirectory) -> Outcome:
+        build = self.builds[node.name].replace(tree=None, log=None)
+        log = self.builds[node.name].log
+        if log and (source := open_regular(self.folder / "logs" / Path(log).name)):
+            with source, run.log(plain_name(node.name)).open("wb") as copy:
+                shutil.copyfileobj(source, copy)
+            build.log = run.log_entry(plain_name(node.name))
+        findings = [each for each in self.report.findings if each.easyconfig == node.easyconfig]
+        return Outcome(build, findings, self.report.reductions)
+
+
+def merge_parts(cells: Sequence[Cell], parts: Sequence[str], directory: MatrixDirectory) -> None:
+    for cell in cells:
+        expected = [name for owner, _, name in (part.partition("/") for part in parts) if owner == cell.name]
+        folders = {name: directory.path / PARTS / cell.name / plain_name(name) for name in expected}
+        runs = {name: run for name, folder in folders.items() if (run := _read(folder))}
+        if runs:
+            (directory.run(cell) / "logs").mkdir(parents=True, exist_ok=True)
+            stored.save(_merged(runs, expected, RunDirectory(directory.run(cell))), directory.run(cell))
+
+
+def _read(folder: Path) -> _PartRun | None:
+    if not (report := collecting.own_report(folder)):
+        return None
+    nodes = RunDirectory(folder).read_plan().nodes if RunDirectory(folder).has_plan() else []
+    return _PartRun(folder, report, dict(zip((node.name for node in nodes), report.builds, strict=False)))
+
+
+def _merged(runs: dict[str, _PartRun], expected: Sequence[str], run: RunDirectory) -> Report:
+    planned = [each for each in runs.values() if each.builds and (each.folder / WHOLE_PLAN).is_file()]
+    if not planned:
+        return next(iter(runs.values())).report
+    whole = read_record(BuildPlan, planned[0].folder / WHOLE_PLAN)
+    outcomes: dict[str, Outcome] = {}
+    absent = []
+    for node in whole.nodes:
+        lacking = [outcomes[name].build for name in node.dependencies if name in outcomes]
+        lacking = [build for build in lacking if build.status in _UNSUCCESSFUL]
+        witness = _witness(node, runs)
+        if lacking and (not witness or witness.builds[node.name].status == "skipped"):
+            reason = (
+                f"needs {lacking[0].easyconfig}, which failed"
+                if lacking[0].status == "failed"
+                else lacking[0].reason
+            )
+            outcomes[node.id] = Outcome.of(node, "skipped", reason=reason)
+        elif witness and (node.name not in expected or witness is runs.get(node.name)):
+            outcomes[node.id] = witness.outcome(node, run)
+        elif node.name in expected:
+            absent += [node.easyconfig] * (node.name not in runs)
+            outcomes[node.id] = Outcome.of(
+                node, "skipped", reason=f"the job of {node.easyconfig} gave no verdict"
+            )
+    possible = [n for n in whole.nodes if n.requested and (n.name in expected or n.id not in outcomes)]
+    wanted = {node.id for node in [*possible, *whole.dependencies_of(possible)]}
+    for node in (node for node in whole.nodes if node.id not in outcomes):
+        outcomes[node.id] = _without_a_job(node, node.id in wanted, planned[0].report)
+    return conclude(_outline(list(runs.values()), planned, run), whole.nodes, outcomes, _fault(runs, absent))
+
+
+def _witness(node: PlannedNode, runs: dict[str, _PartRun]) -> _PartRun | None:
+    """Its own job knows best. Another may have had to build it, as on a runner with another CPU."""
+    if (own := runs.get(node.name)) and node.name in own.builds:
+        return own
+    order = ("failed", "built", "cached")
+    others = [each for each in runs.values() if node.name in each.builds]
+    statuses = [(each.builds[node.name].status, each) for each in others]
+    return next(
+        (each for wanted in order for status, each in statuses if status == wanted), next(iter(others), None)
+    )
+
+
+def _without_a_job(node: PlannedNode, is_wanted: bool, some_report: Report) -> Outcome:
+    if node.stack:
+        return Outcome.of(node, "cached", origin="stack", reason=f"from the stack {node.stack}")
+    if not is_wanted:
+        return Outcome.of(node, "skipped", reason="needed only by what cannot be built")
+    urls = some_report.remote_cache.urls if some_report.remote_cache else []
+    return Outcome.of(node, "cached", origin=urls[0] if len(urls) == 1 else None, reason="in a remote cache")
+
+
+def _outline(runs: Sequence[_PartRun], planned: Sequence[_PartRun], run: RunDirectory) -> Report:
+    report = next((each.report for each in planned if each.report.status == "failed"), planned[-1].report)
+    general = (
+        f
+        for each in runs
+        for f in each.report.findings
+        if not f.easyconfig and f.kind not in _SAID_OF_THE_WHOLE
+    )
+    starts = [each.report.run.started for each in runs if each.report.run]
+    return report.replace(
+        findings=list({(finding.kind, finding.message): finding for finding in general}.values()),
+        run=report.run and report.run.replace(directory=str(run.path), started=min(starts)),
+    )
+
+
+def _fault(runs: dict[str, _PartRun], absent: Sequence[str]) -> HostError | None:
+    if absent:
+        message = f"The job of {absent[0]} never ran, or its report did not arrive."
+        return HostError(message, "See that job in the pipeline.", absent[1:15], "not-run")
+    for name, run in runs.items():
+        if run.report.status in ("error", "interrupted"):
+            cause = run.report.findings[0]
+            return HostError(f"In the job of {name}: {cause.message}", cause.advice, cause.evidence, "job")
+    return None

@@ -1,0 +1,83 @@
+"""`--split`: the builds of a cell that need a job each, since no remote cache has them."""
+
+from dataclasses import dataclass
+
+from ebrig.builds.key.step import assign_keys
+from ebrig.builds.plan.command import planning
+from ebrig.builds.plan.step import plan_builds
+from ebrig.builds.remote.transfers import Transfers
+from ebrig.builds.run import Run
+from ebrig.cache.remote import entries
+from ebrig.core.errors import EngineError, HostError
+from ebrig.core.plan import KeyedNode, KeyedPlan
+from ebrig.core.progress import Progress
+from ebrig.core.report import Finding
+from ebrig.matrix.cell import Cell
+from ebrig.matrix.ci import jobs
+
+
+@dataclass(frozen=True)
+class Part:
+    name: str
+    software: str
+    needs: list[str]  # the nearest parts below it
+    uses_gpus: bool
+    key: str | None  # if another cell may have the same
+
+
+def parts_of(cell: Cell, progress: Progress) -> list[Part]:
+    """There are none if the cell is better left to one job."""
+    if cell.obstacle:
+        return []
+    options = jobs.with_project_registry(cell.request.options)
+    request = cell.request.replace(options=options).with_options(
+        gpus=None, out=None, push=jobs.can_push(options)
+    )
+    progress.phase(f"Planning {cell.name}")
+    try:
+        with planning(request, progress) as here:
+            plan = assign_keys(here.run, here.target, plan_builds(here.run, here.target))
+            on_gpus = plan.with_dependants(lambda node: options.gpus and (node.uses_gpus or node.requested))
+            # Their keys depend on hardware that this host does not have.
+            unknown = set(plan.positions) if here.declared_arch else on_gpus
+            travelling = {
+                node.id for node in plan.nodes if node.id not in unknown and _travels(node, here.run)
+            }
+            if not here.declared_arch:  # every job must start from the same images
+                Transfers(here.run, here.target.agent.engine, KeyedPlan()).finish()
+            for finding in here.run.provenance.warnings:
+                if finding.kind in ("remote-cache", "push-failed"):
+                    progress.warning(finding)
+    except EngineError:
+        raise
+    except HostError as error:
+        message = f"{cell.name} could not be planned on this host, so it is one job. {error.message}"
+        progress.warning(Finding(kind=error.kind, message=message, advice=error.remedy))
+        return []
+    return parts_in(plan, travelling, on_gpus, unknown)
+
+
+def parts_in(plan: KeyedPlan, travelling: set[str], on_gpus: set[str], unknown: set[str]) -> list[Part]:
+    """A blocked build has a job, which reports the blocker."""
+    nodes = [
+        node.replace(blockers=[]) if node.id in unknown and not node.problem else node for node in plan.nodes
+    ]
+    wanted = KeyedPlan(nodes=nodes).worth_building()
+    with_jobs = {n.id: n for n in nodes if n.blockers or (n.id in wanted - travelling and not n.stack)}
+    below: dict[str, set[str]] = {}
+    parts = []
+    for node in nodes:
+        below[node.id] = {
+            each for name in node.dependencies for each in [name, *below[name]] if each in with_jobs
+        }
+        nearest = below[node.id].difference(*(below[name] for name in below[node.id]))
+        if node.id in with_jobs:
+            needs = [] if node.blockers else sorted(with_jobs[name].name for name in nearest)
+            key = None if node.id in unknown or node.requested or node.blockers else node.key
+            parts.append(Part(node.name, node.software, needs, node.id in on_gpus, key))
+    return parts
+
+
+def _travels(node: KeyedNode, run: Run) -> bool:
+    """What only this host has is of no use to another runner."""
+    return bool(node.pull_from or (node.cached and next(entries.offers_for(run.remotes, node), None)))

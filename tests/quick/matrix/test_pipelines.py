@@ -1,0 +1,144 @@
+import json
+import shlex
+import sys
+
+import pytest
+import yaml
+
+from ebrig.core.plan import KeyedNode, KeyedPlan
+from ebrig.core.report import Build, Finding, Report
+from ebrig.matrix.ci import splitting
+from ebrig.reports import stored
+from tests.support.testbed import run
+
+CELL = "debian-12-x86_64-eb5.4.1"
+
+
+def graph(needs, **changes):
+    nodes = [
+        KeyedNode(
+            id=name, path=name, name=name, software=name, easyconfig=f"{name}.eb", key=name, dependencies=each
+        )
+        for name, each in needs.items()
+    ]
+    nodes[-1] = nodes[-1].replace(requested=True)
+    return KeyedPlan(nodes=[node.replace(**changes.get(node.id, {})) for node in nodes])
+
+
+@pytest.fixture
+def split(ebrig, here, monkeypatch):
+    """With a graph that is given, since planning needs an engine."""
+
+    def generate(plan, *arguments, cached=()):
+        parts = splitting.parts_in(plan, set(cached), set(), set())
+        monkeypatch.setattr(splitting, "parts_of", lambda *_: parts)
+        printed = ebrig("ci", "gitlab", "a.eb", "--os=debian-12", "--arch=x86_64", "--split", *arguments)
+        assert printed.code == 0, printed
+        (here / "child.yml").write_text(printed.out)
+        return yaml.safe_load(printed.out)
+
+    return generate
+
+
+def needs_of(pipeline):
+    jobs = {name: job for name, job in pipeline.items() if "needs" in job}
+    return {
+        name.removeprefix(f"{CELL}/"): [each["job"].removeprefix(f"{CELL}/") for each in job["needs"]]
+        for name, job in jobs.items()
+    }
+
+
+def test_a_job_needs_only_the_nearest_builds_that_are_not_cached(split):
+    plan = graph({"a": [], "b": ["a"], "c": ["b", "a"], "d": ["c", "a"], "e": ["d", "a"]})
+
+    assert needs_of(split(plan, cached=["b"])) == {"a": [], "c": ["a"], "d": ["c"], "e": ["d"]}
+
+
+def test_a_blocked_build_has_a_job_and_its_dependencies_have_none(split):
+    blocked = {"blockers": [Finding(kind="eula", message="")]}
+
+    assert needs_of(split(graph({"a": [], "b": ["a"], "c": ["b"]}, b=blocked))) == {"b": []}
+
+
+def test_two_hundred_builds_fit_gitlabs_limits_and_schema(split, here):
+    names = [f"library-{number}-1.0-GCCcore-12.3.0" for number in range(198)] + ["x" * 200]
+    (here / "ebrig.toml").write_text('[gitlab.software.top]\ntimeout = "2d"\ntags = ["large"]\n')
+
+    pipeline = split(graph({name: [] for name in names} | {"top": names}), "--export")
+
+    run(sys.executable, "-m", "check_jsonschema", "--builtin-schema=vendor.gitlab-ci", "child.yml")
+    needs, reached = needs_of(pipeline), ["top"]
+    for name in reached:
+        reached += needs[name]
+    assert set(reached) == needs.keys() and len([name for name in reached if "wait" not in name]) == 200
+    assert max(map(len, needs.values())) == 50 and max(map(len, pipeline)) <= 128
+    assert (here / "child.yml").stat().st_size < 200_000
+    assert (pipeline[f"{CELL}/top"]["timeout"], pipeline[f"{CELL}/top"]["tags"]) == (
+        "2 days",
+        ["x86_64", "large"],
+    )
+
+
+@pytest.mark.parametrize("command", [["gitlab"], ["gitlab", "--export"], ["github"]])
+def test_nothing_of_this_host_gets_into_a_pipeline(ebrig, here, tmp_path, monkeypatch, command):
+    (tmp_path / "site/ebrig").mkdir(parents=True)
+    (tmp_path / "site/ebrig/ebrig.toml").write_text(
+        'cache_dir = "/private"\nsources = ["/private"]\n[slurm]\naccount = "private"\n'
+        '[gitlab]\ntags = ["private"]\n[github]\nruns_on = ["private"]\n'
+    )
+    monkeypatch.setenv("EBRIG_CACHE_DIR", "/private")
+
+    printed = ebrig("ci", *command, here / "a.eb", "--os=debian-12", "--", f"--hooks={here}/hooks.py")
+
+    assert printed.code == 0 and "private" not in printed.out and str(tmp_path) not in printed.out, printed
+
+
+def test_a_workflow_fits_the_schema_and_keeps_text_as_text(ebrig, here):
+    name = "${{ secrets.A }} $(id) 'x'.eb"
+    printed = ebrig(
+        "ci", "github", name, "--os=debian-12", "--os=rhel-8", "--push", "--env=API_TOKEN=hunter2-hunter2"
+    )
+    (here / "workflow.yml").write_text(printed.out)
+
+    run(sys.executable, "-m", "check_jsonschema", "--builtin-schema=vendor.github-workflows", "workflow.yml")
+    *cells, report = yaml.safe_load(printed.out)["jobs"].values()
+    [build] = [step for step in cells[0]["steps"] if step.get("name") == "Build"]
+    assert shlex.split(build["run"].replace("${{ '${{' }}", "${{").splitlines()[-1])[2] == name
+    assert "--push" not in build["run"] and "hunter2" not in printed.out and len(report["needs"]) == 2
+    assert all("'pull_request'" in value for value in build["env"].values() if "secrets." in value)
+
+
+@pytest.mark.parametrize(
+    ("reports", "status", "expected"),
+    [
+        ({"b": "built", "c": "built"}, "success", ["cached", "built", "built"]),
+        ({"b": "failed"}, "failed", ["cached", "failed", "skipped"]),
+        ({"b": "built"}, "error", ["cached", "built", "skipped"]),
+    ],
+)
+def test_a_part_that_left_no_report_is_never_taken_for_cached(ebrig, here, reports, status, expected):
+    whole = graph({"a": [], "b": ["a"], "c": ["b"]})
+    for name, outcome in reports.items():
+        (folder := here / "out/parts" / CELL / name).mkdir(parents=True)
+        nodes = whole.nodes[: whole.positions[name] + 1]
+        builds = [
+            Build(easyconfig=node.easyconfig, status=outcome if node.id == name else "cached")
+            for node in nodes
+        ]
+        stored.save(
+            Report(
+                status="failed" if outcome == "failed" else "success", succeeded=0, total=1, builds=builds
+            ),
+            folder,
+        )
+        (folder / "plan.json").write_text(KeyedPlan(nodes=nodes).model_dump_json())
+        (folder / "whole-plan.json").write_text(whole.model_dump_json())
+        (folder / "request.json").write_text("{}")
+    parts = [f"--part={CELL}/{name}" for name in "bc"]
+
+    printed = ebrig(
+        "matrix", "c.eb", "--os=debian-12", "--arch=x86_64", "--collect", *parts, "--out=out", "--json"
+    )
+
+    [cell] = json.loads(printed.out)["cells"]
+    assert (cell["status"], [build["status"] for build in cell["builds"]]) == (status, expected)
