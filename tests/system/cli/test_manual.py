@@ -5,12 +5,18 @@ import pytest
 from tests.support import github, manual, testbed
 
 TUTORIAL = testbed.CHECKOUT / "docs/tutorial.md"
-GUIDES = [page for page in manual.PAGES if manual.examples(page) and page != TUTORIAL]
+CLUSTER = testbed.CHECKOUT / "docs/cluster.md"
+GUIDES = [page for page in manual.PAGES if manual.examples(page) and page not in (TUTORIAL, CLUSTER)]
 
 
 @pytest.mark.parametrize("page", GUIDES, ids=lambda page: page.name)
 def test_a_page_shows_what_its_commands_print(project, page):
     follow(page, project)
+
+
+def test_the_page_on_clusters_shows_what_its_commands_print(cluster_project, start_slurm):
+    start_slurm()
+    follow(CLUSTER, cluster_project)
 
 
 def test_the_tutorial_works_with_apptainer_and_no_root(cluster_project):
