@@ -25,8 +25,13 @@ _NODES = 8
 _PYTORCH = "PyTorch-1.10.0-fosscuda-2020b.eb"
 # From the real stack on two cores. All other software counts with the rough times of durations.py.
 _MEASURED_SECONDS = {
-    **{"GCCcore": 1864, "binutils": 317, "OpenMPI": 900, "CMake": 674},
-    **{"OpenBLAS": 536, "Python": 397, "FFTW": 228},
+    "GCCcore": 1864,
+    "binutils": 317,
+    "OpenMPI": 900,
+    "CMake": 674,
+    "OpenBLAS": 536,
+    "Python": 397,
+    "FFTW": 228,
 }
 
 

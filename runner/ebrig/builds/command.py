@@ -1,7 +1,6 @@
 """`ebrig build`: once it has started, it ends with a report."""
 
 from ebrig.builds import baseline, pipeline
-from ebrig.builds.cluster import command as cluster
 from ebrig.builds.run import Run
 from ebrig.core.progress import Progress
 from ebrig.core.report import ImageInfo, Report
@@ -14,6 +13,8 @@ def build_and_report(
 ) -> Report:
     """Raises UsageError, leaving nothing behind, if the request is refused."""
     if (request := with_its_executor(request)).options.executor == "slurm":
+        from ebrig.builds.cluster import command as cluster  # slow to load
+
         return cluster.build(request, progress, earlier_image)
     with Run(request, progress, earlier_image).reporting() as run:
         report = pipeline.build(run)

@@ -1,5 +1,7 @@
 """The command line. Commands import the other packages in their bodies, which keeps `--help` quick."""
 
+import atexit
+import gc
 import signal
 import sys
 from typing import Annotated
@@ -50,6 +52,9 @@ def root(
 
 def main() -> None:
     """The one place where errors become exit codes."""
+    # Imports make many objects and no garbage. Searching them, also at the exit, slows a short command.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     streams.set_up()
     try:
         try:

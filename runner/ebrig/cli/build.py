@@ -1,7 +1,7 @@
 """`ebrig build`, `ebrig plan` and `ebrig shell`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, NoReturn
 
 import typer
 from typer.core import TyperCommand
@@ -32,23 +32,32 @@ def build(
     With --executor slurm, each easyconfig that is not cached gets a job.
     The arguments after -- are passed to EasyBuild.
     """
-    from ebrig.builds.cluster import command as cluster
     from ebrig.builds.command import build_and_report, with_its_executor
+
+    if collect:
+        _on_slurm(call, None, detach)
+    request = _request(call, easyconfigs).replace(resume=resume and resume.absolute())
+    if detach and request.options.executor != "slurm":
+        raise UsageError("--detach works only with Slurm.", "Add --executor slurm.")
+    if detach and with_its_executor(request).options.executor == "slurm":
+        _on_slurm(call, request, detach)
+    with call.progress() as progress:
+        report = build_and_report(request, progress)
+    call.finish_run(report)
+
+
+def _on_slurm(call: Invocation, request: "BuildRequest | None", detach: bool) -> NoReturn:
+    """With no request, it collects."""
+    from ebrig.builds.cluster import command as cluster
     from ebrig.cli.console.jobs import show_unfinished
 
-    if collect and not (out := call.options().out):
-        raise UsageError("--collect needs the run directory.", "Give it with --out.")
     with call.progress() as progress:
-        if collect and out:
+        if request:
+            result = cluster.submit(request, progress, detaches=detach)
+        elif out := call.options().out:
             result = cluster.collect(out, progress, detach)
         else:
-            request = _request(call, easyconfigs).replace(resume=resume and resume.absolute())
-            if detach and request.options.executor != "slurm":
-                raise UsageError("--detach works only with Slurm.", "Add --executor slurm.")
-            if detach and with_its_executor(request).options.executor == "slurm":
-                result = cluster.submit(request, progress, detaches=True)
-            else:
-                result = build_and_report(request, progress)
+            raise UsageError("--collect needs the run directory.", "Give it with --out.")
     if isinstance(result, cluster.Unfinished):
         call.finish(result, show_unfinished, always=True)
     call.finish_run(result)

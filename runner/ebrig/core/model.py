@@ -3,7 +3,7 @@
 import json
 from typing import Any, Self, TypeVar
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, ConfigDict, ValidationError
 
 from ebrig.core.errors import UsageError
 
@@ -11,6 +11,9 @@ _Stored = TypeVar("_Stored", bound=BaseModel)
 
 
 class Model(BaseModel):
+    # A command uses few of the models, and building all their validators would slow every start.
+    model_config = ConfigDict(defer_build=True)
+
     def replace(self, **changes: Any) -> Self:
         """A copy with these fields changed. They are not validated."""
         return self.model_copy(update=changes)

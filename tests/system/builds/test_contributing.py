@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from tests.support.projects import sha256
 
 EASYCONFIG = """easyblock = 'Tarball'
@@ -43,6 +45,7 @@ def test_checksums_are_injected_into_the_named_file_which_then_passes_the_checks
     assert project.plan(app.name, "--easybuild", release).json["builds"][-1]["missing_files"] == []
 
 
+@pytest.mark.slow
 def test_the_other_options_that_build_nothing_work_on_the_named_file(project):
     project.software("app")
     app = project.write("app-1.0.eb", EASYCONFIG.replace("SYSTEM", "SYSTEM "))

@@ -91,6 +91,7 @@ def test_a_signal_while_planning(some_project, number):
     assert list(some_project.rig.cache.glob("*/.scratch*/inputs")) == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", SIGNALS)
 def test_a_signal_while_the_image_builds(any_project, number):
     marker = f"9{os.getpid()}{number:02}"
@@ -135,6 +136,7 @@ def test_ebrig_is_killed(any_project):
     waiting.assert_nothing_is_left_and_it_works_again()
 
 
+@pytest.mark.slow
 def test_the_engines_own_process_dies(any_project):
     if any_project.rig.engine == "docker":
         pytest.skip("its daemon has a test of its own")
@@ -221,7 +223,7 @@ def mounted(folder, *arguments):
         testbed.run("umount", "--lazy", folder)
 
 
-@pytest.mark.parametrize("filled", ["work", "builds"])
+@pytest.mark.parametrize("filled", ["work", pytest.param("builds", marks=pytest.mark.slow)])
 def test_the_cache_fills_up(project, filled):
     project.software("base", install='head -c 20000000 /dev/zero > "$PREFIX/large"')
     app = project.software("app", dependencies=[("base", "1.0")])
@@ -234,6 +236,7 @@ def test_the_cache_fills_up(project, filled):
     project.build(app).assert_status("success")
 
 
+@pytest.mark.slow
 def test_the_log_fills_the_run_directory(project):
     app, small = project.software("app"), project.folder / "small"
     hooks = "import sys\ndef pre_build_hook(self):\n    sys.stdout.write(('y' * 99 + '\\n') * 300000)\n"
@@ -259,6 +262,7 @@ def test_the_cache_is_read_only(project):
     assert "--cache-dir" in result.assert_status("error").cause["advice"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("has_checksum", [True, False])
 def test_a_download_is_cut_short_or_is_an_error_page(project, has_checksum):
     source = archive({"done": "x" * 1000})
@@ -292,7 +296,8 @@ def test_a_download_is_cut_short_or_is_an_error_page(project, has_checksum):
     assert {result.cause["kind"] for result in results[:2]} <= {"download", "checksum"}
 
 
-@pytest.mark.parametrize("megabytes", [200, pytest.param(3000, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("megabytes", [200, 3000])
 def test_a_flood_of_binary_output_and_escapes(project, megabytes):
     flood = "(b'\\x1b[2J\\x1b]0;title\\x07\\xff\\x00' + b'x' * 999983 + b'\\n')"
     hooks = "import sys\ndef pre_build_hook(self):\n"
@@ -357,6 +362,7 @@ def test_a_hostile_easyconfig_alters_nothing_that_others_use(any_project):
     assert any_project.ebrig("cache", "verify").code == 0
 
 
+@pytest.mark.slow
 def test_a_strict_umask_the_c_locale_and_a_uid_with_no_name(project, each_release):
     project.plan(project.software("base", description="Caf\xe9."), "--easybuild", each_release)
     app = project.software("app", dependencies=[("base", "1.0")], install='whoami > "$PREFIX/who"')

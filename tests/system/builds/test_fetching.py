@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from tests.support import github, testbed
 from tests.support.projects import archive, sha256
 
@@ -68,6 +70,7 @@ def test_the_sources_of_extensions_and_crates_are_blockers_until_they_are_at_han
     assert project.plan(bundle, rust, "--sources", "sources").code == 0
 
 
+@pytest.mark.slow
 def test_config_guess_is_tried_for_once_and_then_kept(project, web):
     """A checkout of EasyBuild that looks for it on the test's server stands in for its own host."""
     project.build(project.software("warm")).assert_status("success")

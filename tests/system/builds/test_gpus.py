@@ -95,6 +95,7 @@ def test_the_gpu_that_a_scheduler_allotted_is_passed_through(any_project, two_gp
     assert int(result.installed("app", "shm")) > 1000
 
 
+@pytest.mark.slow
 def test_capabilities_come_from_the_user_the_easyconfig_or_the_gpus(project, two_gpus, release):
     show = {"postinstallcmds": ["echo %(cuda_compute_capabilities)s > %(installdir)s/cc"]}
     # EasyBuild 5 insists on this tool.

@@ -41,7 +41,7 @@ def add_library(project, name, code, link="", **parameters):
     project.software(name, build=build, install=install, files={"code.c": code}, toolchain=CORE, **parameters)
 
 
-@pytest.mark.parametrize("scheme", ["EasyBuildMNS", "HierarchicalMNS"])
+@pytest.mark.parametrize("scheme", [pytest.param("EasyBuildMNS", marks=pytest.mark.slow), "HierarchicalMNS"])
 def test_a_compiler_and_mpi_hierarchy(project, release, scheme):
     add_compilers(project)
     add_mpi(project)
@@ -75,6 +75,7 @@ def test_a_compiler_and_mpi_hierarchy(project, release, scheme):
     assert ("gompi/2099a" if flat else "Core/gompi/2099a") in edges
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("system", ["debian-11", "debian-12"])
 def test_two_aliases_of_one_name_share_their_modulerc(project, release, system):
     for alias, version in (("8", "8.4"), ("11", "11.2")):
@@ -91,6 +92,7 @@ def test_two_aliases_of_one_name_share_their_modulerc(project, release, system):
     assert all(version in result.installed("app", "rc") for version in ("Jvm/8.4", "Jvm/11.2"))
 
 
+@pytest.mark.slow
 def test_a_hidden_dependency_and_its_visible_twin(project, release):
     project.software("lib")
     project.software("shy", dependencies=[("lib", "1.0")], hiddendependencies=[("lib", "1.0")])
@@ -116,6 +118,7 @@ def test_hiding_and_filtering_reach_planning_and_every_build(project, release):
     assert [build["module"] for build in builds] == ["lib/.1.0", "middle/1.0", "app/1.0"]
 
 
+@pytest.mark.slow
 def test_a_module_whose_name_is_not_its_install_path(project, release):
     renamed = project.software("lib", modaltsoftname="alias")
     app = project.software("app", dependencies=[("lib", "1.0")], install='echo $EBROOTLIB > "$PREFIX/root"')
@@ -156,6 +159,7 @@ def test_try_options_are_applied_once_and_keep_the_originals_patches(project, re
     assert results[0].build("app")["sha256"] == results[1].build("app")["sha256"]
 
 
+@pytest.mark.slow
 def test_trying_another_toolchain_tweaks_dependencies_too(project, release):
     for version in ("12.9.0", "12.10.0"):
         project.software("GCCcore", version, moduleclass="compiler")
@@ -212,6 +216,7 @@ def test_two_files_for_one_module_are_both_built(project):
     assert [build["status"] for build in result.report["builds"]] == ["built", "failed"]
 
 
+@pytest.mark.slow
 def test_a_dataset_and_a_dependency_of_fetching_arrive_whole(project):
     content = b"\n" * 20_000_000
     project.write("large.bin", content)

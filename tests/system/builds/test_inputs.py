@@ -13,6 +13,7 @@ from tests.support.projects import archive, sha256
 PATCH = "--- a/build.sh\n+++ b/build.sh\n@@ -1 +1 @@\n-false\n+true\n"
 
 
+@pytest.mark.slow
 def test_both_releases_run_on_the_newest_python(project, each_release):
     result = project.build(project.software("app"), "--easybuild", each_release, system="debian-13")
 
@@ -20,6 +21,7 @@ def test_both_releases_run_on_the_newest_python(project, each_release):
     assert (report["easybuild"]["version"], report["system"]["python"][:4]) == (each_release, "3.13")
 
 
+@pytest.mark.slow
 def test_a_folder_of_checkouts_is_used_as_it_is_now(project):
     app = project.software("app")
     project.build(app).assert_status("success")
@@ -196,6 +198,7 @@ def test_a_wrong_download_is_not_kept(project, web):
     project.build(app, online=True).assert_status("success")
 
 
+@pytest.mark.slow
 def test_fetch_gathers_the_whole_graph_without_building(project, web):
     served(project, web, "base")
     app = served(project, web, "app", dependencies=[("base", "1.0")])

@@ -99,6 +99,7 @@ def test_output_is_shown_and_logged_as_it_is_written_and_only_once(project, each
     assert (log.count("compiling"), log.count("\nunended\n")) == (1, 1)
 
 
+@pytest.mark.slow
 def test_in_a_pipe_only_a_step_that_lasts_gets_a_line_and_a_failed_extension_is_named(project):
     app, *arguments = with_extensions(project, "true", "nap", "echo broken; false")
     chosen = "'echo first; echo latest; sleep 12' if cmd == 'nap' else None"

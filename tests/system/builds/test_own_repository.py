@@ -33,6 +33,7 @@ def test_a_broken_easyconfig_is_not_taken_from_an_earlier_run(project):
     assert (by_folder.report["total"], len(by_name.report["findings"])) == (1, 1)
 
 
+@pytest.mark.slow
 def test_two_files_of_one_name_are_reported_with_the_one_that_was_taken(project):
     project.software("base", folder="first", description="First.", install='echo first > "$PREFIX/done"')
     project.software("base", folder="second", description="Second.")
@@ -59,7 +60,7 @@ def test_two_files_of_one_name_are_reported_with_the_one_that_was_taken(project)
     }
 
 
-@pytest.mark.parametrize("rig", ["docker-root", "apptainer"])
+@pytest.mark.parametrize("rig", [pytest.param("docker-root", marks=pytest.mark.slow), "apptainer"])
 def test_a_mounted_repository_shows_no_run_and_hits_the_cache(folder, rig):
     project = Project(folder, Rig(rig))
     project.software("base")
@@ -73,6 +74,7 @@ def test_a_mounted_repository_shows_no_run_and_hits_the_cache(folder, rig):
     assert sorted(second.installed("app", "seen").split()) == ["/src/app-1.0.eb", "/src/base-1.0.eb"]
 
 
+@pytest.mark.slow
 def test_no_cache_downloads_again_what_has_no_checksum(project, web):
     checks = {"files": ["done"], "dirs": []}
     app = project.easyconfig(
@@ -87,6 +89,7 @@ def test_no_cache_downloads_again_what_has_no_checksum(project, web):
     assert result.installed("app", "done") == "new"
 
 
+@pytest.mark.slow
 def test_a_site_whose_folders_have_other_names(project):
     layout = ["--", "--subdir-software=eb/apps", "--subdir-modules=eb/modulefiles"]
     site = project.folder / "site"
@@ -107,6 +110,7 @@ def test_a_site_whose_folders_have_other_names(project):
     )
 
 
+@pytest.mark.slow
 def test_the_advice_for_a_missing_external_module_works(project):
     app = project.software("app", extra="dependencies = [('cray-fftw/3.3', EXTERNAL_MODULE)]\n")
     project.write("cray/modulefiles/cray-fftw/3.3.lua", 'setenv("FFTW_DIR", "/cray")\n')

@@ -59,6 +59,7 @@ def test_mkl_is_a_blocker_on_power(project):
     assert (result.code, blockers(result)["imkl-2099.eb"]["kind"]) == (1, "architecture")
 
 
+@pytest.mark.slow
 def test_gcccore_15_is_a_blocker_where_the_systems_gcc_is_too_old(project):
     """A script stands in for the GCC of CentOS 7."""
     image = project.rig.image()["reference"]
@@ -131,6 +132,7 @@ def test_a_large_plan_fits_one_screen_with_one_remedy_for_each_kind_of_blocker(p
     assert {finding["kind"] for finding in remedied.json["findings"] if finding["easyconfig"]} == {"download"}
 
 
+@pytest.mark.slow
 def test_a_plan_gives_time_and_disk_where_earlier_builds_tell(project):
     base = project.software("base", install='head -c 2000000 /dev/zero > "$PREFIX/data"')
     seconds = project.build(base).assert_status("success").build("base")["seconds"]

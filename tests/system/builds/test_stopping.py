@@ -21,7 +21,7 @@ LARGE = 'truncate -s 8G "$PREFIX/large"'
     ("number", "requested"),
     [
         (signal.SIGKILL, "app"),
-        (signal.SIGTERM, "base"),
+        pytest.param(signal.SIGTERM, "base", marks=pytest.mark.slow),
         pytest.param(signal.SIGTERM, "app", marks=pytest.mark.slow),
         pytest.param(signal.SIGKILL, "base", marks=pytest.mark.slow),
     ],
@@ -48,6 +48,7 @@ def test_a_build_that_has_finished_is_never_built_again(project, number, request
     assert list(project.rig.cache.glob("work/*")) == []
 
 
+@pytest.mark.slow
 def test_root_builds_read_only_trees_with_hard_links_for_a_group(project, folder):
     root, shared = Project(folder / "root", Rig("docker-root")), folder / "shared"
     root.plan(root.software("warm"))
@@ -126,6 +127,7 @@ def test_a_daemon_under_the_older_functions_that_a_sites_easyblock_may_call(proj
     result.assert_status("success")
 
 
+@pytest.mark.slow
 def test_the_containers_of_verify_end_with_it(some_project):
     marker = f"9{os.getpid()}1"
     check = f"test -z $HOLD || sleep {marker}"

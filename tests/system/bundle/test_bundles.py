@@ -113,6 +113,7 @@ def test_a_debian_12_build_is_refused_on_the_glibc_of_centos_7(project):
     assert checked.report["system"]["glibc"] == "2.17"
 
 
+@pytest.mark.slow
 def test_two_builds_export_the_same_bytes(project, release):
     stamped = MAIN % ("", 'puts(__DATE__ " " __TIME__ " " __FILE__)')
     module = 'echo "x = 1" > "$PREFIX/m.py"; cd "$PREFIX"; PYTHONDONTWRITEBYTECODE= python3 -c "import m"'
@@ -140,6 +141,7 @@ def test_two_builds_export_the_same_bytes(project, release):
     assert [each["name"] for each in differences["files"]] == ["software/stamp/1.0/bin/stamp"]
 
 
+@pytest.mark.slow
 def test_avx2_fails_on_nehalem_and_passes_on_haswell(project):
     # The program is the child of a script, and the command hides how it ended.
     launcher = 'printf "#!/bin/sh\\nsum\\n" > "$PREFIX/bin/launch"; chmod +x "$PREFIX/bin/launch"'
@@ -203,6 +205,7 @@ def test_libraries_that_only_the_build_image_had_are_named(project):
     assert not (project.folder / "image.tar").exists()
 
 
+@pytest.mark.slow
 def test_a_compilers_sanity_commands_do_not_fail_on_a_node_that_cannot_compile(project):
     install = 'mkdir "$PREFIX/bin"; cp -L /usr/bin/gcc "$PREFIX/bin/driver"'
     commands = ["driver --version", "driver -c -x assembler -o /dev/null /dev/null"]
@@ -216,7 +219,8 @@ def test_a_compilers_sanity_commands_do_not_fail_on_a_node_that_cannot_compile(p
     assert details["requirements"] == ["C development files"]
 
 
-@pytest.mark.parametrize("where", ["beside", pytest.param("at the prefix", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("where", ["beside", "at the prefix"])
 def test_what_a_stack_gave_is_left_out_and_listed(project, where):
     stack, example = project.folder / "stack", hello(project)
     library = export(project, project.build("hello/libgreet-1.0.eb", "--prefix", stack), "library.tar.zst")
@@ -237,6 +241,7 @@ def test_what_a_stack_gave_is_left_out_and_listed(project, where):
     assert run_with_lmod(prefix, "hello/1.0", "hello", stack) == "Hello, EasyBuild!\n"
 
 
+@pytest.mark.slow
 def test_a_build_dependency_that_is_linked_to_goes_in_too(project):
     greeter = MAIN % ("void greet(const char *);", 'greet("you")')
     flags = "-L$EBROOTLIBGREET/lib -Wl,-rpath,$EBROOTLIBGREET/lib -lgreet"
@@ -272,6 +277,7 @@ def test_toolchains_aliases_and_hidden_modules_load_under_both_tools(project, sc
     assert f"--module-naming-scheme={scheme}" in project.ebrig("install", bundle, "--prefix", "/apps").stderr
 
 
+@pytest.mark.slow
 def test_environment_modules_makes_of_the_tcl_what_lmod_makes_of_the_lua(project):
     for name, text in modulefiles.in_both_languages("1.0.lua", modules.LUA.encode())[0].items():
         project.write(f"modules/app/{name}", text)
@@ -290,6 +296,7 @@ def test_environment_modules_makes_of_the_tcl_what_lmod_makes_of_the_lua(project
     assert "T_EXECUTED=yes" in lmods
 
 
+@pytest.mark.slow
 def test_gpus_are_passed_through_or_missed(project, two_gpus):  # noqa: F811
     bundle = export(project, project.build(project.software("app"))).file
 
@@ -301,6 +308,7 @@ def test_gpus_are_passed_through_or_missed(project, two_gpus):  # noqa: F811
     assert missed.cause["kind"] == "gpu"
 
 
+@pytest.mark.slow
 def test_a_verification_that_is_stopped_leaves_a_true_report(project):
     waiting = project.software("app", sanity_check_commands=["test -w $EBROOTAPP || sleep 600"])
     bundle = export(project, project.build(waiting)).file
@@ -333,6 +341,7 @@ def test_runs_that_did_not_pass_in_full_are_refused(project):
     assert "partial run" in exporting(partial, "--allow-partial").stdout
 
 
+@pytest.mark.slow
 def test_an_oci_image_runs_the_software_directly(project):
     exported = export(project, project.build(hello(project)), "hello.tar", "--format", "oci")
 

@@ -43,6 +43,7 @@ def test_an_edit_rebuilds_that_easyconfig_and_what_needs_it(project):
     assert (again.installed("app", "seen"), edited.installed("app", "seen")) == ("base 1.0\n", "edited\n")
 
 
+@pytest.mark.slow
 def test_plan_names_the_input_that_changed(project):
     parameters = {"build": "false\n", "patches": [("fix.patch", 1)], "easyblock": "EB_base"}
     files = {"fix.patch": PATCH.format("true"), "base.py": EASYBLOCK.format(1), "hooks.py": "# none\n"}
@@ -84,6 +85,7 @@ def test_what_was_requested_serves_as_a_dependency_unless_it_did_less(project):
     assert project.build("base-1.0.eb").statuses == {"base-1.0.eb": "built"}
 
 
+@pytest.mark.slow
 def test_no_cache_builds_afresh_and_keeps_nothing(project):
     project.software("base")
     app = project.software("app", dependencies=[("base", "1.0")])
@@ -183,7 +185,7 @@ def install_as_stack(project, stack, *arguments):
         (project.folder / build["easyconfig"]).unlink()
 
 
-@pytest.mark.parametrize("at_its_own_path", [False, True])
+@pytest.mark.parametrize("at_its_own_path", [pytest.param(False, marks=pytest.mark.slow), True])
 def test_a_stack_gives_modules_that_have_no_easyconfig(project, at_its_own_path):
     stack = project.folder / "site"
     install_as_stack(project, stack, project.software("base"))
@@ -200,6 +202,7 @@ def test_a_stack_gives_modules_that_have_no_easyconfig(project, at_its_own_path)
     assert (sorted(stack.rglob("*")), result.report["findings"]) == (before, [])
 
 
+@pytest.mark.slow
 def test_a_hierarchical_stack_with_hidden_dependencies(project, release):
     stack, options = project.folder / "site", ["--easybuild", release]
     add_compilers(project)
@@ -219,6 +222,7 @@ def test_a_hierarchical_stack_with_hidden_dependencies(project, release):
     assert (result.installed("app", "seen"), result.report["total"]) == ("inner 1.0\nown 1.0\n", 2)
 
 
+@pytest.mark.slow
 def test_a_stack_that_gives_nothing_or_is_of_another_os_is_a_finding(project):
     stack, empty = project.folder / "site", project.folder / "empty"
     install_as_stack(project, stack, project.software("base"), "--os", "debian-12")

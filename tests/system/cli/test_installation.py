@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from tests.support import testbed
 from tests.support.rigs import Rig
 
@@ -25,6 +27,7 @@ print(json.dumps([report.status, str(ebrig.core.resources.AGENT)]))
     assert agent.startswith(str(testbed.TESTBED / "venv"))
 
 
+@pytest.mark.slow
 def test_installed_from_a_git_url_it_builds_an_easyconfig(project):
     repository, environment = testbed.copy_of_checkout(project.folder / "repository"), project.folder / "venv"
     testbed.run(testbed.SYSTEM_PYTHON, "-m", "venv", environment)
@@ -38,6 +41,7 @@ def test_installed_from_a_git_url_it_builds_an_easyconfig(project):
     assert result.assert_status("success").installed("app", "done") == "app 1.0\n"
 
 
+@pytest.mark.slow
 def test_quickstart_needs_no_registry_and_can_be_run_again(folder):
     checkout, rig = (
         testbed.copy_of_checkout(folder / "ebrig"),

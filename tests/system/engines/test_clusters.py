@@ -46,6 +46,7 @@ def test_a_work_dir_is_made_if_need_be_and_refused_if_no_program_can_run_there(p
     assert (refused.code, "noexec" in refused.stderr, refused.directory.exists()) == (2, True, False)
 
 
+@pytest.mark.slow
 def test_apptainer_works_without_network_namespaces_and_doctor_names_the_limit(cluster_project):
     project, rig = cluster_project, cluster_project.rig
     rig.image()

@@ -10,7 +10,7 @@ from tests.support.rigs import Rig
 RANKS = os.cpu_count() + 1
 
 
-@pytest.fixture(params=["docker-root", "podman-root"])
+@pytest.fixture(params=["docker-root", pytest.param("podman-root", marks=pytest.mark.slow)])
 def root_project(request, folder):
     return Project(folder, Rig(request.param))
 

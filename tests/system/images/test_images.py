@@ -66,6 +66,7 @@ def test_a_base_of_another_release_is_an_error_that_says_so(any_project):
     assert "<error" in result.read("junit.xml")
 
 
+@pytest.mark.slow
 def test_a_changed_recipe_or_base_is_rebuilt_and_prune_removes_the_old(project, look_inside):
     rig, client = project.rig, docker.DockerClient(testbed.DOCKER_HOST)
     shared = rig.image("debian-13")

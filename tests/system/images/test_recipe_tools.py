@@ -196,6 +196,7 @@ def install(project, web):
     return run
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "arch", "gcc", "others"),
     [
@@ -226,6 +227,7 @@ def test_dnf_installs_each_package_from_the_right_release(install, name, arch, g
     assert {"gcc": gcc, "Lmod": "epel", **others}.items() <= installed.items()
 
 
+@pytest.mark.slow
 def test_zypper_installs_from_the_mirror(install):
     code, output, installed = install("opensuse-leap-15", "x86_64")
 

@@ -128,6 +128,7 @@ def small_base(folder):
     return folder / "base.tar"
 
 
+@pytest.mark.slow
 def test_a_failed_command_in_a_converted_dockerfile_fails_the_image(cluster_project):
     base = small_base(cluster_project.folder)
     cluster_project.write("Dockerfile", f"FROM docker-archive:{base}\nRUN false && true\nRUN true\n")
@@ -182,6 +183,7 @@ def site_system(project, **settings):
     return name
 
 
+@pytest.mark.slow
 def test_a_sites_entry_with_its_packages_mirror_and_ca(project):
     pem, asked = project.folder / "site.pem", []
     subject = ["-subj", "/CN=127.0.0.1", "-addext", "subjectAltName=IP:127.0.0.1"]
@@ -209,6 +211,7 @@ def test_a_sites_entry_with_its_packages_mirror_and_ca(project):
     assert project.rig.ebrig("image", "prune", "--all", "--yes", "--os", name, cwd=project.folder).code == 0
 
 
+@pytest.mark.slow
 def test_a_proxy_serves_the_image_and_downloads_and_its_password_is_kept_nowhere(project):
     asked = []
 

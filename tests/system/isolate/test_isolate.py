@@ -24,6 +24,7 @@ def factors(found):
     return [tuple(each.values()) for each in found["factors"]]
 
 
+@pytest.mark.slow
 def test_one_variable_among_fourteen_is_found_without_building_a_dependency_again(project):
     project.software("lib")
     app = project.software("app", build='test -z "$V9"', dependencies=[("lib", "1.0")])

@@ -70,8 +70,7 @@ def test_cells_share_dependencies_and_resume_runs_only_those_without_a_verdict(p
     "number",
     [
         signal.SIGINT,
-        signal.SIGKILL,
-        *(pytest.param(n, marks=pytest.mark.slow) for n in (signal.SIGTERM, signal.SIGHUP)),
+        *(pytest.param(n, marks=pytest.mark.slow) for n in (signal.SIGKILL, signal.SIGTERM, signal.SIGHUP)),
     ],
     ids=lambda number: number.name,
 )
@@ -99,6 +98,7 @@ def test_a_signal_stops_every_cell_and_resume_finishes_them(project, number):
     assert matrices.statuses(out) == {ONE: "success", TWO: "success"}
 
 
+@pytest.mark.slow
 def test_prepare_gathers_a_pull_request_and_each_architectures_sources_once(project, web):
     project.name_the_bases("debian-12")
     sources = {

@@ -44,6 +44,7 @@ def submit_a_long_build(project, *arguments):
     )
 
 
+@pytest.mark.slow
 def test_glibc_decides_whether_a_program_builds(project, cluster):
     resources = (
         'time = "20m"\n[slurm.x86_64]\npartition = "builds"\naccount = "apps"\ncores = 2\nmemory = "3G"\n'
@@ -92,6 +93,7 @@ def test_a_job_with_no_network_builds_a_pull_request_from_what_was_prepared(proj
     assert not [path for path in out.rglob("*") if path.is_file() and b"hunter2" in path.read_bytes()]
 
 
+@pytest.mark.slow
 def test_an_interrupt_cancels_the_jobs_and_one_query_serves_for_all(project, cluster):
     project.write("ebrig.toml", '[slurm]\ncores = 4\n[slurm.gpu]\npartition = "absent"\n')
     submit = ["--optarch=native", "--optarch=GENERIC"]
@@ -133,11 +135,12 @@ def test_a_job_that_slurm_refuses_is_an_error(project):
     assert "Invalid partition" in matrices.causes(project.folder / "out")[0]["message"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("change", "status", "words"),
     [
         (["NodeName=node1", "State=DOWN", "Reason=test"], "error", "lost its node"),
-        pytest.param(["JobId=1", "EndTime=now+1"], "interrupted", "time limit", marks=pytest.mark.slow),
+        (["JobId=1", "EndTime=now+1"], "interrupted", "time limit"),
     ],
     ids=["node", "time"],
 )

@@ -76,6 +76,7 @@ def test_m4_from_plain_easybuilds_report_to_the_failed_make(project):
     )
 
 
+@pytest.mark.slow
 def test_a_pass_on_a_guess_is_inconclusive_and_a_bare_failure_is_not_called_the_same(project):
     project.write("comment", posts.comment(DEBIAN).replace("out of 1", "out of 1 (total: 3 secs)"))
 
@@ -139,6 +140,7 @@ def test_the_shell_is_where_the_command_failed(any_project):
     check_the_shell(any_project, "5.4.1")
 
 
+@pytest.mark.slow
 def test_the_shell_under_easybuild_4_and_after_pruning(project):
     run = check_the_shell(project, "4.9.4")
     project.ebrig("cache", "prune", "--all", "--yes")
@@ -202,6 +204,7 @@ def test_a_pull_request_from_its_address_to_its_baseline(project):
     assert not any(github.TOKEN.encode() in path.read_bytes() for path in files)
 
 
+@pytest.mark.slow
 def test_a_changed_copy_of_a_shipped_easyconfig_has_that_as_its_baseline(project):
     sources = ["--sources", testbed.upstream_sources("uthash")]
     project.plan("uthash-2.3.0.eb")
@@ -214,6 +217,7 @@ def test_a_changed_copy_of_a_shipped_easyconfig_has_that_as_its_baseline(project
     assert "the change is the likely cause" in result.read("comment.md")
 
 
+@pytest.mark.slow
 def test_the_baseline_has_its_own_dependencies_and_names_the_new_failures(project):
     easyconfigs = github.Repository(project.folder / ".mirror", "easyconfigs")
     app = {
@@ -235,6 +239,7 @@ def test_the_baseline_has_its_own_dependencies_and_names_the_new_failures(projec
     assert "the change adds these failures: new" in result.read("comment.md")
 
 
+@pytest.mark.slow
 def test_easybuild_is_taken_at_the_commits_that_a_report_names(project):
     app, commits = project.software("app"), []
     project.plan(app)

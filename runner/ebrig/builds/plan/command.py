@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from ebrig.builds.cluster import command as cluster
 from ebrig.builds.key.step import assign_keys
 from ebrig.builds.plan.step import plan_builds
 from ebrig.builds.plan.summary import PlanSummary, summary_of
@@ -25,6 +24,8 @@ class Planning:
 
 def plan(request: BuildRequest, progress: Progress) -> PlanSummary:
     if request.options.executor == "slurm":
+        from ebrig.builds.cluster import command as cluster  # slow to load
+
         return cluster.plan(request, progress)
     with planning(request, progress) as here:
         keyed = assign_keys(here.run, here.target, plan_builds(here.run, here.target))
