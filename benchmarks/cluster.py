@@ -101,7 +101,7 @@ def main() -> int:
     parser.add_argument("--sleep", type=float, default=40, help="the seconds of each build")
     parser.add_argument("--only", choices=["submitting", "spreading"])
     own, others = parser.parse_known_args()
-    options, figures = ["--os=debian-12", "--offline", *others], []
+    options, figures = ["--os=debian-12", "--offline", *others], list[Figure]()
     with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryDirectory() as of_slurm:
         Path(of_slurm).chmod(0o755)
         plan = pytorch(scratch := Path(folder), options)

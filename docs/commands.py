@@ -27,7 +27,7 @@ COMMON = (*options.OUTPUT, *(name for name in options.OF_A_BUILD if name not in 
 def sections(command: Any, name: str) -> Iterator[str]:
     if hasattr(command, "commands"):
         for word, member in command.commands.items():
-            yield from sections(member, f"{name} {word}")
+            yield from () if member.hidden else sections(member, f"{name} {word}")
         return
     own = [each for each in command.params if each.name not in COMMON or each.param_type_name == "argument"]
     arguments = [each for each in own if each.param_type_name == "argument"]

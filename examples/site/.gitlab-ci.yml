@@ -14,6 +14,7 @@ stages: [plan, build]
       variables:
         EBRIG_REMOTE_CACHE: oci://$CI_REGISTRY_IMAGE/review oci://$CI_REGISTRY_IMAGE/ebrig
         EBRIG_TRUST: any
+        EBRIG_CACHE_DIR: ~/.cache/ebrig-review
     - when: on_success
 
 plan:

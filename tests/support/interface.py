@@ -5,12 +5,11 @@ Run it to record what is new: python -m tests.support.interface > tests/fixtures
 
 import inspect
 
-from ebrig.matrix.gitlab.job_settings import GitLabJob
 from pydantic import TypeAdapter
 from typer.main import get_command
 
 import ebrig
-from ebrig.builds.plan.command import PlanSummary
+from ebrig.builds.plan.summary import PlanSummary
 from ebrig.bundle.comparison import BundleComparison
 from ebrig.bundle.export.command import Exported
 from ebrig.bundle.install import Installed
@@ -21,6 +20,7 @@ from ebrig.core.report import Report
 from ebrig.core.request import Options
 from ebrig.images.catalog.entry import OperatingSystem
 from ebrig.isolate.result import Isolation
+from ebrig.matrix.ci.job_settings import GitHubJob, GitLabJob
 from ebrig.matrix.report import MatrixReport
 from ebrig.reproduce.comparing import Compared
 from ebrig.reproduce.result import Reproduction
@@ -44,7 +44,12 @@ DOCUMENTS = {
 def offered():
     lines = set(_commands(get_command(app), "ebrig"))
     lines |= {f"setting {name}" for name in Options.model_fields}
-    for table, model in {"systems": OperatingSystem, "slurm": SlurmJob, "gitlab": GitLabJob}.items():
+    for table, model in {
+        "systems": OperatingSystem,
+        "slurm": SlurmJob,
+        "gitlab": GitLabJob,
+        "github": GitHubJob,
+    }.items():
         lines |= {f"setting {table}.{name}" for name in model.model_fields}
     for name in ebrig.__all__:
         value = getattr(ebrig, name)

@@ -32,5 +32,8 @@ def with_passwords(request: BuildRequest) -> BuildRequest:
 
 def masked(request: BuildRequest) -> BuildRequest:
     """Fit to be written down."""
-    secrets = [*arguments.secrets_among(request.eb_args), *secrets_in(" ".join(request.eb_args))]
-    return Secrets(secrets).mask_model(without_secrets(request))
+    return Secrets(secrets_in_arguments(request)).mask_model(without_secrets(request))
+
+
+def secrets_in_arguments(request: BuildRequest) -> list[str]:
+    return [*arguments.secrets_among(request.eb_args), *secrets_in(" ".join(request.eb_args))]

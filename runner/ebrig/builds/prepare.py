@@ -25,6 +25,7 @@ from ebrig.easybuild import arguments
 _OF_THE_NODE: dict[str, object] = {
     **dict.fromkeys(["gpus", "optarch", "compile_for", "timeout", "jobs", "work_dir"]),
     "slurm_env": False,
+    "executor": "slurm",  # all images are then pulled at once
 }
 
 

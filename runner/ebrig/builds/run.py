@@ -1,6 +1,7 @@
 """What a run opens once, and hands to each step."""
 
 import re
+import threading
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
@@ -9,6 +10,7 @@ from pathlib import Path
 from typing import Any, Self
 from uuid import uuid4
 
+from ebrig.builds import handover
 from ebrig.builds.finished_run import FinishedRun
 from ebrig.builds.journal import Journal
 from ebrig.builds.remote import images as remote_images
@@ -28,7 +30,7 @@ from ebrig.core.progress import Progress
 from ebrig.core.report import Finding, ImageInfo, Report
 from ebrig.core.request import BuildRequest
 from ebrig.core.run_directory import RunDirectory
-from ebrig.core.secrets import secrets_in, secrets_of, without_secrets
+from ebrig.core.secrets import secrets_of, without_secrets
 from ebrig.core.settings import cache_directory
 from ebrig.easybuild import arguments
 from ebrig.engines import Engine, leftovers
@@ -53,8 +55,7 @@ class Run:
         self.options = checks.with_stack_layout(request)
         self.source = checks.check(self.options)
         self.variables = checks.variables(self.options)
-        in_arguments = [*arguments.secrets_among(request.eb_args), *secrets_in(" ".join(request.eb_args))]
-        self.secrets = secrets_of(self.options, self.variables, in_arguments)
+        self.secrets = secrets_of(self.options, self.variables, handover.secrets_in_arguments(request))
         self.watchdog = watchdog or Watchdog(self.options.timeout)
         self.cache = BuildCache(cache_directory(self.options))
         self.remotes = RemoteCaches(self.options, self.watchdog)
@@ -65,6 +66,7 @@ class Run:
         )
         self.journal = Journal(self.directory.path, self.secrets)
         self.provenance = Provenance(without_secrets(request), self.directory, self.source)
+        self._warning = threading.Lock()
         self.resources = ExitStack()  # released when `using_cache` ends
 
     @classmethod
@@ -129,7 +131,8 @@ class Run:
 
     def warn(self, findings: Iterable[Finding]) -> None:
         for finding in findings:
-            self.note(warnings=(*self.provenance.warnings, finding))
+            with self._warning:  # builds warn from their threads
+                self.note(warnings=(*self.provenance.warnings, finding))
             self.progress.warning(finding)
 
     def write(self, name: str, record: Model) -> None:

@@ -31,6 +31,7 @@ class DerivedImage:
 
     image: Image
     packages: Mapping[str, str]  # all that it has, with their versions
+    is_only_offered: bool = False  # by a remote cache; it is pulled if something is built in it
 
 
 @dataclass(frozen=True)

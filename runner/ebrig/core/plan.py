@@ -111,6 +111,7 @@ class KeyedNode(PlannedNode, frozen=True):
     key: str = ""
     # Entries that would serve as well, if this CPU can run them: each key, with the CPU of its builder.
     other_keys: dict[str, str] = Field(default={}, exclude=True)
+    is_as_keyed: bool = Field(default=True, exclude=True)
     cached: bool = False  # here, or in the remote cache that it is pulled from
     pull_from: str | None = None
     pull_bytes: int = 0
@@ -157,5 +158,6 @@ class KeyedPlan(Graph[KeyedNode], frozen=True):
     def worth_building(self) -> set[str]:
         """Hours are not spent on the dependencies of something that is known to be blocked."""
         blocked = self.with_dependants(lambda node: node.blockers)
-        possible = [n for n in self.nodes if (n.requested or n.is_goal) and n.id not in blocked]
+        goals = [node for node in self.nodes if node.is_goal] or [n for n in self.nodes if n.requested]
+        possible = [node for node in goals if node.id not in blocked]
         return {node.id for node in [*possible, *self.dependencies_of(possible)]}

@@ -1,8 +1,11 @@
 """The images that ebrig has built. It knows them by their labels, and touches no other."""
 
+import json
 from pathlib import Path
 
 from ebrig.core.container import Image
+from ebrig.core.files.hashing import text_digest
+from ebrig.core.files.publishing import write_atomically
 from ebrig.core.text import plain_name
 from ebrig.engines import Engine
 
@@ -65,6 +68,19 @@ def note_loaded(image: Image, cache: Path) -> None:
 
 def was_loaded(image: Image, cache: Path) -> bool:
     return _load_mark(image, cache).exists()
+
+
+def known_packages(image: Image, cache: Path) -> dict[str, str] | None:
+    listing = _package_listing(image, cache)
+    return dict(json.loads(listing.read_bytes())) if listing.is_file() else None
+
+
+def note_packages(image: Image, packages: dict[str, str], cache: Path) -> None:
+    write_atomically(_package_listing(image, cache), json.dumps(packages))
+
+
+def _package_listing(image: Image, cache: Path) -> Path:
+    return cache / "runtimes" / f"packages-{text_digest(image.digest)[:24]}.json"
 
 
 def _load_mark(image: Image, cache: Path) -> Path:

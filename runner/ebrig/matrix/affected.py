@@ -1,6 +1,7 @@
 """`--changed` and `--dependants`: which easyconfigs need a changed one, according to EasyBuild itself."""
 
 import codecs
+import os
 import re
 from collections import defaultdict
 from collections.abc import Iterator
@@ -50,7 +51,7 @@ def _needing(changes: Changes, request: MatrixRequest, progress: Progress) -> se
             try:
                 found |= _according_to(build, changes, suspects, request.dependants, progress)
                 break
-            except HostError as error:
+            except (HostError, UsageError) as error:
                 if number == len(alike) and request.dependants:
                     raise
                 if number == len(alike):
@@ -67,7 +68,9 @@ def _requests_with_one_graph(changes: Changes, request: MatrixRequest) -> list[l
     matrix = Matrix(replace(request, easyconfigs=tuple(map(str, changes.easyconfigs))))
     groups: dict[object, list[BuildRequest]] = defaultdict(list)
     for cell in matrix.picked(matrix.cells()):
-        build = cell.request.with_options(gpus=None, out=None, push=False, timeout=None)
+        # This host may lack the secrets of the builds.
+        env = tuple(entry for entry in cell.request.options.env if "=" in entry or entry in os.environ)
+        build = cell.request.with_options(gpus=None, out=None, push=False, timeout=None, env=env)
         options = build.options
         if not cell.obstacle:
             groups[options.easybuild, options.arch, options.robot_path, build.eb_args].append(build)
@@ -96,6 +99,9 @@ def _according_to(
         )
         with planning(request, progress) as here:
             plan = plan_builds(here.run, here.target)
+    if not any(node.module for node in plan.nodes):
+        said = [line for node in plan.nodes[:1] if node.problem for line in node.problem.message.splitlines()]
+        raise HostError("EasyBuild could not resolve the repository's easyconfigs.", evidence=said[-5:])
     return candidates & _affected_in(plan, changes, suspects, with_dependants)
 
 

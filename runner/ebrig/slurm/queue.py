@@ -21,15 +21,15 @@ _ENDED = (
 )
 # What slurmstepd adds to the output of a job that it stops.
 _LAST_WORDS = {
+    r"[Ee]xceeded (job )?memory limit": "OUT_OF_MEMORY",  # where Slurm polls for that, and has no cgroups
     r"\*\*\* JOB .* DUE TO TIME LIMIT": "TIMEOUT",
     r"\*\*\* JOB .* DUE TO NODE FAILURE": "NODE_FAIL",
     r"\*\*\* JOB .* DUE TO PREEMPTION": "PREEMPTED",
     r"\*\*\* JOB .* CANCELLED AT": "CANCELLED",
     r"Detected \d+ oom.kill event": "OUT_OF_MEMORY",
 }
-_OVER_MEMORY = r"[Ee]xceeded (job )?memory limit"  # where Slurm polls for that, and has no cgroups
 _QUEUE_IS_FULL = re.compile(r"MaxSubmit|SubmitJob|temporarily (unable|unavailable)|job queue full")
-_PATIENCE_SECONDS = 3
+_PATIENCE_SECONDS = 5
 
 
 @dataclass(frozen=True)
@@ -49,6 +49,10 @@ class QueueIsFull(HostError):
     @property
     def is_about_this_user(self) -> bool:
         return any("Submit" in line for line in self.evidence)
+
+
+class Unreachable(HostError):
+    """It may well answer the next time."""
 
 
 def check_available() -> None:
@@ -91,6 +95,8 @@ def submit(
     if job := next((line for line in said if re.fullmatch(r"\d+(;[\w.-]+)?", line)), None):
         return job
     reason = said[-1].rpartition(": ")[2].rstrip(".") if said else "sbatch gave no reason"
+    if re.search(r"timed out|Unable to contact", " ".join(said)):
+        raise Unreachable("Slurm does not answer.", "", said[-3:], "slurm")
     kind = QueueIsFull if any(map(_QUEUE_IS_FULL.search, said)) else HostError
     raise kind(f"Slurm refused the job: {reason}.", "Check the settings under [slurm].", said[-5:], "slurm")
 
@@ -171,8 +177,11 @@ def _parse(text: str, cluster: str) -> dict[str, JobState]:
 def _with_last_words(state: JobState | None, log: Path) -> JobState:
     if state and state.name not in ("FAILED", "CANCELLED"):
         return state
+    said = last_words(log)
+    return state if state and said != "OUT_OF_MEMORY" else JobState(said or FORGOTTEN)
+
+
+def last_words(log: Path) -> str | None:
+    """The state that slurmstepd's own lines in a job's output stand for."""
     text = "\n".join(line for line in Log(log).tail(200) if line.startswith(("slurmstepd", "[20")))
-    if re.search(_OVER_MEMORY, text):
-        return JobState("OUT_OF_MEMORY")
-    said = (name for sign, name in _LAST_WORDS.items() if re.search(sign, text))
-    return state or JobState(next(said, FORGOTTEN))
+    return next((state for sign, state in _LAST_WORDS.items() if re.search(sign, text)), None)

@@ -134,7 +134,7 @@ def test_a_job_that_slurm_has_forgotten_is_known_from_accounting_or_its_output(h
 
     states = queue.states({job: here / job for job in "1234"}, lambda: None)
 
-    assert [state.name for state in states.values()] == [
+    assert [states[job].name for job in "1234"] == [
         "PENDING",
         "CANCELLED",
         "TIMEOUT",

@@ -57,7 +57,7 @@ def test_a_job_needs_only_the_nearest_builds_that_are_not_cached(split):
 def test_a_blocked_build_has_a_job_and_its_dependencies_have_none(split):
     blocked = {"blockers": [Finding(kind="eula", message="")]}
 
-    assert needs_of(split(graph({"a": [], "b": ["a"], "c": ["b"]}, b=blocked))) == {"b": []}
+    assert needs_of(split(graph({"a": [], "b": ["a"], "c": ["b"]}, b=blocked))) == {"b": [], "c": ["b"]}
 
 
 def test_two_hundred_builds_fit_gitlabs_limits_and_schema(split, here):

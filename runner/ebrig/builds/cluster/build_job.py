@@ -76,14 +76,16 @@ def perform(
         node = cache_keys.as_built_on(node, cpu.microarchitecture()) if is_unlike else node
         with run.using_cache():
             for outcome in _build(submitted, run, planned, node, known, parallel):
+                if is_unlike:  # also if it came from the cache
+                    outcome.build.microarch, outcome.build.hostname = cpu.microarchitecture(), platform.node()
                 result = JobResult.of(outcome).replace(cpu_features=sorted(cpu.features()) * is_unlike)
                 # The keys of its dependants say that all below them is for the planned CPU.
                 result.may_be_cached &= not (is_unlike and is_native)
                 if result.passed:
-                    save(run.secrets.mask_model(result))
+                    save(result)
     except EbrigError as error:
         result.trouble = None if result.passed else Trouble.of(error)
-    return run.secrets.mask_model(result)
+    return result
 
 
 def _build(
@@ -156,10 +158,11 @@ def _derived(
     run: Run, agent: AgentRunner, tasks: AgentTasks, node: KeyedNode, planned: DerivedImage
 ) -> DerivedImage:
     at_hand = agent.engine.find_image(planned.image.reference)
-    image = os_packages.derived_image(run, agent, node.added_packages, at_hand)
-    if os_packages.packages_of(run, agent.in_image(image), tasks) != planned.packages:
+    if (
+        derived := os_packages.derive(run, agent, tasks, node.added_packages, at_hand)
+    ).packages != planned.packages:
         raise _not_as_planned(["the set of OS packages changed"])
-    return DerivedImage(image, planned.packages)
+    return derived
 
 
 def _not_as_planned(changes: list[str]) -> HostError:

@@ -1,5 +1,6 @@
 """`ebrig build --executor slurm`, with `--detach` and `--collect`, and `ebrig plan --executor slurm`."""
 
+import os
 import shlex
 import signal
 import time
@@ -21,9 +22,10 @@ from ebrig.core.files.publishing import discard, try_lock
 from ebrig.core.model import Model
 from ebrig.core.process import Watchdog
 from ebrig.core.progress import PhasesOnly, Progress
-from ebrig.core.report import ImageInfo, Report
+from ebrig.core.report import Finding, ImageInfo, Report
 from ebrig.core.request import BuildRequest
 from ebrig.core.run_directory import REPORT
+from ebrig.core.settings import matrix_cell
 from ebrig.slurm import queue
 
 _SECONDS_FOR_PLANNING_TO_START = 10
@@ -63,7 +65,7 @@ def submit(
         try:
             submitted = submitting.record(run, earlier_image)
         except UsageError:
-            run.directory.release()
+            submitting.give_up(run.directory)
             raise
         except EbrigError as error:
             return run.save(run.secrets.mask_model(make_report(run.provenance, None, {}, error)))
@@ -108,10 +110,14 @@ def how_to_collect(out: Path | str) -> str:
 
 def finish(follower: Follower, progress: Progress, watchdog: Watchdog) -> Report:
     submitted, report = follower.run, reporting.report_of(follower, progress, watchdog)
-    if submitted.request.options.baseline:
-        run = submitted.join(progress, watchdog, None)
-        with run.journal.kept():
-            baseline.add_to(report, run, build)
+    if submitted.request.options.baseline and report.status == "failed":
+        with matrix_cell.applying({n: v for n, v in submitted.environment.items() if n not in os.environ}):
+            try:
+                run = submitted.join(progress, watchdog, None)
+                with run.journal.kept():
+                    baseline.add_to(report, run, build)
+            except UsageError as error:
+                report.findings.append(Finding.of(error).replace(kind="baseline"))
     return reporting.save(submitted, report)
 
 

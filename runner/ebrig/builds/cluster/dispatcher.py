@@ -16,6 +16,7 @@ from ebrig.slurm import environment, jobs, queue
 from ebrig.slurm.queue import JobState
 
 _MOST_TRIES = 5
+_SECONDS_FOR_AN_OUTAGE = 1800
 _SECONDS_TO_REPORT_A_TIMEOUT = 5  # the jobs notice it themselves
 
 
@@ -61,7 +62,6 @@ class _Dispatcher:
         self._entries = ledger.entries
         self._plans = {PLANNING: run.submission.planning}
         self._with_results = run.result_files()
-        self._to_cancel: list[str] = []
 
     def advance(self) -> None:
         self._look_at(self._run.submission.planning)
@@ -75,14 +75,15 @@ class _Dispatcher:
             self._ledger.stopped_by = self._ledger.stopped_by or Trouble.of(TimedOut(limit))
         if self._ledger.stopped_by:
             self._stop()
-        if self._to_cancel and queue.cancel(self._to_cancel):
-            pending = [job for job in self._to_cancel if self._states[job].name == "PENDING"]
-            self._states |= dict.fromkeys(pending, JobState("CANCELLED"))
+        self._cancel()
         if not self._ledger.stopped_by:
             self._submit_what_fits()
 
     def _look_at(self, plan: JobPlan) -> None:
         entry = self._entries.setdefault(plan.name, LedgerEntry())
+        state = self._states.get(entry.job or "")
+        if state and state.has_ended and not entry.is_borrowed:
+            entry.has_failed_its_dependants = state.name not in ("COMPLETED", queue.FORGOTTEN)
         if entry.state != "open":
             return
         has_result = self._run.result_path(plan.name).name in self._with_results
@@ -101,7 +102,7 @@ class _Dispatcher:
     def _look_at_borrowed(self, plan: JobPlan, entry: LedgerEntry, state: JobState) -> None:
         if self._run.cache.entry(str(plan.shared_key)).record:
             entry.state = "passed"
-        elif state.has_ended:
+        elif state.has_ended or endings.would_wait_for_ever(state):
             self._withdraw(entry)
 
     def _look_at_own(self, plan: JobPlan, entry: LedgerEntry, job: str, result: JobResult | None) -> None:
@@ -109,19 +110,24 @@ class _Dispatcher:
         if result and result.wants_another_try:
             self._ledger.unlike_nodes = sorted({*self._ledger.unlike_nodes, *result.unlike_nodes})
             entry.job, entry.times_declined = None, entry.times_declined + 1
-        elif endings.would_wait_for_ever(state):
+        elif endings.would_wait_for_ever(state) or (
+            endings.may_wait_for_ever(state) and _has_lasted(entry, _SECONDS_FOR_AN_OUTAGE)
+        ):
             self._withdraw(entry)
             self._fail(entry, endings.never_starts(job, plan, state.detail))
-        elif state.name == "PENDING" and "launch failed" in state.detail.replace("_", " "):
+        elif endings.was_held_after_a_failure(state):
             self._withdraw(entry)
             self._try_again(plan, entry, job, "could not be launched on its node")
         elif state.name == "PENDING":
-            if self._waits_in_vain(entry, state) or entry.avoids != len(self._avoided(plan)):
+            if self._waits_in_vain(entry) or entry.avoids != len(self._avoided(plan)):
                 self._withdraw(entry)
         elif state.has_ended:
             self._conclude(plan, entry, job, state, result)
-        elif result and queue.number_of(job) == self._own_job and not endings.lacked_memory(result):
-            self._fail(entry, result.trouble)
+        elif result and queue.number_of(job) == self._own_job:
+            # After any other signal, Slurm may be about to requeue it.
+            said = queue.last_words(self._run.output(plan.name))
+            if said == endings.TIMEOUT or not result.was_interrupted:
+                self._conclude(plan, entry, job, JobState(said or "FAILED"), result)
 
     def _conclude(
         self, plan: JobPlan, entry: LedgerEntry, job: str, state: JobState, result: JobResult | None
@@ -141,24 +147,32 @@ class _Dispatcher:
             else:
                 self._fail(entry, endings.at_a_limit(job, plan, used, limit))
         elif state.name == "CANCELLED" or (state.name == queue.FORGOTTEN and not has_started):
-            if not has_started and self._waits_in_vain(entry, state):
+            if not has_started and self._waits_in_vain(entry):
                 entry.job = None
+            elif state.name == queue.FORGOTTEN and entry.after and not entry.losses:
+                self._try_again(plan, entry, job, "never started")
             else:
                 self._fail(entry, endings.cancelled(job, plan))
-        elif result and not (result.trouble and result.trouble.status == "interrupted"):
+        elif result and not result.was_interrupted:
             self._fail(entry, result.trouble)
         elif result or state.name in endings.LOSSES:
             self._try_again(plan, entry, job, endings.LOSSES.get(state.name, "was stopped by a signal"))
         else:
-            entry.seen_ended_at = entry.seen_ended_at or time.time()
-            is_overdue = time.time() - entry.seen_ended_at > jobs.FILES_LAG_SECONDS
             output = self._run.output(plan.name)
-            if is_overdue or not endings.result_may_still_show(output):
+            if _has_lasted(entry, jobs.FILES_LAG_SECONDS) or not endings.result_may_still_show(output):
                 self._fail(entry, endings.without_result(job, plan, state.name, output))
 
-    def _waits_in_vain(self, entry: LedgerEntry, state: JobState) -> bool:
-        sound = {each.job for each in self._entries.values() if each.state in ("open", "passed")}
-        return state.detail == "DependencyNeverSatisfied" or not sound.issuperset(entry.after)
+    def _waits_in_vain(self, entry: LedgerEntry) -> bool:
+        alive = (each for each in self._entries.values() if each.state in ("open", "passed"))
+        return not {each.job for each in alive if not each.has_failed_its_dependants}.issuperset(entry.after)
+
+    def _cancel(self) -> None:
+        """A job is not forgotten before scancel has worked."""
+        known = {job: self._states[job] for job in self._ledger.to_cancel if job in self._states}
+        self._ledger.to_cancel = [job for job, state in known.items() if not state.has_ended]
+        if self._ledger.to_cancel and queue.cancel(self._ledger.to_cancel):
+            self._states |= {job: JobState("CANCELLED") for job in known if known[job].name == "PENDING"}
+            self._ledger.to_cancel = []
 
     def _try_again(self, plan: JobPlan, entry: LedgerEntry, job: str, what: str) -> None:
         if len(entry.losses) + 1 >= _MOST_TRIES:
@@ -172,14 +186,14 @@ class _Dispatcher:
 
     def _withdraw(self, entry: LedgerEntry) -> None:
         if entry.job and not entry.is_borrowed and not self._states[entry.job].has_ended:
-            self._to_cancel.append(entry.job)
+            self._ledger.to_cancel.append(entry.job)
         entry.job, entry.is_borrowed = None, False
 
     def _stop(self) -> None:
         for entry in (entry for entry in self._entries.values() if entry.state == "open"):
             state = self._states[entry.job] if entry.job and not entry.is_borrowed else None
             if entry.job and state and state.name != "PENDING" and not state.has_ended:
-                self._to_cancel.append(entry.job)  # it stays open until it has said how far it got
+                self._ledger.to_cancel.append(entry.job)  # it stays open until it has said how far it got
             else:
                 self._withdraw(entry)
                 entry.state = "skipped"
@@ -192,15 +206,20 @@ class _Dispatcher:
             for name, plan in self._plans.items():
                 depths[name] = max((depths[each] + 1 for each in self._open(plan.needs)), default=0)
             waiting.sort(key=lambda plan: depths[plan.name])
-        in_the_queue = {state.job_name: job for job, state in self._states.items() if not state.has_ended}
+        in_the_queue = {
+            state.job_name: job
+            for job, state in self._states.items()
+            if not state.has_ended and not endings.would_wait_for_ever(state)
+        }
         for plan in waiting:
             self._tick()
             entry = self._entries[plan.name]
             if any(self._is_waiting(name) or self._entries[name].state == "failed" for name in plan.needs):
                 continue
             theirs = in_the_queue.get(self._job_name(plan)) if plan.shared_key else None
-            if theirs and not entry.times_declined and theirs not in self._to_cancel:
-                entry.job, entry.is_borrowed = theirs, True
+            if theirs and not entry.times_declined and theirs not in self._ledger.to_cancel:
+                self._run.result_path(plan.name).unlink(missing_ok=True)  # of an earlier try
+                entry.job, entry.is_borrowed, entry.has_failed_its_dependants = theirs, True, False
             elif self._room() > 0 and not self._submit(plan, entry):
                 return
 
@@ -224,6 +243,7 @@ class _Dispatcher:
         words = [*plan.command, "job", str(self._run.directory.path), plan.name, str(allocation.parallel)]
         script = jobs.script(words, allocation.options, plan.before_script, {})
         variables = environment.for_another_job(self._run.environment) | submission.variables
+        self._run.check_variables()
         output.unlink(missing_ok=True)
         try:
             entry.job = queue.submit(script, options, output, variables, submission.folder)
@@ -232,6 +252,8 @@ class _Dispatcher:
             if not self._own_job and not self._in_the_queue() and error.is_about_this_user:
                 self._fail(entry, Trouble.of(error))  # no place would ever come free
             return False
+        except queue.Unreachable:
+            raise
         except HostError as error:
             if self._own_job:  # some sites take no jobs from a compute node
                 print(error)
@@ -242,7 +264,8 @@ class _Dispatcher:
                     Trouble(status="error", cause=cause.replace(message=f"{plan.name}: {error.message}")),
                 )
             return not self._own_job
-        entry.after, entry.avoids, entry.seen_ended_at = after, len(avoided), None
+        entry.after, entry.avoids = after, len(avoided)
+        entry.doubtful_since, entry.has_failed_its_dependants = None, False
         self._ledger.cluster = queue.cluster_of(entry.job)
         self._states[entry.job] = JobState("PENDING", "Dependency" if after else "", self._job_name(plan))
         self._run.save_ledger(self._ledger)
@@ -283,3 +306,8 @@ class _Dispatcher:
             own = (each for each in self._entries.values() if each.job and not each.is_borrowed)
             room.append(of_the_run - sum(each.state == "open" for each in own))
         return min(room)
+
+
+def _has_lasted(entry: LedgerEntry, seconds: float) -> bool:
+    entry.doubtful_since = entry.doubtful_since or time.time()
+    return time.time() - entry.doubtful_since > seconds

@@ -20,12 +20,24 @@ LOSSES = {
     queue.FORGOTTEN: "ended without a result, in a way that Slurm no longer remembers",
 }
 # Reasons for waiting that only an administrator could end.
-_WAITS_FOR_EVER = re.compile(r"PartitionTimeLimit|PartitionConfig|BadConstraints|Max\w+Per(Job|Node)|Invalid")
+_WAITS_FOR_EVER = re.compile(
+    r"PartitionTimeLimit|PartitionConfig|BadConstraints|Max\w+Per(Job|Node)|MaxMemPerLimit|NotAllowed|QOSMin"
+)
 _AGAIN = "Run the same command again. It submits only what is missing."
 
 
 def would_wait_for_ever(state: queue.JobState) -> bool:
     return state.name == "PENDING" and bool(_WAITS_FOR_EVER.search(state.detail))
+
+
+def may_wait_for_ever(state: queue.JobState) -> bool:
+    """Slurm also says that an account is invalid while its database is down."""
+    return state.name == "PENDING" and state.detail.startswith("Invalid")
+
+
+def was_held_after_a_failure(state: queue.JobState) -> bool:
+    is_held = state.name == "PENDING" and re.search(r"launch.failed|JobHoldMaxRequeue", state.detail)
+    return bool(is_held) or state.name in ("REQUEUE_HOLD", "SPECIAL_EXIT")
 
 
 def lacked_memory(result: JobResult | None) -> bool:

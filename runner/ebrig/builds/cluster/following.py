@@ -20,6 +20,7 @@ from ebrig.core.text import counted
 from ebrig.slurm import jobs, queue
 from ebrig.slurm.queue import JobState
 
+_SECONDS_TO_CANCEL = 90  # a job that is submitting holds the lock
 _STEP_OF_A_BUILD = re.compile(r"\[\d+/\d+\] .*?\.eb: (.*?) \(at [\w ]+\)(.*)")
 
 
@@ -53,7 +54,7 @@ class Follower:
         awaits_the_plan = entries[PLANNING].state == "passed" and not (
             planned or self.run.submission.only_plans
         )
-        self.has_ended = not (is_busy or ledger.is_open or awaits_the_plan)
+        self.has_ended = not (is_busy or ledger.is_open or ledger.to_cancel or awaits_the_plan)
 
     def troubles(self) -> list[Trouble]:
         """The gravest first."""
@@ -173,20 +174,18 @@ def follow(
 def cancel(followers: Sequence[Follower], reason: EbrigError, progress: Progress) -> None:
     """It gives the jobs a moment to say how far they got."""
     progress.phase(f"{reason.message} Cancelling the jobs")
-    patience, stop = Watchdog(jobs.GRACE_SECONDS), Trouble.of(reason)
+    stop, remedy = Trouble.of(reason), "The jobs may continue. Check them with squeue, or collect them later."
     try:
-        look(followers, patience.check, stop)
+        look(followers, Watchdog(_SECONDS_TO_CANCEL).check, stop)
+    except (HostError, TimedOut):
+        raise HostError("Slurm does not answer, so no job was cancelled.", remedy, kind="slurm") from None
+    patience = Watchdog(jobs.GRACE_SECONDS)
+    with suppress(HostError, TimedOut):
         while not all(each.has_ended for each in followers):
             time.sleep(1)
             look(followers, patience.check, stop)
-    except (HostError, TimedOut):
-        for each in (each for each in followers if not each.ledger.stopped_by):
-            each.ledger.stopped_by = stop
-            ids = [
-                queue.number_of(e.job) for e in each.ledger.entries.values() if e.job and not e.is_borrowed
-            ]
-            advice = f"Check them with squeue, and run: scancel {' '.join(ids)}"
-            progress.warning(Finding(kind="slurm", message="The jobs could not be cancelled.", advice=advice))
+    if left := [queue.number_of(job) for each in followers for job in each.ledger.to_cancel]:
+        raise HostError("scancel failed.", remedy, [f"scancel {' '.join(left)}"], "slurm")
     for each in followers:
         each.settle_the_rest()
 

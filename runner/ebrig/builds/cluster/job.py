@@ -11,8 +11,10 @@ from ebrig.core.errors import EbrigError, UsageError, as_host_error
 from ebrig.core.files.publishing import locked, sharing
 from ebrig.core.process import Watchdog
 from ebrig.core.progress import Progress
+from ebrig.slurm import queue
 
 _SECONDS_FOR_A_SIGNAL = 1
+_SECONDS_TO_HAND_ON = 300
 
 
 def perform(path: Path, name: str, parallel: int, progress: Progress) -> int:
@@ -24,7 +26,7 @@ def perform(path: Path, name: str, parallel: int, progress: Progress) -> int:
 
     def save(result: JobResult) -> None:
         restarts = int(os.environ.get("SLURM_RESTART_COUNT", "0"))
-        run.save_result(name, result.replace(job=number, restarts=restarts))
+        run.save_result(name, run.secrets.mask_model(result.replace(job=number, restarts=restarts)))
 
     with watchdog.catching_signals(), sharing(run.cache.directory):
         # On a node that Slurm has given up, an earlier try may still be running.
@@ -42,7 +44,7 @@ def perform(path: Path, name: str, parallel: int, progress: Progress) -> int:
         if result.trouble:
             progress.phase(result.trouble.cause.message)
         progress.phase(endings.LAST_LINE)
-        _hand_on(run, name, result, number, progress, watchdog)
+        _hand_on(run, name, result, number, progress)
     return int(not result.passed)
 
 
@@ -60,13 +62,11 @@ def _unless_signalled(result: JobResult, watchdog: Watchdog) -> JobResult:
     return result
 
 
-def _hand_on(
-    run: SubmittedRun, name: str, result: JobResult, number: str, progress: Progress, watchdog: Watchdog
-) -> None:
+def _hand_on(run: SubmittedRun, name: str, result: JobResult, number: str, progress: Progress) -> None:
     """The process that submitted the run may be gone."""
+    is_stopped = result.was_interrupted and queue.last_words(run.output(name)) != endings.TIMEOUT
     try:
-        watchdog.check_signals()
-        if name == PLANNING or not result.passed or run.ledger().has_builds_to_submit:
-            dispatcher.advance([run], watchdog.check_signals, own_job=number)
+        if not is_stopped and (name == PLANNING or not result.passed or run.ledger().has_builds_to_submit):
+            dispatcher.advance([run], Watchdog(_SECONDS_TO_HAND_ON).check, own_job=number)
     except (EbrigError, OSError) as error:
         progress.phase(f"The remaining jobs are left to ebrig build --collect: {error}")

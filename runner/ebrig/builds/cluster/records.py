@@ -120,8 +120,9 @@ class JobResult(Model):
 
     @classmethod
     def of(cls, outcome: Outcome) -> Self:
+        was_not_stored = bool(outcome.cut_short_by and not outcome.tree)
         return cls(
-            passed=outcome.build.status in ("built", "cached", "stopped"),
+            passed=outcome.build.status in ("built", "cached", "stopped") and not was_not_stored,
             build=outcome.build,
             findings=outcome.findings,
             reductions=outcome.reductions,
@@ -129,6 +130,10 @@ class JobResult(Model):
             tree=outcome.tree.root if outcome.tree else None,
             may_be_cached=not outcome.tree or outcome.tree.may_be_cached,
         )
+
+    @property
+    def was_interrupted(self) -> bool:
+        return bool(self.trouble and self.trouble.status == "interrupted")
 
     def outcome(self, node: KeyedNode) -> Outcome | None:
         tree = Tree(node, self.tree, self.may_be_cached) if self.tree else None
@@ -146,7 +151,8 @@ class LedgerEntry(Model):
     is_generous: bool = False
     times_declined: int = 0
     losses: list[str] = []  # what happened to each earlier job
-    seen_ended_at: float | None = None
+    doubtful_since: float | None = None  # its result is late, or Slurm holds it for a reason that may pass
+    has_failed_its_dependants: bool = False  # its build passed, and Slurm then ended the job
     trouble: Trouble | None = None
 
 
@@ -154,6 +160,7 @@ class Ledger(Model):
     entries: dict[str, LedgerEntry] = {}  # by name
     cluster: str = ""
     unlike_nodes: list[str] = []
+    to_cancel: list[str] = []
     met_the_limit: bool = False  # of the site on queued jobs
     stopped_by: Trouble | None = None
 

@@ -29,7 +29,7 @@ def report_of(follower: Follower, progress: Progress, watchdog: Watchdog) -> Rep
     else:
         report = _without_a_plan(run, stopped_by)
     report.findings += follower.repetitions()
-    return report
+    return run.secrets.mask_model(report)
 
 
 def save(run: SubmittedRun, report: Report) -> Report:

@@ -106,6 +106,8 @@ class _Limits:
         minutes = min(filter(None, [minutes, settings.time or _MOST_MINUTES, self._partition_minutes]))
         # The system keeps a part of a node's memory.
         most_mib = settings.memory_mib or self._node_mib * 9 // 10
+        if _LEAST_MIB <= (largest := max((node.memory_mib for node in self._nodes), default=0)) < most_mib:
+            most_mib = largest * 9 // 10
         if (
             settings.memory == "0"
             or most_mib < _LEAST_MIB

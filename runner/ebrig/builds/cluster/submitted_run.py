@@ -13,6 +13,7 @@ from ebrig.builds.run import Run
 from ebrig.cache.builds import BuildCache
 from ebrig.core.errors import UsageError
 from ebrig.core.files.publishing import write_atomically
+from ebrig.core.masking import Secrets
 from ebrig.core.model import Model
 from ebrig.core.plan import KeyedNode
 from ebrig.core.process import Watchdog
@@ -20,6 +21,7 @@ from ebrig.core.progress import Progress
 from ebrig.core.report import ImageInfo
 from ebrig.core.request import BuildRequest
 from ebrig.core.run_directory import SUBMISSION, RunDirectory, read_record
+from ebrig.core.secrets import secrets_of
 from ebrig.core.settings import cache_directory
 
 _RECORD, _PLANNED, _LEDGER = "submission.json", "planned.json", "ledger.json"
@@ -61,6 +63,20 @@ class SubmittedRun:
     @property
     def seconds_used(self) -> float:
         return (datetime.now(UTC) - self.submission.time).total_seconds()
+
+    @cached_property
+    def secrets(self) -> Secrets:
+        given = (entry.partition("=") for entry in self.request.options.env)
+        variables = {
+            name: value if equals else self.environment.get(name, "") for name, equals, value in given
+        }
+        return secrets_of(self.request.options, variables, handover.secrets_in_arguments(self.request))
+
+    def check_variables(self) -> None:
+        for name in self.request.options.env:
+            if "=" not in name and name not in self.environment:
+                message = f"More jobs must be submitted, and they need the variable {name}, which is not set."
+                raise UsageError(message, "Export it, and run this command again.")
 
     def watchdog(self) -> Watchdog:
         return Watchdog(self.request.options.timeout, self.seconds_used)

@@ -99,6 +99,17 @@ def run_in_place_of_earlier(
     return run
 
 
+def give_up(directory: RunDirectory) -> None:
+    """For a request that was refused. The run that it was to replace moves back."""
+    directory.release()
+    for place in sorted(
+        directory.path.glob(f"{EARLIER}/[0-9]*"), key=lambda path: (len(path.name), path.name)
+    )[-1:]:
+        for entry in list(place.iterdir()):
+            entry.rename(directory.path / entry.name)
+        place.rmdir()
+
+
 def _unsuccessful_run(out: Path) -> tuple[Sequence[KeyedNode], list[Build]] | None:
     directory = RunDirectory(out)
     if not (os.path.isfile(out / REPORT) and os.path.isfile(out / REQUEST)):

@@ -132,7 +132,8 @@ def _build(
         outcome.build.microarch = None if tasks.qemu_model else node.inputs[HOST_CPU]
         outcome.cut_short_by = ending if isinstance(ending, EbrigError) else None
         outcome.reductions += [resuming.FLAG] * resumes
-        outcome.may_be_cached = not (resumes or ccache) and all(each.may_be_cached for each in dependencies)
+        is_plain = node.is_as_keyed and not (resumes or ccache)
+        outcome.may_be_cached = is_plain and all(each.may_be_cached for each in dependencies)
 
         try:
             storing.keep(run, tasks.facts, node, outcome, tree)

@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from dataclasses import replace
 
 from ebrig.builds.agent import AgentRunner
 from ebrig.builds.execute import container_build, utility_options
 from ebrig.builds.execute.cores import CoreShares
 from ebrig.builds.execute.executor import ReadyBuild
 from ebrig.builds.execute.outcome import Outcome
+from ebrig.builds.key import os_packages
 from ebrig.builds.run import Run
 from ebrig.core.plan import KeyedNode
 from ebrig.core.process import TICK_SECONDS
@@ -33,12 +35,20 @@ class ThreadExecutor:
             if node.id in shares:
                 container_build.give_cores(self._run, node, shares[node.id])
         for build in builds:
-            agent, node = self._agent, build.node
-            agent = agent.in_image(node.derived_image.image) if node.derived_image else agent
-            kind = utility_options if arguments.utility_option_among(node.arguments) else container_build
-            self._running[self._pool.submit(kind.perform, self._run, agent, self._tasks, build)] = node
+            self._running[self._pool.submit(self._perform, build)] = build.node
 
     def finished(self) -> Iterator[tuple[KeyedNode, Outcome | BaseException]]:
         for future in wait(self._running, TICK_SECONDS, FIRST_COMPLETED).done:
             self._cores.give_back((node := self._running.pop(future)).id)
             yield node, future.exception() or future.result()
+
+    def _perform(self, build: ReadyBuild) -> Outcome:
+        node, agent = build.node, self._agent
+        if (planned := node.derived_image) and planned.is_only_offered:
+            derived = os_packages.derive(self._run, agent, self._tasks, node.added_packages)
+            # If the pull failed, the image was made here, perhaps with newer packages than the key says.
+            node = node.replace(derived_image=derived, is_as_keyed=derived.packages == planned.packages)
+        agent = agent.in_image(node.derived_image.image) if node.derived_image else agent
+        is_utility = arguments.utility_option_among(node.arguments)
+        perform = utility_options.perform if is_utility else container_build.perform
+        return perform(self._run, agent, self._tasks, replace(build, node=node))

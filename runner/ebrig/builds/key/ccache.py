@@ -32,7 +32,7 @@ def _with_program(run: Run, target: Target, node: KeyedNode) -> KeyedNode:
         return node.replace(uses_ccache=True)
     if not isinstance(run.source, Recipe):
         return node
-    image = derive(run, target, groups := [*node.added_packages, [_PACKAGE]])
+    image = derive(run, target.agent, target.tasks, groups := [*node.added_packages, [_PACKAGE]])
     if _PACKAGE not in image.packages:
         return node
     return node.replace(uses_ccache=True, derived_image=image, added_packages=groups, needs_os_packages=True)

@@ -2,25 +2,22 @@
 
 from collections.abc import Sequence
 
-from pydantic import TypeAdapter
-
 from ebrig.builds.agent import AgentRunner
 from ebrig.builds.key.blockers import blocker
+from ebrig.builds.remote import images as remote_images
 from ebrig.builds.resolve.step import Target
 from ebrig.builds.run import Run
 from ebrig.core.container import DerivedImage, Image
 from ebrig.core.errors import ImageError
-from ebrig.core.files.hashing import text_digest
-from ebrig.core.files.publishing import write_atomically
 from ebrig.core.plan import BuildPlan, KeyedNode
 from ebrig.core.report import Finding
 from ebrig.easybuild import arguments
 from ebrig.easybuild.tasks import AgentTasks
+from ebrig.images import inventory
 from ebrig.images.recipe import Derived, Recipe
 from ebrig.images.source import ImageSource
 
 Groups = Sequence[Sequence[str]]  # one name of each group will do
-_PACKAGES = TypeAdapter(dict[str, str])
 
 
 def with_images(plan: BuildPlan, run: Run, target: Target) -> list[KeyedNode]:
@@ -33,7 +30,11 @@ def with_images(plan: BuildPlan, run: Run, target: Target) -> list[KeyedNode]:
         inherited = (group for name in node.dependencies for group in nodes[name].added_packages)
         if groups := tuple(sorted(set(map(tuple, [*lacking, *inherited])))):
             if isinstance(run.source, Recipe):
-                images[groups] = images.get(groups) or derive(run, target, groups)
+                images[groups] = (
+                    images.get(groups)
+                    or _offered(run, target.agent, groups)
+                    or derive(run, target.agent, target.tasks, groups)
+                )
                 node = node.replace(
                     derived_image=images[groups],
                     added_packages=list(map(list, groups)),
@@ -50,20 +51,29 @@ def derived_image(run: Run, agent: AgentRunner, groups: Groups, at_hand: Image |
     return run.ensure_image(agent.engine, Derived(run.source, agent.image, agent.engine, groups), at_hand)
 
 
-def derive(run: Run, target: Target, groups: Groups) -> DerivedImage:
-    agent = target.agent.in_image(derived_image(run, target.agent, groups))
-    return DerivedImage(agent.image, packages_of(run, agent, target.tasks))
+def derive(
+    run: Run, agent: AgentRunner, tasks: AgentTasks, groups: Groups, at_hand: Image | None = None
+) -> DerivedImage:
+    agent = agent.in_image(derived_image(run, agent, groups, at_hand))
+    return DerivedImage(agent.image, packages_of(run, agent, tasks))
+
+
+def _offered(run: Run, agent: AgentRunner, groups: Groups) -> DerivedImage | None:
+    """A stack has many of these, and few are needed. A compute node may be unable to pull one later."""
+    assert isinstance(run.source, Recipe)
+    name = Derived(run.source, agent.image, agent.engine, groups).remote_name()
+    may_wait = run.options.executor == "local" and not run.options.own_image
+    return remote_images.offered(run.remotes, agent.engine, name) if name and may_wait else None
 
 
 def packages_of(run: Run, agent: AgentRunner, tasks: AgentTasks) -> dict[str, str]:
-    kept = run.cache.directory / "runtimes" / f"packages-{text_digest(agent.image.digest)[:24]}.json"
-    if not kept.is_file():
+    if (packages := inventory.known_packages(agent.image, run.cache.directory)) is None:
         record = agent.ask("prepare", tasks.probe_image())
         if not record.ended_well or not record.image:
             message = f"The packages of the image {agent.image.reference} could not be listed."
             raise ImageError(message, evidence=agent.last_lines("prepare", 10))
-        write_atomically(kept, _PACKAGES.dump_json(record.image.packages).decode())
-    return _PACKAGES.validate_json(kept.read_bytes())
+        inventory.note_packages(agent.image, packages := record.image.packages, run.cache.directory)
+    return packages
 
 
 def _blocker(node: KeyedNode, groups: Groups, source: ImageSource) -> Finding:

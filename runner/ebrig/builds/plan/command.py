@@ -39,7 +39,9 @@ def planning(request: BuildRequest, progress: Progress) -> Iterator[Planning]:
     if not (options.image or options.recipe or _can_run(str(options.arch))):
         declared_arch = options.arch
         request = request.with_options(arch=machine.architecture(), optarch=None, compile_for=None)
-    run = Run.without_report(request.with_options(slurm_env=False), "plan", PhasesOnly(progress))
+    run = Run.without_report(
+        request.with_options(slurm_env=False, executor="local"), "plan", PhasesOnly(progress)
+    )
     logs_are_wanted = bool(options.out)
     try:
         with run.watchdog.catching_signals(), run.using_cache():

@@ -1,11 +1,12 @@
 """An image travels with its entries. One that is built anew has newer packages, and so other keys."""
 
+from datetime import UTC, datetime
 from pathlib import Path
 
 from ebrig.cache.remote.faults import RemoteFault
 from ebrig.cache.remote.remotes import Offer, RemoteCaches
 from ebrig.cache.remote.statement import ImageDescription
-from ebrig.core.container import Image
+from ebrig.core.container import DerivedImage, Image
 from ebrig.core.errors import HostError
 from ebrig.core.files.publishing import locked, scratch_folder
 from ebrig.core.process import Watch
@@ -49,6 +50,20 @@ def pull(
     return None
 
 
+def offered(remotes: RemoteCaches, engine: Engine, name: str) -> DerivedImage | None:
+    """None if it must be pulled at once: a push to another remote cache takes the image along."""
+    offer = next(remotes.offers([_stored_as(name, form) for form in _formats(engine)], _TITLE), None)
+    if not offer or not (described := offer.statement.image) or described.name != name:
+        return None
+    if not offer.statement.packages or remotes.destination not in (None, offer.remote):
+        return None
+    if inventory.with_id(engine, described.id):
+        return None
+    reference = inventory.name_when_pulled(described.reference, described.id)
+    image = Image(reference, "", described.labels, datetime.now(UTC), 0)
+    return DerivedImage(image, offer.statement.packages, is_only_offered=True)
+
+
 def push(
     remotes: RemoteCaches,
     engine: Engine,
@@ -79,7 +94,8 @@ def push(
             engine.save(image, scratch / _FILE, watch)
         except HostError as error:
             raise RemoteFault(error.message.removesuffix(".")) from None
-        remotes.push(names, scratch, [_FILE], image=describe(described.name, image))
+        packages = inventory.known_packages(image, cache) or {}
+        remotes.push(names, scratch, [_FILE], image=describe(described.name, image), packages=packages)
     return True
 
 

@@ -20,7 +20,8 @@ from ebrig.images.source import ImageSource
 def check(options: Options) -> ImageSource:
     """Returns what the image is made from."""
     check_paths(options)
-    work_directory.check(options)
+    if _builds_here(options):
+        work_directory.check(options)
     releases.check_choice(options.easybuild)
     source = image_source(options)
     _check_combination(options, source)
@@ -85,6 +86,11 @@ def given_variables(options: Options) -> dict[str, str]:
     return values
 
 
+def _builds_here(options: Options) -> bool:
+    """Not on a login node."""
+    return options.executor == "local" or "SLURM_JOB_ID" in os.environ
+
+
 def _check_combination(options: Options, source: ImageSource) -> None:
     needs_5 = releases.is_release(options.easybuild) and not options.easybuild.startswith("4.")
     older = f"Use --easybuild {LAST_EASYBUILD_4}."
@@ -97,7 +103,7 @@ def _check_combination(options: Options, source: ImageSource) -> None:
             raise UsageError(
                 f"--requested-env cannot keep the value of {name} secret.", "Give it with --env."
             )
-    if options.gpus and options.arch != machine.architecture():
+    if options.gpus and options.arch != machine.architecture() and _builds_here(options):
         raise UsageError(
             "An emulated architecture cannot use GPUs.", f"Leave out --gpus, or use a {options.arch} host."
         )

@@ -24,6 +24,7 @@ class Statement(Model, frozen=True):
     bytes: int = Field(ge=0)
     cpu_features: list[str] = []  # of the host that built the entry
     image: ImageDescription | None = None
+    packages: dict[str, str] = {}  # of a derived image, so that keys can be made without pulling it
 
 
 class SignedStatement(Model, frozen=True):

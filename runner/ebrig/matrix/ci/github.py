@@ -54,6 +54,8 @@ class Workflow:
         arch = str(options.arch)
         job = self.settings.of(arch, bool(options.gpus))
         is_hosted = not (job.runs_on or options.gpus)
+        # A runner that keeps its cache must not hand a pull request's builds to a later push.
+        own_cache = {} if is_hosted else {"EBRIG_CACHE_DIR": _only_if(_IS_REQUEST, "'~/.cache/ebrig-review'")}
         steps = self._first_steps(job)
         if is_hosted and arch not in _HOSTED:
             steps.append(
@@ -71,13 +73,18 @@ class Workflow:
         summarise = f'cat {run}/comment.md >>"$GITHUB_STEP_SUMMARY"'
         tell = f"if [ -f {run}/report.json ]; then\n  {summarise}\n  {annotate}\nfi"
         steps += [
-            {"name": "Build", "env": self._environment(job) | self._secrets(job), "run": _as_text(script)},
+            {
+                "name": "Build",
+                "env": self._secrets(job) | own_cache | self._environment(job),
+                "run": _as_text(script),
+            },
             {"name": "Summarise", "if": "always()", "run": _script(job, tell)},
             _upload(job, f"cell-{cell.name}", [f"{OUT}/", *(f"!{OUT}/**/{folder}/**" for folder in BULKY)]),
         ]
         labels = list(job.runs_on) or ["self-hosted", "linux", *_LABELS.get(arch, [])]
         return {
             "name": cell.name,
+            **({"if": _IS_NO_FORK} if "self-hosted" in labels and not is_hosted else {}),
             "runs-on": _HOSTED.get(arch, _HOSTED["x86_64"]) if is_hosted else list(map(_as_text, labels)),
             "timeout-minutes": job.timeout,
             "permissions": {"contents": "read", "packages": "write"},
@@ -111,10 +118,10 @@ class Workflow:
         # The builds run a stranger's code, so the clone keeps no token.
         depth = {"fetch-depth": 0} if self.request.changed is not None else {}
         steps: list[Step] = [{"uses": "actions/checkout@v6", "with": {"persist-credentials": False, **depth}}]
-        if job.command or (job.before_script and not job.install):
+        if job.command:
             return steps
         package = _as_text(job.install) if job.install else "${{ vars.EBRIG_PACKAGE }}"
-        script = templating.render("ci/github-install.sh.j2")
+        script = _script(job, templating.render("ci/github-install.sh.j2"))
         return [*steps, {"name": "Install ebrig", "env": {"PACKAGE": package}, "run": script}]
 
     def _command(self, job: GitHubJob, action: Sequence[str]) -> str:

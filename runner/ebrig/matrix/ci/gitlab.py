@@ -27,6 +27,7 @@ from ebrig.slurm.job_settings import SlurmJob
 
 _MOST_BYTES = 5_000_000  # of the artifact that a child pipeline comes from
 _MOST_NEEDS = 50
+_MOST_JOBS = 500
 _LONGEST_NAME = 128
 _USUAL_CACHE = "~/.cache/ebrig"
 _BUNDLES = "bundles"
@@ -47,12 +48,9 @@ class Pipeline:
     ) -> str:
         """`parts` are by the name of their cell. With no cells, the one job says `unchanged`."""
         all_jobs: dict[str, Job] = {}
-        builders: dict[str, str] = {}  # the first job for each key
         for cell in cells:
-            own = parts.get(cell.name)
-            all_jobs |= (
-                dict(self._part_jobs(cell, own, builders)) if own else {cell.name: self._cell_job(cell)}
-            )
+            own = [part for part in parts.get(cell.name, ()) if part.has_a_job]
+            all_jobs |= dict(self._part_jobs(cell, own)) if own else {cell.name: self._cell_job(cell)}
         all_jobs["report"] = self._report_job(cells, parts)
         if not cells:  # GitLab refuses a pipeline that has no job
             all_jobs["report"]["script"] = [shlex.join(["echo", unchanged])]
@@ -79,9 +77,7 @@ class Pipeline:
         # Exit 3, a runner that could not do it, is never excused.
         return job | ({"allow_failure": {"exit_codes": [1]}} if cell.allow_failure else {})
 
-    def _part_jobs(
-        self, cell: Cell, parts: Sequence[Part], builders: dict[str, str]
-    ) -> Iterator[tuple[str, Job]]:
+    def _part_jobs(self, cell: Cell, parts: Sequence[Part]) -> Iterator[tuple[str, Job]]:
         """They extend a hidden job, as 200 whole ones could exceed GitLab's limit on YAML."""
         hidden = {
             uses: (f".{cell.name}" + "/gpu" * uses, self._part_job(cell, uses, ""))
@@ -96,8 +92,6 @@ class Pipeline:
                 if v != common.get(k)
             }
             needs = [_job_name(cell.name, each) for each in part.needs]
-            # It then finds in the cache what the job of an earlier cell has built.
-            needs += [builders[part.key]] if part.key and builders.setdefault(part.key, name) != name else []
             while len(needs) > _MOST_NEEDS:
                 joint = _job_name(cell.name, f"{part.name}/wait-{len(needs)}")
                 waiting = {"script": ["true"], "before_script": [], "artifacts": None, "allow_failure": False}
@@ -131,8 +125,10 @@ class Pipeline:
         choices = [str(cell.request.options.arch) for cell in cells]
         arch = machine.architecture() if machine.architecture() in choices or not choices else choices[0]
         action = ["--collect", *(f"--part={cell}/{part.name}" for cell in parts for part in parts[cell])]
-        job = {"stage": "report", "rules": [{"when": "always"}]}
-        return job | self._on_a_runner(arch, None, shlex.join(action), OUT, _FOR_MERGING)
+        job: Job = {"stage": "report", "rules": [{"when": "always"}]}
+        job |= self._on_a_runner(arch, None, shlex.join(action), OUT, _FOR_MERGING)
+        job["artifacts"] |= {"exclude": [f"{OUT}/{PARTS}/**/*"]} if any(parts.values()) else {}
+        return job
 
     def _export_job(self, cell: Cell) -> Job:
         options, run = cell.request.options, f"ebrig-export/{cell.name}"
@@ -145,6 +141,8 @@ class Pipeline:
         export = shlex.join([*(settings.command or ["ebrig"]), "export", run, "--output"])
         job["script"] += [f"mkdir -p {_BUNDLES}", f'{export} "$BUNDLE"', *settings.after_export]
         job["artifacts"] = {"expire_in": job["artifacts"]["expire_in"], "paths": [f"{_BUNDLES}/"]}
+        if settings.after_export:  # GitLab refuses a large artifact, and the job would fail
+            del job["artifacts"]
         return job | ({"allow_failure": True} if cell.allow_failure else {})
 
     def _on_a_runner(
@@ -203,6 +201,9 @@ def gitlab(request: MatrixRequest, progress: Progress, splits: bool = False, exp
         _cache_on_a_runner(matrix, splits),
     )
     parts = {cell.name: splitting.parts_of(cell, progress) for cell in cells if splits}
+    if (count := sum(max(1, len(each)) for each in parts.values())) >= _MOST_JOBS:
+        message = f"The pipeline has about {count} jobs, and your GitLab may limit their number."
+        progress.warning(Finding(kind="ci", message=message, advice="Print one for each cell, with --only."))
     return pipeline.render(cells, parts, exports, f"No easyconfig has changed since {request.changed}.")
 
 
@@ -210,6 +211,8 @@ def _check_remote_cache(cell: Cell, progress: Progress) -> None:
     options = cell.request.options
     if options.no_cache:
         raise UsageError("--split passes builds from job to job through a cache.", "Leave out --no-cache.")
+    if options.baseline:
+        raise UsageError("--split and --baseline exclude each other.", "Use only one of them.")
     if not jobs.can_push(jobs.with_project_registry(options)):
         message = "This host can push to no remote cache, and the jobs will need one."
         progress.warning(Finding(kind="remote-cache", message=message, advice=jobs.NEEDS_A_KEY))

@@ -1,5 +1,6 @@
 """One report for a cell, from the run directories of its parts."""
 
+import itertools
 import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -20,6 +21,7 @@ from ebrig.reports import stored
 
 PARTS = "parts"
 _SAID_OF_THE_WHOLE = ("partial", "reused", "mixed-cpus")
+_NO_VERDICT = "the job of {} gave no verdict"
 _UNSUCCESSFUL = ("failed", "skipped", "interrupted")
 
 
@@ -63,50 +65,47 @@ def _merged(runs: dict[str, _PartRun], expected: Sequence[str], run: RunDirector
         return next(iter(runs.values())).report
     whole = read_record(BuildPlan, planned[0].folder / WHOLE_PLAN)
     outcomes: dict[str, Outcome] = {}
+    for node in whole.nodes:
+        witness = _witness(node, runs, expected)
+        outcomes[node.id] = _outcome_of(node, witness, outcomes, run, planned[0].report)
+        if node.name in expected and not witness and outcomes[node.id].build.status == "cached":
+            outcomes[node.id] = Outcome.of(node, "skipped", reason=_NO_VERDICT.format(node.easyconfig))
+    doomed = whole.with_dependants(lambda node: outcomes[node.id].build.status == "failed")
+    possible = [node for node in whole.nodes if node.requested and node.id not in doomed]
+    wanted = {node.id for node in [*possible, *whole.dependencies_of(possible)]}
     absent = []
     for node in whole.nodes:
-        lacking = [outcomes[name].build for name in node.dependencies if name in outcomes]
-        lacking = [build for build in lacking if build.status in _UNSUCCESSFUL]
-        witness = _witness(node, runs)
-        if lacking and (not witness or witness.builds[node.name].status == "skipped"):
-            reason = (
-                f"needs {lacking[0].easyconfig}, which failed"
-                if lacking[0].status == "failed"
-                else lacking[0].reason
-            )
-            outcomes[node.id] = Outcome.of(node, "skipped", reason=reason)
-        elif witness and (node.name not in expected or witness is runs.get(node.name)):
-            outcomes[node.id] = witness.outcome(node, run)
-        elif node.name in expected:
-            absent += [node.easyconfig] * (node.name not in runs)
-            outcomes[node.id] = Outcome.of(
-                node, "skipped", reason=f"the job of {node.easyconfig} gave no verdict"
-            )
-    possible = [n for n in whole.nodes if n.requested and (n.name in expected or n.id not in outcomes)]
-    wanted = {node.id for node in [*possible, *whole.dependencies_of(possible)]}
-    for node in (node for node in whole.nodes if node.id not in outcomes):
-        outcomes[node.id] = _without_a_job(node, node.id in wanted, planned[0].report)
+        if (build := outcomes[node.id].build).reason == _NO_VERDICT.format(node.easyconfig):
+            absent += [node.easyconfig] * (node.id in wanted and node.name not in runs)
+            build.reason = build.reason if node.id in wanted else "needed only by what cannot be built"
     return conclude(_outline(list(runs.values()), planned, run), whole.nodes, outcomes, _fault(runs, absent))
 
 
-def _witness(node: PlannedNode, runs: dict[str, _PartRun]) -> _PartRun | None:
-    """Its own job knows best. Another may have had to build it, as on a runner with another CPU."""
-    if (own := runs.get(node.name)) and node.name in own.builds:
-        return own
-    order = ("failed", "built", "cached")
-    others = [each for each in runs.values() if node.name in each.builds]
-    statuses = [(each.builds[node.name].status, each) for each in others]
-    return next(
-        (each for wanted in order for status, each in statuses if status == wanted), next(iter(others), None)
-    )
+def _witness(node: PlannedNode, runs: dict[str, _PartRun], expected: Sequence[str]) -> _PartRun | None:
+    """Another job than its own may have had to build it, as on a runner with another CPU."""
+    own = [run for name, run in runs.items() if name == node.name and node.name in run.builds]
+    others = [run for run in runs.values() if node.name in run.builds]
+    failures = [run for run in [*own, *others] if run.builds[node.name].failed_step]
+    statuses = ("failed", "built") if node.name in expected else ("failed", "built", "cached")
+    fitting = (run for status in statuses for run in others if run.builds[node.name].status == status)
+    return next(itertools.chain(failures, own, fitting), None)
 
 
-def _without_a_job(node: PlannedNode, is_wanted: bool, some_report: Report) -> Outcome:
+def _outcome_of(
+    node: PlannedNode, witness: _PartRun | None, outcomes: dict[str, Outcome], run: RunDirectory, some: Report
+) -> Outcome:
+    lacking = [
+        outcomes[name].build for name in node.dependencies if outcomes[name].build.status in _UNSUCCESSFUL
+    ]
+    if witness and not (lacking and witness.builds[node.name].status == "skipped"):
+        return witness.outcome(node, run)
+    if lacking:
+        has_failed = lacking[0].status == "failed"
+        reason = f"needs {lacking[0].easyconfig}, which failed" if has_failed else lacking[0].reason
+        return Outcome.of(node, "skipped", reason=reason)
     if node.stack:
         return Outcome.of(node, "cached", origin="stack", reason=f"from the stack {node.stack}")
-    if not is_wanted:
-        return Outcome.of(node, "skipped", reason="needed only by what cannot be built")
-    urls = some_report.remote_cache.urls if some_report.remote_cache else []
+    urls = some.remote_cache.urls if some.remote_cache else []
     return Outcome.of(node, "cached", origin=urls[0] if len(urls) == 1 else None, reason="in a remote cache")
 
 
@@ -119,7 +118,9 @@ def _outline(runs: Sequence[_PartRun], planned: Sequence[_PartRun], run: RunDire
         if not f.easyconfig and f.kind not in _SAID_OF_THE_WHOLE
     )
     starts = [each.report.run.started for each in runs if each.report.run]
+    changes = {(c.repository, c.commit): c for each in runs for c in each.report.changes}
     return report.replace(
+        changes=list(changes.values()),
         findings=list({(finding.kind, finding.message): finding for finding in general}.values()),
         run=report.run and report.run.replace(directory=str(run.path), started=min(starts)),
     )

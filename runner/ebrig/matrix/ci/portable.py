@@ -44,7 +44,7 @@ def repository_files(matrix: Matrix) -> list[TomlFile]:
 def words(matrix: Matrix, progress: Progress, without: Collection[str] = ()) -> list[str]:
     """They say to `ebrig matrix` what the matrix is. `without` names flags to leave out."""
     found = list(_words(matrix, ["cache_dir", *without]))
-    if outside := [word for word in found if re.match(r"(--[\w-]+=)?/", word)]:
+    if outside := [word for word in [*found, *eb_args(matrix.request)] if re.match(r"(--[\w-]+=)?/", word)]:
         message = f"The jobs are given paths outside the repository: {', '.join(outside[:3])}."
         progress.warning(Finding(kind="ci", message=message, advice="The runners must have them too."))
     return found

@@ -22,7 +22,7 @@ class Part:
     software: str
     needs: list[str]  # the nearest parts below it
     uses_gpus: bool
-    key: str | None  # if another cell may have the same
+    has_a_job: bool  # not if only a blocked build needs it
 
 
 def parts_of(cell: Cell, progress: Progress) -> list[Part]:
@@ -58,23 +58,23 @@ def parts_of(cell: Cell, progress: Progress) -> list[Part]:
 
 
 def parts_in(plan: KeyedPlan, travelling: set[str], on_gpus: set[str], unknown: set[str]) -> list[Part]:
-    """A blocked build has a job, which reports the blocker."""
+    """A blocked build has a job that reports the blocker at once. On a runner it may well not be blocked."""
     nodes = [
         node.replace(blockers=[]) if node.id in unknown and not node.problem else node for node in plan.nodes
     ]
     wanted = KeyedPlan(nodes=nodes).worth_building()
-    with_jobs = {n.id: n for n in nodes if n.blockers or (n.id in wanted - travelling and not n.stack)}
+    wanted |= KeyedPlan(nodes=nodes).with_dependants(lambda node: node.blockers)
+    missing = {node.id: node for node in nodes if node.blockers or not (node.id in travelling or node.stack)}
+    with_jobs = missing.keys() & wanted
     below: dict[str, set[str]] = {}
     parts = []
     for node in nodes:
-        below[node.id] = {
-            each for name in node.dependencies for each in [name, *below[name]] if each in with_jobs
-        }
+        direct = [] if node.blockers else node.dependencies
+        below[node.id] = {each for name in direct for each in [name, *below[name]] if each in with_jobs}
         nearest = below[node.id].difference(*(below[name] for name in below[node.id]))
-        if node.id in with_jobs:
-            needs = [] if node.blockers else sorted(with_jobs[name].name for name in nearest)
-            key = None if node.id in unknown or node.requested or node.blockers else node.key
-            parts.append(Part(node.name, node.software, needs, node.id in on_gpus, key))
+        if node.id in missing:
+            needs = sorted(missing[name].name for name in nearest)
+            parts.append(Part(node.name, node.software, needs, node.id in on_gpus, node.id in with_jobs))
     return parts
 
 
