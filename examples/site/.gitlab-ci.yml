@@ -7,16 +7,15 @@ workflow:
 
 stages: [plan, build]
 
-# A merge request has no signing key. It reads the cache of the default branch, and writes to another one.
+# A runner that keeps its cache must not hand the builds of a merge request to the default branch.
 .caches:
   rules:
     - if: $CI_PIPELINE_SOURCE == "merge_request_event"
       variables:
-        EBRIG_REMOTE_CACHE: oci://$CI_REGISTRY_IMAGE/review oci://$CI_REGISTRY_IMAGE/ebrig
-        EBRIG_TRUST: any
         EBRIG_CACHE_DIR: ~/.cache/ebrig-review
     - when: on_success
 
+# A merge request has no signing key. It reads the cache of the default branch, and writes to another one.
 plan:
   extends: .caches
   stage: plan
@@ -26,7 +25,8 @@ plan:
   script:
     - |
       if [ "$CI_PIPELINE_SOURCE" = merge_request_event ]; then
-        ebrig ci gitlab --split --changed "$CI_MERGE_REQUEST_DIFF_BASE_SHA" --dependants > matrix.yml
+        ebrig ci gitlab --split --changed "$CI_MERGE_REQUEST_DIFF_BASE_SHA" --dependants --trust any \
+          --remote-cache "oci://$CI_REGISTRY_IMAGE/review" --remote-cache "oci://$CI_REGISTRY_IMAGE/ebrig" > matrix.yml
       else
         ebrig ci gitlab --split --reuse --export > matrix.yml
       fi

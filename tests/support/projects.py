@@ -137,7 +137,7 @@ class Project:
     def commit(self):
         """Returns the commit."""
         self.write(
-            ".git/info/exclude", "/.cache-*\n/.site\n/.gitlab-ci-local\n/ebrig-matrix\n/pipeline.yml\n"
+            ".git/info/exclude", "/.cache-*\n/.site\n/.gitlab-ci-local*\n/ebrig-matrix\n/pipeline.yml\n"
         )
         self.rig.give(self.folder)
         git = ["git", "-c", "user.name=test", "-c", "user.email=test@example.org"]

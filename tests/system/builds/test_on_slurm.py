@@ -1,4 +1,5 @@
 import json
+import os
 import signal
 import time
 
@@ -9,6 +10,7 @@ from tests.support.processes import wait_until
 from tests.support.rigs import Result
 
 SLURM = "--executor=slurm"
+NOTE_THE_JOB = 'env | sed -n /^SLURM_/p >"$PREFIX/env"'
 # ebrig as it would be on a node whose CPU has another name. All nodes here share one real CPU.
 ON_ANOTHER_CPU = """
 import os, archspec.cpu, ebrig.cli
@@ -48,13 +50,12 @@ def kinds(result):
 def test_a_graph_is_built_without_its_submitter_and_only_what_failed_is_repeated(project, start_slurm):
     cluster = start_slurm(nodes=2)
     mount, waiting = project.gate()
-    project.software("base", build=waiting, install='env >"$PREFIX/env"')
+    project.software("base", build=waiting, install=NOTE_THE_JOB)
     project.software("broken", build="false")
     project.easyconfig("top", **needing("broken"))
-    project.software("app", install='env >"$PREFIX/env"', **needing("base"))
-    project.write("ebrig.toml", '[slurm]\naccount = "apps"\n[slurm.software.ap]\ncores = 1\n')
-    with (project.folder / "ebrig.toml").open("a") as file:
-        file.write('[slurm.software."ap*"]\ncores = 3\nmemory = "3G"\ntime = "7m"\n')
+    project.software("app", install=NOTE_THE_JOB, **needing("base"))
+    own = '[slurm.software."ap*"]\ncores = 3\nmemory = "3G"\ntime = "7m"\n'
+    project.write("ebrig.toml", f'[slurm]\naccount = "apps"\n{own}')
     arguments = ["app-1.0.eb", "top-1.0.eb", SLURM, *mount, "--slurm-env", "--env=API_TOKEN=hunter2-hunter2"]
 
     submitted = project.build(*arguments, "--detach", "--json")
@@ -73,14 +74,17 @@ def test_a_graph_is_built_without_its_submitter_and_only_what_failed_is_repeated
     expected = {"base": "built", "app": "built", "broken": "failed", "top": "skipped"}
     assert result.statuses == {f"{name}-1.0.eb": status for name, status in expected.items()}
     assert result.build("top")["reason"] == "needs broken-1.0.eb, which failed"
-    assert (result.cause["easyconfig"], result.build("app")["cores"]) == ("broken-1.0.eb", 3)
+    assert (result.cause["easyconfig"], result.build("app")["cores"]) == (
+        "broken-1.0.eb",
+        min(3, os.cpu_count()),
+    )
     assert f"SLURM_JOB_ID={jobs['app-1.0']}\n" in result.installed("app", "env")
     [of_a_dependency] = project.rig.cache.glob("builds/base-*/tree/software/base/1.0/env")
     assert "SLURM_" not in of_a_dependency.read_text()
     assert not [p for p in result.directory.rglob("*") if p.is_file() and b"hunter2" in p.read_bytes()]
     assert (result.directory / "work/broken-1.0/build").is_dir() and not (result.directory / "slurm").exists()
 
-    project.software("app", install='env >"$PREFIX/env"', **needing("base"))
+    project.software("app", install=NOTE_THE_JOB, **needing("base"))
     project.software("broken")
     before = len(built_by(cluster))
     result.code = project.build(*arguments, "--out", result.directory).code

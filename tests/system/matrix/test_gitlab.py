@@ -27,7 +27,8 @@ def run_pipeline(project, text, *jobs, **variables):
     project.write("pipeline.yml", text)
     program = testbed.TESTBED / "gitlab-ci-local/node_modules/.bin/gitlab-ci-local"
     options = ["--file=pipeline.yml", "--shell-isolation", "--force-shell-executor"]
-    options += [f"--variable={name}={value}" for name, value in variables.items()]
+    # As the project's variables, which a child pipeline gets too.
+    project.write(".gitlab-ci-local-variables.yml", json.dumps(variables, default=str))
     return project.rig.run(program, *jobs, *options, cwd=project.folder)
 
 
@@ -43,6 +44,7 @@ def site(project):
     with remotes.registry(project.folder / ".cache-registry", "password") as address:
         yield {
             "EBRIG_OS": "debian-12",
+            "EBRIG_CACHE_DIR": project.rig.cache,  # of the job that plans
             "CI_REGISTRY": address,
             "CI_REGISTRY_IMAGE": f"{address}/site/software",
             "CI_REGISTRY_USER": remotes.USER,
@@ -54,8 +56,11 @@ def run_site(project, **variables):
     """Returns the jobs of the child pipeline, and the statuses of the builds."""
     shutil.rmtree(project.folder / "ebrig-matrix", ignore_errors=True)
     result = run_pipeline(project, (project.folder / ".gitlab-ci.yml").read_text(), **variables)
-    assert (project.folder / "ebrig-matrix/matrix.json").exists(), result
+    assert (project.folder / "matrix.yml").exists(), result
     text = (project.folder / "matrix.yml").read_text()
+    # Unlike GitLab, gitlab-ci-local starts no later stage once a job has been skipped.
+    for name in () if (project.folder / "ebrig-matrix/matrix.json").exists() else ("report", f"export/{ONE}"):
+        result = run_pipeline(project, text, name, **variables)
     assert str(project.rig.cache) + '"' not in text
     jobs = [name.removeprefix(f"{ONE}/") for name in yaml.safe_load(text) if name.startswith(ONE)]
     [cell] = matrices.merged(project.folder / "ebrig-matrix")["cells"]
@@ -86,8 +91,9 @@ def test_a_merge_request_builds_what_changed_and_its_dependants_as_jobs(project,
         source.write("/* Changed. */\n")
     project.commit()
     request = {"CI_PIPELINE_SOURCE": "merge_request_event", "CI_MERGE_REQUEST_DIFF_BASE_SHA": base}
+    ready = {"EBRIG_IMAGE": project.rig.image()["reference"]}  # it does not travel, which saves a minute
 
-    jobs, statuses, result = run_site(project, **site, **request)
+    jobs, statuses, result = run_site(project, **site, **request, **ready)
 
     assert jobs == ["nodeinfo-1.0", "welcome-1.0"], result
     assert statuses == {"nodeinfo-1.0.eb": "built", "welcome-1.0.eb": "built"}, result

@@ -20,6 +20,7 @@ from ebrig.matrix.ci.portable import BULKY, OUT
 from ebrig.matrix.expansion import Matrix, names_something
 
 _MOST_JOBS = 256
+_MOST_SUMMARY_BYTES = 1_000_000
 _HOSTED = {"x86_64": "ubuntu-24.04", "aarch64": "ubuntu-24.04-arm"}
 _LABELS = {"x86_64": ["x64"], "aarch64": ["arm64"]}
 _IS_REQUEST = "github.event_name == 'pull_request'"
@@ -70,7 +71,7 @@ class Workflow:
         )
         script = templating.render("ci/github-build.sh.j2", before_script=job.before_script, command=command)
         annotate = shlex.join([*(job.command or ["ebrig"]), "ci", "annotations", run])
-        summarise = f'cat {run}/comment.md >>"$GITHUB_STEP_SUMMARY"'
+        summarise = f'head -c {_MOST_SUMMARY_BYTES} {run}/report.md >>"$GITHUB_STEP_SUMMARY"'
         tell = f"if [ -f {run}/report.json ]; then\n  {summarise}\n  {annotate}\nfi"
         steps += [
             {
