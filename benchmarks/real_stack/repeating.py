@@ -12,9 +12,10 @@ import requests
 import loopback_registry
 from contenders import Contenders
 from ebrig.cache.builds import BuildCache
+from ebrig.core.host import machine
 from ebrig.core.report import Report
 from measuring import Figure, ratio, run
-from real_stack.easyconfigs import HOOKS
+from real_stack.easyconfigs import HOOKS, WHOLE
 
 _MOST_MEGABYTES = 300
 _MANIFEST = {"Accept": "application/vnd.oci.image.manifest.v1+json"}
@@ -46,7 +47,7 @@ def measure(
 def _remote_cache(
     both: Contenders, files: Mapping[str, Path], common: list[str], cache: Path
 ) -> Iterator[Figure]:
-    application, key = [str(files["HMMER"]), *common, "--stop=fetch"], both.folder() / "key"
+    application, key = [str(files[WHOLE.name]), *common, "--stop=fetch"], both.folder() / "key"
     run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", key])
     with loopback_registry.running(both.folder()) as address:
         remote = [f"--remote-cache=oci://{address}/cache", f"--sign-key={key}"]
@@ -59,16 +60,19 @@ def _remote_cache(
         run(["docker", "rmi", *images])
 
         started = time.time()
-        text, pulling = both.ebrig("build", *remote, f"--cache-dir={both.folder()}", *application)
+        empty = both.folder()
+        text, pulling = both.ebrig("build", *remote, f"--cache-dir={empty}", *application)
         by_hand = _with_curl_and_tar(address, keys, both.folder())
     second = Report.model_validate_json(text)
     assert second.run and second.builds[-1].started
     assert all(str(build.origin).startswith("oci://") for build in second.builds[:-1])
-    ready = second.builds[-1].started.timestamp()
-    # The plan is written when the images are there, just before the first pull.
-    total, pulls = ready - started, ready - Path(second.run.directory, "plan.json").stat().st_mtime
+    total = second.builds[-1].started.timestamp() - started
+    # The plan is written just before the first pull, and each entry gets its name when it is complete.
+    pulled = max(BuildCache(empty).entry(each).folder.stat().st_ctime for each in keys)
+    pulls = pulled - Path(second.run.directory, "plan.json").stat().st_mtime
+    # No build can be faster than this, whatever else the host did at the time.
     records = [BuildCache(cache).entry(each).record for each in keys]
-    building = sum(record.build.seconds or 0 for record in records if record)
+    building = sum(record.build.cpu_seconds or 0 for record in records if record) / machine.cores()
     yield Figure(
         "an empty cache, against building", total / building, 0.03, f"{total:.0f} s against {building:.0f} s"
     )

@@ -28,7 +28,8 @@ def run_pipeline(project, text, *jobs, **variables):
     program = testbed.TESTBED / "gitlab-ci-local/node_modules/.bin/gitlab-ci-local"
     options = ["--file=pipeline.yml", "--shell-isolation", "--force-shell-executor"]
     # As the project's variables, which a child pipeline gets too.
-    project.write(".gitlab-ci-local-variables.yml", json.dumps(variables, default=str))
+    typed = {name: {"type": "variable", "values": {"*": str(value)}} for name, value in variables.items()}
+    project.write(".gitlab-ci-local-variables.yml", yaml.safe_dump(typed))
     return project.rig.run(program, *jobs, *options, cwd=project.folder)
 
 
