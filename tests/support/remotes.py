@@ -35,9 +35,10 @@ def login(host):
 
 
 @contextmanager
-def serving(handler):
+def serving(handler, tls=None):
     """Yields the address of a loopback server."""
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        server.socket = tls.wrap_socket(server.socket, server_side=True) if tls else server.socket
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         yield f"127.0.0.1:{server.server_port}"
         server.shutdown()

@@ -1,12 +1,18 @@
 import functools
 import http.server
+import ipaddress
 import json
 import socket
+import ssl
 import time
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import pytest
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec, rsa
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
 from ebrig.cache.entry import Entry
 from ebrig.cache.remote import patience
@@ -119,6 +125,25 @@ def test_a_web_server_serves_the_folder_after_a_remote_that_is_down(here, keys):
 
     [warning] = source.pull_faults.new_findings()
     assert warning.message == f"Could not pull app+1 from {down}: the connection to the server failed."
+
+
+def test_https_needs_a_certificate_that_is_trusted(here, keys):
+    push(sign_key=keys[0])
+    key, name = ec.generate_private_key(ec.SECP256R1()), x509.Name.from_rfc4514_string("CN=test")
+    now, day = datetime.now(UTC), timedelta(days=1)
+    draft = x509.CertificateBuilder(name, name, key.public_key(), 1, now - day, now + day)
+    host = x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address("127.0.0.1"))])
+    public = draft.add_extension(host, False).sign(key, hashes.SHA256()).public_bytes(Encoding.PEM)
+    (here / "ca.pem").write_bytes(public)
+    (here / "server.pem").write_bytes(
+        key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()) + public
+    )
+    (tls := ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)).load_cert_chain(here / "server.pem")
+
+    with serving(functools.partial(http.server.SimpleHTTPRequestHandler, directory=here), tls) as address:
+        url = f"https://{address}/remote"
+        assert "certificate is not trusted" in pull(remotes(url, trust=keys[1]))
+        assert pull(remotes(url, trust=keys[1], ca_certificate=here / "ca.pem")) == "app+1"
 
 
 def test_a_server_that_trickles_is_waited_for_once(monkeypatch):

@@ -3,6 +3,7 @@ import uuid
 import pytest
 
 from tests.support import remotes, testbed
+from tests.support.processes import wait_until
 from tests.support.projects import Project
 from tests.support.rigs import Rig
 
@@ -94,3 +95,35 @@ def test_apptainer_on_a_new_host_takes_any_engines_images_and_entries(folder, bu
 
     assert origins(result)["lib-1.0.eb"] == str(folder / "remote")
     assert "Building the" not in result.stderr
+
+
+@pytest.mark.slow
+def test_podman_on_a_new_host_pulls_no_image_in_which_it_builds_nothing(project):
+    project.software("lib", osdependencies=["bc"], build="echo 1 | bc")
+    given = ["lib-1.0.eb", project.easyconfig("other"), "--reuse", "--remote-cache=remote", "--trust=any"]
+    first = project.build(*given, "--push").assert_status("success")
+
+    second = project.on_a_new_host(Rig("podman-rootless")).build(*given).assert_status("success")
+
+    assert set(origins(second).values()) == {str(project.folder / "remote")}
+    assert second.stderr.count("Pulling the image") <= 1 and "Building the" not in second.stderr
+    assert second.report["image"]["packages"] == first.report["image"]["packages"]
+
+
+@pytest.mark.slow
+def test_a_job_that_is_killed_has_pushed_what_it_finished_and_a_matrix_reuses_that(project):
+    project.easyconfig("lib")
+    app = project.software("app", build="sleep 600", dependencies=[("lib", "1.0")])
+    given = ["--remote-cache=remote", "--trust=any", "--image", project.rig.image()["reference"]]
+
+    with project.building(app, app, *given, "--push", step="build", system=None) as process:
+        wait_until(lambda: list(project.folder.glob("remote/statements/lib-*")))
+        process.kill()
+    merged = (
+        project.on_a_new_host().ebrig("matrix", "lib-1.0.eb", "--reuse", "--offline", *given, "--json").json
+    )
+
+    assert (merged["status"], merged["cells"][0]["builds"][0]["origin"]) == (
+        "success",
+        str(project.folder / "remote"),
+    )

@@ -124,3 +124,13 @@ def test_a_failure_that_needs_a_hidden_value_is_inconclusive_and_names_it(projec
     found = isolate(project, failed.assert_status("failed").directory, "--repeat=1", verdict="inconclusive")
 
     assert found["untested"] == ["--env PRIVATE, whose value ebrig cannot take from the report"]
+
+
+@pytest.mark.slow
+def test_the_first_release_of_easybuild_that_fails_is_found(project):
+    since = "import easybuild.tools.version as local_v\n"
+    since += "if local_v.VERSION >= '5.3.1': prebuildopts = 'false && '\n"
+    app = project.software("app", extra=since)
+    runs = sides(project, *([app, "--os=debian-12", f"--easybuild={each}"] for each in ("5.3.0", "5.4.1")))
+
+    assert factors(isolate(project, *runs, "--repeat=1")) == [("easybuild", None, "5.3.0", "5.3.1")]
