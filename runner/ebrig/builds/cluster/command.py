@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from ebrig.builds import baseline, handover
-from ebrig.builds.cluster import following, planning_job, reporting, submitting
+from ebrig.builds.cluster import following, planning_job, recording, reporting
 from ebrig.builds.cluster.following import Follower
 from ebrig.builds.cluster.records import PLANNING
 from ebrig.builds.cluster.submitted_run import SubmittedRun
@@ -58,14 +58,14 @@ def submit(
     with watchdog.catching_signals():
         if out and SubmittedRun.is_at(out):
             submitted = SubmittedRun(out, handover.environment(request))
-            if submitted.submission.as_given != submitting.words_of(request):
+            if submitted.submission.as_given != recording.words_of(request):
                 raise UsageError(f"{out} holds another run, which is not collected yet.", how_to_collect(out))
             return _attend(submitted, progress, watchdog, detaches)
-        run = submitting.run_in_place_of_earlier(request, progress, earlier_image, watchdog)
+        run = recording.run_in_place_of_earlier(request, progress, earlier_image, watchdog)
         try:
-            submitted = submitting.record(run, earlier_image)
+            submitted = recording.record(run, earlier_image)
         except UsageError:
-            submitting.give_up(run.directory)
+            recording.give_up(run.directory)
             raise
         except EbrigError as error:
             return run.save(run.secrets.mask_model(make_report(run.provenance, None, {}, error)))
@@ -84,7 +84,7 @@ def plan(request: BuildRequest, progress: Progress) -> PlanSummary:
     run = Run.without_report(request, "plan", quiet := PhasesOnly(progress), watchdog := Watchdog())
     with watchdog.catching_signals():
         try:
-            follower = Follower(submitting.record(run, None, only_plans=True), quiet)
+            follower = Follower(recording.record(run, None, only_plans=True), quiet)
         except UsageError:
             run.directory.release()
             raise

@@ -155,6 +155,9 @@ class LedgerEntry(Model):
     has_failed_its_dependants: bool = False  # its build passed, and Slurm then ended the job
     trouble: Trouble | None = None
 
+    def fail(self, trouble: Trouble | None) -> None:
+        self.state, self.trouble = "failed", trouble
+
 
 class Ledger(Model):
     entries: dict[str, LedgerEntry] = {}  # by name
@@ -171,3 +174,6 @@ class Ledger(Model):
     @property
     def has_builds_to_submit(self) -> bool:
         return any(entry.state == "open" and not entry.job for entry in self.entries.values())
+
+    def avoided_by(self, plan: JobPlan) -> list[str]:
+        return self.unlike_nodes if plan.is_placed_like_planning else []

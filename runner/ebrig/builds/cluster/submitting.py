@@ -1,120 +1,131 @@
-"""On the login node: checking a request, fetching what it needs, and recording it for the jobs."""
+"""Giving each build that has no job one, as far as the limits on queued jobs allow."""
 
-import itertools
-import os
-import shutil
-from collections.abc import Sequence
-from datetime import UTC, datetime
-from pathlib import Path
+from collections.abc import Callable, Mapping, Sequence
 
-from ebrig.builds import handover
-from ebrig.builds.cluster.records import Submission
-from ebrig.builds.cluster.resources import Resources
+from ebrig.builds.cluster import endings
+from ebrig.builds.cluster.records import JobPlan, Ledger, LedgerEntry, Trouble
 from ebrig.builds.cluster.submitted_run import SubmittedRun
-from ebrig.builds.prepare import prepare
-from ebrig.builds.resolve.step import find_easyconfigs, obtain_release
-from ebrig.builds.run import Run
-from ebrig.core.host import machine
-from ebrig.core.plan import KeyedNode
-from ebrig.core.process import Watchdog
-from ebrig.core.progress import Progress
-from ebrig.core.report import Build, ImageInfo
-from ebrig.core.request import BuildRequest
-from ebrig.core.run_directory import EARLIER, REPORT, REQUEST, RunDirectory
-from ebrig.core.secrets import without_secrets
-from ebrig.core.settings import load_settings, matrix_cell
-from ebrig.core.settings.job_tables import JobSettings
-from ebrig.reports import stored
-from ebrig.slurm import nodes, queue
-from ebrig.slurm.job_settings import SlurmJob
+from ebrig.core.errors import HostError
+from ebrig.core.files.hashing import short_digest
+from ebrig.core.report import Finding
+from ebrig.slurm import environment, jobs, queue
+from ebrig.slurm.queue import JobState
 
 
-def preferring_apptainer(request: BuildRequest) -> BuildRequest:
-    """Its images lie in the cache directory, where the nodes see them; a daemon's stay on this host."""
-    is_free = request.options.engine == "auto" and shutil.which("apptainer")
-    return request.with_options(engine="apptainer") if is_free else request
+class Submitter:
+    def __init__(
+        self,
+        run: SubmittedRun,
+        ledger: Ledger,
+        plans: Mapping[str, JobPlan],
+        states: dict[str, JobState],
+        is_in_a_job: bool,
+    ) -> None:
+        """It adds the new jobs to `states`, where other runs find them."""
+        self._run, self._ledger, self._entries = run, ledger, ledger.entries
+        self._plans, self._states, self._is_in_a_job = plans, states, is_in_a_job
 
+    def submit(self, tick: Callable[[], None]) -> None:
+        waiting = [plan for plan in self._plans.values() if self._is_waiting(plan.name)]
+        if self._room() < len(waiting) or self._ledger.met_the_limit:
+            # The few places go to the builds that can start soonest.
+            depths: dict[str, int] = {}
+            for name, plan in self._plans.items():
+                depths[name] = max((depths[each] + 1 for each in self._open(plan.needs)), default=0)
+            waiting.sort(key=lambda plan: depths[plan.name])
+        in_the_queue = {
+            state.job_name: job
+            for job, state in self._states.items()
+            if not state.has_ended and not endings.would_wait_for_ever(state)
+        }
+        for plan in waiting:
+            tick()
+            entry = self._entries[plan.name]
+            if any(self._is_waiting(name) or self._entries[name].state == "failed" for name in plan.needs):
+                continue
+            theirs = in_the_queue.get(self._job_name(plan)) if plan.shared_key else None
+            if theirs and not entry.times_declined and theirs not in self._ledger.to_cancel:
+                self._run.result_path(plan.name).unlink(missing_ok=True)  # of an earlier try
+                entry.job, entry.is_borrowed, entry.has_failed_its_dependants = theirs, True, False
+            elif self._room() > 0 and not self._submit(plan, entry):
+                return
 
-def words_of(request: BuildRequest) -> list[str]:
-    return without_secrets(request).to_arguments()
+    def _submit(self, plan: JobPlan, entry: LedgerEntry) -> bool:
+        """Returns whether Slurm may take more."""
+        after, avoided = self._jobs_before(plan), self._ledger.avoided_by(plan)
+        allocation = plan.generous if entry.is_generous else plan.first
+        excluded = [each.partition("=")[2] for each in allocation.options if each.startswith("--exclude=")]
+        options = [
+            *allocation.options,
+            f"--job-name={self._job_name(plan)}",
+            "--requeue",
+            "--open-mode=truncate",
+        ]
+        options += [f"--exclude={','.join([*excluded, *avoided])}"] * bool(avoided)
+        options += queue.cluster_option(self._ledger.cluster)
+        if after:
+            numbers = ":".join(map(queue.number_of, after))
+            options += [f"--dependency=afterok:{numbers}", "--kill-on-invalid-dep=yes"]
+        submission, output = self._run.submission, self._run.output(plan.name)
+        words = [*plan.command, "job", str(self._run.directory.path), plan.name, str(allocation.parallel)]
+        script = jobs.script(words, allocation.options, plan.before_script, {})
+        variables = environment.for_another_job(self._run.environment) | submission.variables
+        self._run.check_variables()
+        output.unlink(missing_ok=True)
+        try:
+            entry.job = queue.submit(script, options, output, variables, submission.folder)
+        except queue.QueueIsFull as error:
+            self._ledger.met_the_limit = True
+            if not self._is_in_a_job and not self._in_the_queue() and error.is_about_this_user:
+                entry.fail(Trouble.of(error))  # no place would ever come free
+            return False
+        except queue.Unreachable:
+            raise
+        except HostError as error:
+            if self._is_in_a_job:  # some sites take no jobs from a compute node
+                print(error)
+            else:
+                cause = Finding.of(error)
+                entry.fail(
+                    Trouble(status="error", cause=cause.replace(message=f"{plan.name}: {error.message}")),
+                )
+            return not self._is_in_a_job
+        entry.after, entry.avoids = after, len(avoided)
+        entry.doubtful_since, entry.has_failed_its_dependants = None, False
+        self._ledger.cluster = queue.cluster_of(entry.job)
+        self._states[entry.job] = JobState("PENDING", "Dependency" if after else "", self._job_name(plan))
+        self._run.save_ledger(self._ledger)
+        return True
 
+    def _jobs_before(self, plan: JobPlan) -> list[str]:
+        """A job of this run has waited for all below it, but the job of another run may not have."""
+        found, seen, names = [], set(plan.needs), list(plan.needs)
+        for name in names:
+            entry = self._entries[name]
+            found += [entry.job] if entry.job and entry.state == "open" else []
+            if entry.is_borrowed:
+                names += [each for each in self._plans[name].needs if each not in seen]
+                seen.update(self._plans[name].needs)
+        return found
 
-def record(
-    run: Run, earlier_image: ImageInfo | None, prepares: bool = True, only_plans: bool = False
-) -> SubmittedRun:
-    """No job is submitted yet."""
-    files = load_settings({}).files
-    tables, given = JobSettings("slurm", SlurmJob, files), run.request
-    queue.check_available()
-    with run.using_cache():
-        obtain_release(run)
-        find_easyconfigs(run)
-    pinned = preferring_apptainer(run.provenance.request.with_options(out=run.directory.path))
-    pinned = pinned.with_options(cache_dir=run.cache.directory)
-    if "-" in given.easyconfigs:
-        pinned = pinned.with_options(robot_path=(Path.cwd(), *pinned.options.robot_path))
-    run.write(REQUEST, pinned)
-    secrets = {name: getattr(given.options, name) for name in ("env", "proxy", "git_mirror")}
-    marks = matrix_cell.settled(matrix_cell.matrix_file()) | matrix_cell.fetched()
-    if prepares:
-        with matrix_cell.applying(matrix_cell.fetched()):
-            for finding in prepare(
-                pinned.with_options(**secrets), pinned.options, run.progress, run.watchdog
-            ):
-                run.progress.warning(finding)
-    # This host's Python cannot run on a node of another architecture.
-    command = handover.THIS_EBRIG if run.options.arch == machine.architecture() else ("ebrig",)
-    submission = Submission(
-        as_given=words_of(given),
-        request=pinned,
-        **{name: getattr(given, name) for name in ("last_resort", "current_folder", "theirs", "passed_keys")},
-        earlier_image=earlier_image,
-        only_plans=only_plans,
-        tables=[file.document["slurm"] for file in files if "slurm" in file.document],
-        max_jobs=tables.of(str(run.options.arch), False).max_jobs,
-        planning=Resources(run.options, tables, nodes.all_nodes(run.watchdog.check)).for_planning(command),
-        folder=Path.cwd(),
-        variables=marks | {name: os.environ[name] for name in ["TMPDIR"] if name in os.environ},
-        time=datetime.now(UTC),
-    )
-    return SubmittedRun.create(run.directory.path, submission, handover.environment(given))
+    def _job_name(self, plan: JobPlan) -> str:
+        """By its name, another run on this cache knows the job that it need not submit."""
+        mark = short_digest(str(self._run.cache.directory), plan.shared_key)[:10] if plan.shared_key else None
+        return f"ebrig-{plan.name}" + (f".{mark}" if mark else "")
 
+    def _is_waiting(self, name: str) -> bool:
+        return self._entries[name].state == "open" and not self._entries[name].job
 
-def run_in_place_of_earlier(
-    request: BuildRequest, progress: Progress, earlier_image: ImageInfo | None, watchdog: Watchdog
-) -> Run:
-    """A run on Slurm in --out that did not pass moves to earlier/. What passed in it is not repeated."""
-    if not (out := request.options.out) or not (earlier := _unsuccessful_run(out)):
-        return Run(request, progress, earlier_image, watchdog)
-    passed = [node.key for node, build in zip(*earlier, strict=False) if build.status in ("built", "cached")]
-    run = Run(
-        request.replace(passed_keys=tuple(passed)), progress, earlier_image, watchdog, RunDirectory(out)
-    )
-    place = next(path for n in itertools.count(1) if not (path := out / EARLIER / str(n)).exists())
-    place.mkdir(parents=True)
-    for entry in [entry for entry in out.iterdir() if entry.name != EARLIER]:
-        entry.rename(place / entry.name)
-    (out / "logs").mkdir()
-    progress.phase(f"The earlier run has moved to {place}")
-    return run
+    def _open(self, names: Sequence[str]) -> list[str]:
+        return [name for name in names if self._entries[name].state == "open"]
 
+    def _in_the_queue(self) -> int:
+        return sum(not state.has_ended for state in self._states.values())
 
-def give_up(directory: RunDirectory) -> None:
-    """For a request that was refused. The run that it was to replace moves back."""
-    directory.release()
-    for place in sorted(
-        directory.path.glob(f"{EARLIER}/[0-9]*"), key=lambda path: (len(path.name), path.name)
-    )[-1:]:
-        for entry in list(place.iterdir()):
-            entry.rename(directory.path / entry.name)
-        place.rmdir()
-
-
-def _unsuccessful_run(out: Path) -> tuple[Sequence[KeyedNode], list[Build]] | None:
-    directory = RunDirectory(out)
-    if not (os.path.isfile(out / REPORT) and os.path.isfile(out / REQUEST)):
-        return None
-    report = stored.load(out)
-    if directory.read_request().options.executor != "slurm" or report.status in ("success", "partial"):
-        return None
-    return directory.read_plan().nodes if directory.has_plan() else [], report.builds
+    def _room(self) -> int:
+        of_the_user, of_the_run = self._run.submission.max_jobs, self._run.request.options.jobs
+        room = [len(self._plans), *([of_the_user - self._in_the_queue()] if of_the_user else [])]
+        if of_the_run:
+            own = (each for each in self._entries.values() if each.job and not each.is_borrowed)
+            room.append(of_the_run - sum(each.state == "open" for each in own))
+        return min(room)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 
 from ebrig.builds import handover
-from ebrig.builds.cluster.submitting import preferring_apptainer
+from ebrig.builds.cluster.recording import preferring_apptainer
 from ebrig.core.errors import HostError, Interrupted
 from ebrig.core.host import machine
 from ebrig.core.report import Finding

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from ebrig.builds.cluster import command, following, submitting
+from ebrig.builds.cluster import command, following, recording
 from ebrig.builds.cluster.following import Follower
 from ebrig.builds.cluster.records import PLANNING
 from ebrig.builds.cluster.submitted_run import SubmittedRun
@@ -45,7 +45,7 @@ class SplitExecutor(CellExecutor):
                 request = cell.request.with_options(executor="slurm", out=self.directory.run(cell))
                 progress = _OfOneCell(self.progress, cell.name)
                 try:
-                    submitted = submitting.record(
+                    submitted = recording.record(
                         Run(request, progress, None, self.watchdog), None, prepares=False
                     )
                 except (HostError, UsageError) as error:
