@@ -14,7 +14,7 @@ from contenders import Contenders
 from ebrig.cache.builds import BuildCache
 from ebrig.core.host import machine
 from ebrig.core.report import Report
-from measuring import Figure, ratio, run
+from measuring import Cost, Figure, ratio, run
 from real_stack.easyconfigs import HOOKS, WHOLE
 
 _MOST_MEGABYTES = 300
@@ -70,9 +70,7 @@ def _remote_cache(
     # The plan is written just before the first pull, and each entry gets its name when it is complete.
     pulled = max(BuildCache(empty).entry(each).folder.stat().st_ctime for each in keys)
     pulls = pulled - Path(second.run.directory, "plan.json").stat().st_mtime
-    # No build can be faster than this, whatever else the host did at the time.
-    records = [BuildCache(cache).entry(each).record for each in keys]
-    building = sum(record.build.cpu_seconds or 0 for record in records if record) / machine.cores()
+    building = _least_seconds_to_build(keys, cache)
     yield Figure(
         "an empty cache, against building", total / building, 0.03, f"{total:.0f} s against {building:.0f} s"
     )
@@ -81,6 +79,12 @@ def _remote_cache(
     )
     yield Figure("memory while pushing, MB", pushing.megabytes, _MOST_MEGABYTES)
     yield Figure("memory while pulling, MB", pulling.megabytes, _MOST_MEGABYTES)
+
+
+def _least_seconds_to_build(keys: Sequence[str], cache: Path) -> float:
+    """With every core busy all the time, so that other work on the host does not flatter a ratio."""
+    records = [BuildCache(cache).entry(each).record for each in keys]
+    return sum(record.build.cpu_seconds or 0 for record in records if record) / machine.cores()
 
 
 def _with_curl_and_tar(address: str, keys: Sequence[str], folder: Path) -> float:
@@ -102,15 +106,17 @@ def _edit_loop(
 ) -> Iterator[Figure]:
     folder, original = both.folder(), files["CMake"].read_text()
     (folder / "one-file.patch").write_text(_PATCH)
-    both.ebrig("plan", files["CMake"], "--ccache", *common)
-    both.ebrig("build", files["CMake"], *common, "--stop=fetch")
+    print("Building CMake, unless it is cached, and once more with --ccache.", file=sys.stderr)
+    plain = [str(files["CMake"]), "--reuse", *common]
+    both.ebrig("build", *plain)
+    text = both.ebrig("build", *plain)[0]  # this run names the entry
+    full = Cost(_least_seconds_to_build([json.loads(text)["builds"][-1]["cache_key"]], cache), 0)
 
     def edited(lines: str) -> list[str | Path]:
         (folder / files["CMake"].name).write_text(original + lines)
-        return [folder / files["CMake"].name, f"--robot-path={files['CMake'].parent}"]
+        return [folder / files["CMake"].name, f"--robot-path={files['CMake'].parent}", "--ccache"]
 
-    print("Building CMake in full, twice.", file=sys.stderr)
-    text, full = both.ebrig("build", *edited("sanity_check_commands = ['cmak --version']\n"), *common, code=1)
+    text = both.ebrig("build", *edited("sanity_check_commands = ['cmak --version']\n"), *common, code=1)[0]
     failed = json.loads(text)["run"]["directory"]
     text, resumed = both.ebrig(
         "build", *edited("sanity_check_commands = ['cmake --version']\n"), f"--resume={failed}", *common
@@ -118,9 +124,8 @@ def _edit_loop(
     assert json.loads(text)["builds"][-1]["resumed_from"] == "sanitycheck"
     yield ratio("a mended sanity check, --resume", {"ours": resumed, "peer": full}, 0.05)
 
-    both.ebrig("build", *edited(""), "--ccache", *common)
     text, patched = both.ebrig(
-        "build", *edited("patches += ['one-file.patch']\nchecksums += [None]\n"), "--ccache", *common
+        "build", *edited("patches += ['one-file.patch']\nchecksums += [None]\n"), *common
     )
     print(f"ccache: {json.loads(text)['builds'][-1]['ccache']}")
     yield ratio("one patched file, --ccache", {"ours": patched, "peer": full}, 0.3)

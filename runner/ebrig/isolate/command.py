@@ -123,5 +123,13 @@ def _estimate(investigation: Investigation, repeat: int) -> Estimate:
         return Estimate(builds=builds, hours=None)
     costly = sum(not each.leaves_dependencies_cached for each in found) / (len(found) or 1)
     dependencies = investigation.seconds_of_dependencies()
-    seconds = builds * failed.seconds + math.ceil(searching * costly) * dependencies
+    # A trial that passes goes through the whole step, which the failure may have cut short.
+    passed = investigation.passing.build if investigation.passing else None
+    steps = [step.name for step in passed.steps] if passed else []
+    reached = steps.index(failed.failed_step) + 1 if failed.failed_step in steps else 0
+    passing = sum(step.seconds for step in passed.steps[:reached]) if passed else 0
+    seconds = (
+        builds * (failed.seconds + max(failed.seconds, passing)) / 2
+        + math.ceil(searching * costly) * dependencies
+    )
     return Estimate(builds=builds, hours=round(seconds / 3600, 3))

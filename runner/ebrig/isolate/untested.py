@@ -41,6 +41,9 @@ def between(passing: Side, failing: Side) -> Iterator[str]:
         for part in passing.setup | failing.setup
         if part.aspect in ("os", "package")
     )
+    if any(side.report.image and side.report.image.derived for side in (passing, failing)):
+        # A report also lists the OS dependencies of its other builds.
+        differences = {aspect: values for aspect, values in differences.items() if all(values)}
     if has_one_image and (names := _named("package", differences)):
         yield f"OS packages that differ between their images: {names}"
 
