@@ -134,6 +134,7 @@ def test_a_build_goes_on_from_its_tests(project, release, easyblock):
     second.assert_status("partial")
 
 
+@pytest.mark.slow
 def test_an_edit_in_the_shell_becomes_a_patch_and_only_its_file_is_compiled_again(project, release):
     files = {
         "main.c": "int answer(void);\nint main(void) { return answer(); }\n",

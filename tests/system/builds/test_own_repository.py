@@ -18,6 +18,7 @@ def build_here(project, *arguments, **options):
     return result
 
 
+@pytest.mark.slow
 def test_a_broken_easyconfig_is_not_taken_from_an_earlier_run(project):
     project.software("app", folder="a/app")
     arguments = ["app-1.0.eb", "--robot-path", "."]

@@ -115,6 +115,7 @@ def test_pytorch_is_planned_whole_or_its_real_obstacle_is_named(project):
     assert "--easybuild 5.1.0 or 4.9.4" in newer.json["findings"][0]["advice"]
 
 
+@pytest.mark.slow
 def test_a_large_plan_fits_one_screen_with_one_remedy_for_each_kind_of_blocker(project):
     name = "PyTorch-2.9.1-foss-2025a-CUDA-12.8.0.eb"
 

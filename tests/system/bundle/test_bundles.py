@@ -174,6 +174,7 @@ def test_an_instruction_that_qemu_lacks_is_no_verdict(project):
     assert "avx512f" in checked.cause["evidence"][0]
 
 
+@pytest.mark.slow
 def test_libraries_that_only_the_build_image_had_are_named(project):
     parallel = MAIN % ("#include <omp.h>", 'printf("%d", omp_get_max_threads())')
     gpu = MAIN % ("int cuInit(int);", "cuInit(0)")
@@ -256,6 +257,7 @@ def test_a_build_dependency_that_is_linked_to_goes_in_too(project):
     verify(project, exported.file).assert_status("success")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("scheme", "system"),
     [("HierarchicalMNS", "debian-12"), pytest.param("EasyBuildMNS", "debian-11", marks=pytest.mark.slow)],

@@ -146,6 +146,7 @@ def test_damage_is_found_and_mended_and_pruning_is_told(project):
     assert project.ebrig("cache", "list", "--json").json == []
 
 
+@pytest.mark.slow
 def test_a_group_shares_a_cache(project, folder):
     other = Project(folder / "other", Rig("apptainer-no-subuid"))
     other.rig.groups, other.rig.environment = (

@@ -15,6 +15,7 @@ def root_project(request, folder):
     return Project(folder, Rig(request.param))
 
 
+@pytest.mark.slow
 def test_roots_builds_run_as_an_ordinary_user_and_read_what_only_root_can(root_project):
     project = root_project
     project.software("base", install='id -u > "$PREFIX/uid"')

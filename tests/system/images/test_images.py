@@ -30,7 +30,7 @@ def look_inside(monkeypatch):
     [
         ("debian-11", "2.31", "environment-modules"),
         ("debian-12", "2.36", "lmod"),
-        ("debian-13", "2.41", "lmod"),
+        pytest.param("debian-13", "2.41", "lmod", marks=pytest.mark.slow),
     ],
 )
 def test_an_image_holds_the_os_and_its_tools_but_no_easybuild(project, look_inside, system, glibc, modules):
@@ -55,10 +55,10 @@ def test_an_image_is_built_once(any_project):
     assert first["reference"] in rig.ebrig("image", "list").stdout
 
 
-def test_a_base_of_another_release_is_an_error_that_says_so(any_project):
-    app = any_project.software("app")
+def test_a_base_of_another_release_is_an_error_that_says_so(some_project):
+    app = some_project.software("app")
 
-    result = any_project.build(app, "--base-image", testbed.root_filesystem("debian-11"))
+    result = some_project.build(app, "--base-image", testbed.root_filesystem("debian-11"))
 
     result.assert_status("error")
     assert "the base image is debian-11, not debian-12" in result.cause["message"]

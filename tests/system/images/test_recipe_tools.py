@@ -74,6 +74,7 @@ def test_every_script_passes_shellcheck(folder):
     assert len(scripts) > len(PAIRS)
 
 
+@pytest.mark.slow
 def test_apptainers_parser_reads_every_definition(cluster_project):
     definitions = {f"{name}-{arch}": recipe(name, arch).render("apptainer") for name, arch in PAIRS}
     definitions["control"] = definitions["centos-7-x86_64"] + "    echo {{ undefined }}\n"
@@ -234,6 +235,7 @@ def test_zypper_installs_from_the_mirror(install):
     assert (code, SYSTEMS["opensuse-leap-15"].packages - installed.keys()) == (0, set()), output
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["centos-7", "rocky-9", "opensuse-leap-15"])
 def test_a_missing_package_fails_the_script(install, name):
     code, output, _ = install(name, "x86_64", packages=["absent-devel"])
@@ -241,6 +243,7 @@ def test_a_missing_package_fails_the_script(install, name):
     assert (code != 0, "absent-devel" in output) == (True, True)
 
 
+@pytest.mark.slow
 def test_with_a_single_id_the_packages_are_installed_under_the_images_own_fakeroot(install):
     """A script stands in for the program, as the packages here are empty."""
     code, output, installed = install("centos-7", "x86_64", ids=1)
@@ -248,6 +251,7 @@ def test_with_a_single_id_the_packages_are_installed_under_the_images_own_fakero
     assert (code, "FAKED 1 yum" in output, installed["fakeroot"]) == (0, True, "epel"), output
 
 
+@pytest.mark.slow
 def test_packages_are_checked_against_their_key(install):
     code, output, _ = install("rocky-9", "x86_64", key="epel.spec")
 

@@ -72,6 +72,7 @@ def test_easybuild_4_runs_on_python_2(project):
     assert result.build("app")["failed_command"]["text"].startswith("make")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name",
     ["docker", *(pytest.param(each, marks=pytest.mark.slow) for each in ("podman-rootless", "apptainer"))],
