@@ -25,6 +25,8 @@ _KINDS_ABOUT_FILES = ("download", "checksum", "patch-failed")
 _LOG_PREFIX = re.compile(
     r"^== .*? (?:ERROR|WARNING|INFO) (?:EasyBuild \w+ (?:with )?an error(?: \(at .*?\))?: )?"
 )
+# As GCC, Python, mktemp and EasyBuild name their temporary files.
+_RANDOM_NAME = re.compile(r"(?<=/)(?:cc[A-Za-z0-9]{6}(?=\.)|tmp\.?\w{6,10}\b|eb-\w{6,8}\b)")
 _MOST_NAMED = 5
 
 
@@ -143,7 +145,7 @@ def _named(names: Sequence[str]) -> Failures:
 
 def _without_folders(text: str) -> str:
     """Two sites have other prefixes, and two builds other temporary folders."""
-    return re.sub(r"(?<![\w.:/])/(?!/)[^\s'\"]*/", "", text)
+    return re.sub(r"(?<![\w.:/])/(?!/)[^\s'\"]*/", "", _RANDOM_NAME.sub("temporary", text))
 
 
 def _checks(build: Build, cause: Finding) -> Failures:
@@ -171,10 +173,8 @@ def _files(cause: Finding) -> Failures:
 
 def _lines(cause: Finding) -> Failures:
     lines = (_LOG_PREFIX.sub("", line).strip() for line in cause.evidence if not is_consequence(line))
-    plain = {
-        line: re.sub(r" \(at easybuild/.*|\S*/|0x\w+|\d+\.\d+ ?s\b|\[\d+\]|\d{4,}|\W", "", line)
-        for line in lines
-    }
+    varying = re.compile(r" \(at easybuild/.*|\S*/|0x\w+|\d+\.\d+ ?s\b|\[\d+\]|\d{4,}|\W")
+    plain = {line: varying.sub("", _RANDOM_NAME.sub("temporary", line)) for line in lines}
     of_easybuild = re.compile(r"[Ss]hell command '.*' failed|cmd \".*\" exited with")
     return {line: {words} for line, words in plain.items() if words and not of_easybuild.search(line)}
 

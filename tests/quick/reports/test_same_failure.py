@@ -93,3 +93,17 @@ SHARED_FILE = "Sanity check failed: no file found at 'bin/a' in /apps/a/1"
 )
 def test_on_one_system_every_difference_counts(earlier, later, adds_nothing):
     assert same_failure.compare(*earlier, *later, on_one_system=True).adds_nothing == adds_nothing
+
+
+@pytest.mark.parametrize(
+    "names",
+    [("ccJC7YUz.o", "cc3H8CiV.o"), ("tmpab_x1k2q.c", "tmpzq9w0e7r.c"), ("tmp.Qx81LmZpAb", "tmp.bbYt0ReWqK")],
+)
+def test_the_random_name_of_a_temporary_file_makes_no_other_failure(names):
+    def undeclared(name):
+        warning = f"/usr/bin/ld: warning: /tmp/eb-1r2g4500/{name}: missing .note.GNU-stack section"
+        report, build = compiling("getarch_2nd.c:22:35: error: 'SGEMM_DEFAULT_UNROLL_M' undeclared")
+        report.findings[0].evidence.insert(0, warning)
+        return report, build
+
+    assert same_failure.compare(*undeclared(names[0]), *undeclared(names[1])).outcome == "same-failure"
