@@ -43,7 +43,7 @@ def between(passing: Side, failing: Side) -> Iterator[str]:
     )
     if any(side.report.image and side.report.image.derived for side in (passing, failing)):
         # A report also lists the OS dependencies of its other builds.
-        differences = {aspect: values for aspect, values in differences.items() if all(values)}
+        differences = {aspect: values for aspect, values in differences.items() if "absent" not in values}
     if has_one_image and (names := _named("package", differences)):
         yield f"OS packages that differ between their images: {names}"
 
