@@ -123,7 +123,5 @@ def test_a_job_that_is_killed_has_pushed_what_it_finished_and_a_matrix_reuses_th
         project.on_a_new_host().ebrig("matrix", "lib-1.0.eb", "--reuse", "--offline", *given, "--json").json
     )
 
-    assert (merged["status"], merged["cells"][0]["builds"][0]["origin"]) == (
-        "success",
-        str(project.folder / "remote"),
-    )
+    [cell] = merged["cells"]
+    assert (cell["status"], [build["status"] for build in cell["builds"]]) == ("success", ["cached"])
