@@ -27,6 +27,8 @@ from ebrig.engines.interface import Engine
 # Any other APPTAINER_* variable acts as a flag, and could mount the caller's files.
 _FOR_REGISTRIES = ("AUTH_FILE", "DOCKER_USERNAME", "DOCKER_PASSWORD", "NO_HTTPS")
 _KEPT_SETTINGS = ("CACHEDIR", "TMPDIR", "CONFIGDIR", *_FOR_REGISTRIES)
+# gzip's default level takes four times as long, and saves only 4%. Apptainer before 1.4 ignores this.
+_QUICK_PACKING = {"APPTAINER_MKSQUASHFS_ARGS": "-Xcompression-level 4"}
 _ISOLATED = ("--containall", "--no-home", "--no-mount=hostfs,cwd")
 _NO_NETWORK = ("--net", "--network=none")
 _MAY_NOT_HAVE_STARTED = (1, 255)
@@ -241,7 +243,7 @@ class Apptainer(Engine):
                 return name.partition("_")[2] in _KEPT_SETTINGS and "ENV_" not in name
             return name not in machine.proxies()  # these would reach the container
 
-        environment = {name: value for name, value in os.environ.items() if kept(name)}
+        environment = {name: value for name, value in os.environ.items() if kept(name)} | _QUICK_PACKING
         # An installation outside /usr keeps its helpers, such as mksquashfs, beside the program.
         helpers = str(Path(self._program).resolve().parent)
         return environment | {"PATH": os.pathsep.join([os.environ.get("PATH", os.defpath), helpers])}

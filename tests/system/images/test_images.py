@@ -131,6 +131,9 @@ def test_a_sif_is_packed_run_and_pruned(cluster_project):
     cluster_project.build(cluster_project.software("app"), *options).assert_status("success")
 
     [sif] = cache.glob("images/*debian-12*/content")
-    assert b"SIF_MAGIC" in sif.open("rb").read(64)
+    with sif.open("rb") as file:
+        start = file.read(1 << 20)
+    assert b"SIF_MAGIC" in start[:64]
+    assert start[start.index(b"hsqs") + 98] == 4  # gzip's level, which follows the superblock of squashfs
     assert rig.ebrig("image", "prune", "--all", "--yes", "--cache-dir", cache).code == 0
     assert list(cache.glob("images/*/content")) == []
