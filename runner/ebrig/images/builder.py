@@ -135,7 +135,7 @@ class ImageBuilder:
 
     def _build(self, text: str) -> Image:
         source = self.source
-        self.progress.phase(f"Building the {source.name} image")
+        self.progress.phase(f"Building the {source.name} image{source.added}")
         labels = {
             inventory.OS: source.name,
             inventory.ARCH: source.arch,

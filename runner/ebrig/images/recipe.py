@@ -169,7 +169,8 @@ class Derived(Recipe):
         self.has_stock_base = False
         self._base_id = inventory.id_of(image)
         wanted = sorted({tuple(filter(_PACKAGE.fullmatch, group)) for group in groups} - {()})
-        given = f"{recipe.origin} with {', '.join(group[0] for group in wanted)}"
+        self.added = f" with {', '.join(group[0] for group in wanted)}"
+        given = recipe.origin + self.added
         place = engine.file_of(image)
         self.bases = [
             Base("sif", given, str(place), image.digest)

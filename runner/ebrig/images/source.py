@@ -12,6 +12,7 @@ class ImageSource(ABC):
     name: str  # for people, and for the image's name
     arch: str
     bases: Sequence[Base]
+    added: str = ""  # for people: the packages that set it apart from another image of that name
 
     @abstractmethod
     def render(self, recipe_format: str) -> str:
