@@ -16,7 +16,7 @@ from ebrig.core.request import Options
 from ebrig.core.settings import cache_directory
 from ebrig.easybuild import releases
 from measuring import EBRIG
-from real_stack import comparison, easyconfigs, repeating
+from real_stack import comparison, easyconfigs, pipeline, repeating
 from real_stack.sources import Sources
 
 _SYSTEM = ["--os", "debian-12", "--bootstrap", "--network", "host"]
@@ -28,6 +28,8 @@ def main() -> None:
     cache = cache_directory(options)
     folder = cache / "real-stack"
     files = write_easyconfigs(folder, options, given.system_gcc)
+    if given.pipeline:
+        sys.exit(pipeline.build(files.values(), folder / "sources", folder / "pipeline"))
     system = [*_SYSTEM, f"--cache-dir={cache}"]
     if given.compare:
         sys.exit(comparison.compare(files, folder / "sources", cache, [*system, *others]))
@@ -50,6 +52,7 @@ def parse_arguments(words: list[str]) -> tuple[argparse.Namespace, list[str]]:
     parser.add_argument("--system-gcc", action="store_true", help="Use the image's GCC in GCCcore's place.")
     parser.add_argument("--compare", action="store_true", help="Time the part above Open MPI against eb.")
     parser.add_argument("--measure", action="append", choices=repeating.CASES, help="Time a repeated build.")
+    parser.add_argument("--pipeline", action="store_true", help="Build it with the example site's pipeline.")
     parser.add_argument("--cache-dir", type=Path, help="As for ebrig. The sources are kept there too.")
     # Further on, a word may be the value of one of ebrig's options.
     targets = list(itertools.takewhile(lambda word: not word.startswith("-"), words))
@@ -58,6 +61,8 @@ def parse_arguments(words: list[str]) -> tuple[argparse.Namespace, list[str]]:
     given, others = parser.parse_known_args(words[len(targets) :])
     if (given.compare or given.measure) and targets:
         parser.error("--compare and --measure take no target.")
+    if given.pipeline and (targets or others):
+        parser.error("--pipeline takes no target and no option of ebrig. Set variables such as EBRIG_ENGINE.")
     given.targets = targets or [easyconfigs.WHOLE.name]
     return given, others
 
