@@ -93,6 +93,17 @@ def test_nothing_of_this_host_gets_into_a_pipeline(ebrig, here, tmp_path, monkey
     assert printed.code == 0 and "private" not in printed.out and str(tmp_path) not in printed.out, printed
 
 
+@pytest.mark.parametrize("kind", ["gitlab", "github"])
+def test_a_variable_for_an_axis_reaches_the_jobs_as_an_option(ebrig, here, monkeypatch, kind):
+    monkeypatch.setenv("EBRIG_OS", "debian-12")
+
+    from_variable = ebrig("ci", kind, here / "a.eb")
+    monkeypatch.delenv("EBRIG_OS")
+
+    assert "--os=debian-12" in from_variable.out
+    assert from_variable.out == ebrig("ci", kind, here / "a.eb", "--os=debian-12").out
+
+
 def test_a_workflow_fits_the_schema_and_keeps_text_as_text(ebrig, here):
     name = "${{ secrets.A }} $(id) 'x'.eb"
     printed = ebrig(
