@@ -1,5 +1,6 @@
 """The task that resolves the requested easyconfigs into a graph, with EasyBuild's own API."""
 
+import logging
 import os
 import shutil
 
@@ -37,6 +38,8 @@ def run(task, events):
     configuration.point_to_modules_tool()
     parser, settings = set_up_configuration(args=task["arguments"], silent=True)
     configuration.announce(parser, environment, events)
+    if not parser.options.logtostdout:
+        logging.disable(logging.INFO)  # this log is not kept, and a large graph writes thousands of lines
     build_specs, tweaking, tweak_folders = settings[0], settings[6], settings[-1]
     run_hook(START, load_hooks(parser.options.hooks))
 
