@@ -2,15 +2,17 @@
 
 import json
 from collections import defaultdict
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
 from ebrig.core.files.hashing import short_digest
 from ebrig.core.files.reading import read_bytes
-from ebrig.core.files.trees import regular_files
+from ebrig.core.files.trees import is_real_folder, regular_files
+from ebrig.core.report import Change
 from ebrig.core.run_directory import RunDirectory
 from ebrig.easybuild import layout
-from ebrig.isolate.setups import CHECKSUMS, Part, Requests, Setup
+from ebrig.isolate.setups import CHECKSUMS, EASYBLOCKS, Part, Requests, Setup
 from ebrig.reproduce import replay
 
 
@@ -42,6 +44,29 @@ def of(run: Path, requests: Requests) -> tuple[Setup, set[str]]:
             place = f"{owner}/{name}" if has_namesakes and owner in software else name
             setup.setdefault(Part("file", place), requests.value_for(path))
     return setup, in_use
+
+
+def with_pull_requests(setup: Setup, run: Path, changes: Sequence[Change], requests: Requests) -> Setup:
+    """The same set-up, with each easyblock pull request as one part in the place of its files."""
+    parts: Setup = {}
+    for change in changes:
+        if change.repository != "easyblocks" or not change.pull_request:
+            continue
+        folder = run / RunDirectory.change_entry(change)
+        is_kept = folder.resolve().is_relative_to(run.resolve()) and is_real_folder(folder)
+        files = {
+            part: requests.value_for(path.absolute())
+            for path in (regular_files(folder) if is_kept else [])
+            if (part := Part("file", path.name, EASYBLOCKS)) in setup
+        }
+        if files:
+            value = f"{change.pull_request}@{change.commit}"
+            requests.pull_requests[value] = files
+            parts[Part("easybuild", None, str(change.pull_request))] = value
+    replaced = requests.with_kept_easyblocks(parts)
+    grouped = {part: value for part, value in setup.items() if part not in replaced} | parts
+    # They differ if the build had only some of the run's pull requests, or had them in another order.
+    return grouped if requests.with_kept_easyblocks(grouped) == setup else setup
 
 
 def _is_inside(name: str) -> bool:

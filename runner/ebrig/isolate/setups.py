@@ -36,7 +36,7 @@ TARGET = Part("file", None, "target")  # its value names the easyconfig that is 
 PARALLEL = Part("option", "--parallel")
 # A variable that only the requested build gets leaves the dependencies cached, so each is two parts.
 OF_THE_TARGET, OF_DEPENDENCIES = "target", "dependencies"
-PULL_REQUEST = "--include-easyblocks-from-pr"
+EASYBLOCKS, PULL_REQUEST = "--include-easyblocks", "--include-easyblocks-from-pr"
 COMPILE_ONLY = "compile only: "  # before a CPU target that this host cannot run
 CHECKSUMS = "checksums.json"
 
@@ -50,6 +50,7 @@ class Requests:
     settings: dict[str, Any]  # what all of them share
     files: dict[str, Path] = field(default_factory=dict)  # by the value that a set-up has for each
     checksums: dict[str, Any] = field(default_factory=dict)  # likewise, the content of each checksums.json
+    pull_requests: dict[str, Setup] = field(default_factory=dict)  # likewise, the easyblocks that a run kept
     is_in_current_folder: bool = False  # whether a name means a file there, as it does for a report
 
     def value_for(self, file: Path) -> str:
@@ -58,6 +59,7 @@ class Requests:
 
     def of(self, setup: Setup, inputs: Path, stop_after: str | None) -> BuildRequest:
         """Raises UsageError for a combination that does not exist."""
+        setup = self.with_kept_easyblocks(setup)
         folder = self._folder_for(setup, inputs)
         values: dict[str, Any] = {part.aspect: setup.get(part) for part in SETTINGS}
         if (values["optarch"] or "").startswith(COMPILE_ONLY):
@@ -85,6 +87,14 @@ class Requests:
         return BuildRequest(
             easyconfigs=tuple(names), eb_args=tuple(words), options=options, current_folder=here
         )
+
+    def with_kept_easyblocks(self, setup: Setup) -> Setup:
+        """A pull request that a run has kept is not fetched again. Its files replace those of their names."""
+        kept = [part for part in setup if part.aspect == "easybuild" and setup[part] in self.pull_requests]
+        expanded = {part: value for part, value in setup.items() if part not in kept}
+        for part in sorted(kept, key=str):
+            expanded |= self.pull_requests[setup[part]]
+        return expanded
 
     def _arguments(self, setup: Setup, folder: Path) -> list[str]:
         words, lists = [], defaultdict(list)

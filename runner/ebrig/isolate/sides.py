@@ -34,6 +34,7 @@ class Side:
     is_a_run: bool = False
     guessed_easybuild: bool = False
     names_in_use: set[str] = field(default_factory=set)  # of the files that its graph asks for
+    replaced: set[Part] = field(default_factory=set)  # the easyblocks that its pull requests replace
 
 
 @dataclass
@@ -112,10 +113,11 @@ class SideReader:
         names = chosen.easyconfigs
         if run and chosen.is_replay:
             files, side.names_in_use = run_files.of(run, self.requests)
-            setup |= files
+            side.setup = run_files.with_pull_requests(setup | files, run, report.changes, self.requests)
+            side.replaced = self.requests.with_kept_easyblocks(side.setup).keys() - side.setup.keys()
             names = [Path(name).name if Path(name).is_relative_to(run) else name for name in names]
         self.requests.is_in_current_folder |= not chosen.is_replay or bool(self.overrides.easyconfigs)
-        setup[setups.TARGET] = shlex.join(names)
+        side.setup[setups.TARGET] = shlex.join(names)
         return side
 
     def _parts_of_arguments(self, words: list[str]) -> Iterator[tuple[Part, str]]:
@@ -172,7 +174,9 @@ def make_comparable(passing: Side, failing: Side) -> None:
     """Gives each side the files that only the other has, but that cannot affect it."""
     for side, other in ((passing, failing), (failing, passing)):
         for part, value in list(other.setup.items()):
-            if part.aspect == "file" and not part.role and part not in side.setup:
+            if part in side.replaced:
+                side.setup[part] = value
+            elif part.aspect == "file" and not part.role and part not in side.setup:
                 side.setup |= {} if _did_without(side, str(part.name), value) else {part: value}
     names = shlex.split(failing.setup[setups.TARGET])
     if not any(side.report.builds[1:] for side in (passing, failing)) and not any(

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support import testbed
+from tests.support import github, testbed
 
 
 @pytest.fixture(autouse=True)
@@ -134,3 +134,32 @@ def test_the_first_release_of_easybuild_that_fails_is_found(project):
     runs = sides(project, *([app, "--os=debian-12", f"--easybuild={each}"] for each in ("5.3.0", "5.4.1")))
 
     assert factors(isolate(project, *runs, "--repeat=1")) == [("easybuild", None, "5.3.0", "5.3.1")]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("given", ["runs", "reports"])
+def test_one_of_two_easyblock_pull_requests_is_found(project, given):
+    mirror = project.folder / ".mirror"
+    easyblocks = github.Repository(mirror, "easyblocks")
+    easyblocks.commit({"generic/none.py": ""})
+    start = "from easybuild.easyblocks.generic.configuremake import ConfigureMake\n"
+    harmless, working = (f"{start}class EB_{name}(ConfigureMake):\n    pass\n" for name in ("other", "app"))
+    broken = working + "    def build_step(self):\n        self.cfg['prebuildopts'] = 'false && '\n"
+    broken += "        ConfigureMake.build_step(self)\n"
+    easyblocks.pull_request(10, ({"a/app.py": working}, "2024-02-01"))
+    easyblocks.pull_request(11, ({"o/other.py": harmless}, "2024-02-01"))
+    [commit] = easyblocks.pull_request(12, ({"a/app.py": broken}, "2024-02-01"))
+    build = [project.software("app", easyblock="EB_app"), "--os=debian-12", f"--git-mirror={mirror}", "--"]
+    from_pr = "--include-easyblocks-from-pr"
+    if given == "runs":  # these need no repository, and pull request 12 replaces a file of the user's
+        build.append(f"--include-easyblocks={project.write('app.py', working)}")
+        arguments = sides(project, build, [*build, f"{from_pr}=11,12"])
+    else:
+        runs = sides(project, [*build, f"{from_pr}=10"], [*build, f"{from_pr}=10,11,12"])
+        copies = [project.write(f"{run.name}.json", (run / "report.json").read_text()) for run in runs]
+        arguments = [*copies, f"--git-mirror={mirror}"]
+
+    found = isolate(project, *arguments, "--repeat=1")
+
+    assert factors(found) == [("easybuild", None, None, f"easyblocks from pull request 12@{commit}")]
+    assert "passes without pull request 12; one easyblock pull request makes no" in found["summary"]
