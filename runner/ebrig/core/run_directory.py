@@ -103,12 +103,8 @@ class RunDirectory:
 
     def change(self, change: Change) -> Path:
         """The files of a pull request or commit."""
-        return self._folder("changes") / self.change_entry(change).name
-
-    @staticmethod
-    def change_entry(change: Change) -> Path:
         number = f"pr{change.pull_request}-" if change.pull_request else ""
-        return Path("changes", f"{change.repository}-{number}{change.commit[:12]}")
+        return self.path / "changes" / f"{change.repository}-{number}{change.commit[:12]}"
 
     def tree(self, name: str) -> Path:
         """The prefix of a requested or failed build."""

@@ -68,7 +68,7 @@ class Investigation:
         return sum(build.seconds or 0 for build in [*others, *(record.build for record in records if record)])
 
     def _compare_with(self, passing: Side) -> None:
-        make_comparable(passing, self.failing)
+        make_comparable(passing, self.failing, self._requests)
         self.differences = differences.between(passing.setup, self.failing.setup, self._requests)
         self.result.differences = _as_factors([(each, 0, -1) for each in self.differences])
 

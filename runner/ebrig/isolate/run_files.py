@@ -8,7 +8,7 @@ from pathlib import Path, PurePosixPath
 
 from ebrig.core.files.hashing import short_digest
 from ebrig.core.files.reading import read_bytes
-from ebrig.core.files.trees import is_real_folder, regular_files
+from ebrig.core.files.trees import regular_files
 from ebrig.core.report import Change
 from ebrig.core.run_directory import RunDirectory
 from ebrig.easybuild import layout
@@ -52,11 +52,12 @@ def with_pull_requests(setup: Setup, run: Path, changes: Sequence[Change], reque
     for change in changes:
         if change.repository != "easyblocks" or not change.pull_request:
             continue
-        folder = run / RunDirectory.change_entry(change)
-        is_kept = folder.resolve().is_relative_to(run.resolve()) and is_real_folder(folder)
+        folder = RunDirectory(run).change(change)
+        if not folder.resolve().is_relative_to(run.resolve()):
+            continue  # a stranger's report or link could name any folder of this host
         files = {
             part: requests.value_for(path.absolute())
-            for path in (regular_files(folder) if is_kept else [])
+            for path in regular_files(folder)
             if (part := Part("file", path.name, EASYBLOCKS)) in setup
         }
         if files:

@@ -34,7 +34,6 @@ class Side:
     is_a_run: bool = False
     guessed_easybuild: bool = False
     names_in_use: set[str] = field(default_factory=set)  # of the files that its graph asks for
-    replaced: set[Part] = field(default_factory=set)  # the easyblocks that its pull requests replace
 
 
 @dataclass
@@ -108,17 +107,16 @@ class SideReader:
         setup |= {Part("package", name): "installed" for name in options.packages}
         setup |= _variables(chosen.settings["env"] if chosen.is_replay else options.env, options)
         setup |= dict(self._parts_of_arguments(chosen.eb_args))
-        side = Side(report, setup, str(options.arch), build, chosen.carried.left_out, chosen.is_replay)
-        side.guessed_easybuild = bool(chosen.version and chosen.version.guessed_from)
-        names = chosen.easyconfigs
+        names, in_use = chosen.easyconfigs, set[str]()
         if run and chosen.is_replay:
-            files, side.names_in_use = run_files.of(run, self.requests)
-            side.setup = run_files.with_pull_requests(setup | files, run, report.changes, self.requests)
-            side.replaced = self.requests.with_kept_easyblocks(side.setup).keys() - side.setup.keys()
+            files, in_use = run_files.of(run, self.requests)
+            setup = run_files.with_pull_requests(setup | files, run, report.changes, self.requests)
             names = [Path(name).name if Path(name).is_relative_to(run) else name for name in names]
         self.requests.is_in_current_folder |= not chosen.is_replay or bool(self.overrides.easyconfigs)
-        side.setup[setups.TARGET] = shlex.join(names)
-        return side
+        setup[setups.TARGET] = shlex.join(names)
+        is_guessed = bool(chosen.version and chosen.version.guessed_from)
+        left_out = chosen.carried.left_out
+        return Side(report, setup, str(options.arch), build, left_out, chosen.is_replay, is_guessed, in_use)
 
     def _parts_of_arguments(self, words: list[str]) -> Iterator[tuple[Part, str]]:
         by_name = defaultdict(list)
@@ -170,14 +168,15 @@ def _counterpart(report: Report, failed: Build | None, names: Sequence[str]) -> 
     return next(iter(same or alike), None)
 
 
-def make_comparable(passing: Side, failing: Side) -> None:
+def make_comparable(passing: Side, failing: Side, requests: Requests) -> None:
     """Gives each side the files that only the other has, but that cannot affect it."""
     for side, other in ((passing, failing), (failing, passing)):
+        replaced = requests.with_kept_easyblocks(side.setup)
         for part, value in list(other.setup.items()):
-            if part in side.replaced:
+            if part.aspect != "file" or part in side.setup:
+                continue
+            if part in replaced if part.role else not _did_without(side, str(part.name), value):
                 side.setup[part] = value
-            elif part.aspect == "file" and not part.role and part not in side.setup:
-                side.setup |= {} if _did_without(side, str(part.name), value) else {part: value}
     names = shlex.split(failing.setup[setups.TARGET])
     if not any(side.report.builds[1:] for side in (passing, failing)) and not any(
         map(history.toolchain_of, names)
