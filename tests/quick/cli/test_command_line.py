@@ -160,3 +160,9 @@ def test_the_python_interface(app):
     assert (report.status, package.load_report("out")) == ("error", report)
     with pytest.raises(package.EbrigError, match="Did you mean 'engine'"):
         package.build(app, engin="docker")
+
+
+def test_a_file_that_only_shares_a_suffix_is_not_suggested(ebrig, here):
+    (here / ".gitlab-ci.yml").touch()
+
+    assert ebrig("build", "stack.yml", "--os=debian-12").err.endswith("does not exist.\nCheck the path.\n")

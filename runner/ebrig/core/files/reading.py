@@ -17,7 +17,8 @@ def missing(what: str, path: Path) -> UsageError:
     """The error for a path that does not exist, naming the closest that does."""
     absent = next(part for part in [path, *path.parents] if os.path.exists(part.parent))
     neighbours = os.listdir(absent.parent) if os.access(absent.parent, os.R_OK | os.X_OK) else []
-    remedy = suggestion(absent.name, set(neighbours) - {absent.name}) or "Check the path."
+    # A shared suffix alone makes two names half alike.
+    remedy = suggestion(absent.name, set(neighbours) - {absent.name}, cutoff=0.7) or "Check the path."
     return UsageError(f"The {what} {path} does not exist.", remedy)
 
 
