@@ -9,6 +9,7 @@ import tempfile
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Self
 
 from ebrig.core.errors import HostError
 from ebrig.core.log import Log
@@ -54,6 +55,12 @@ class QueueIsFull(HostError):
 class Unreachable(HostError):
     """It may well answer the next time."""
 
+    @classmethod
+    def after(cls, said: Sequence[str]) -> Self:
+        return cls(
+            "Slurm does not answer.", "Check that squeue works on this host.", list(said[-3:]), "slurm"
+        )
+
 
 def check_available() -> None:
     for program in ("sbatch", "squeue", "scancel"):
@@ -96,7 +103,7 @@ def submit(
         return job
     reason = said[-1].rpartition(": ")[2].rstrip(".") if said else "sbatch gave no reason"
     if re.search(r"timed out|Unable to contact", " ".join(said)):
-        raise Unreachable("Slurm does not answer.", "", said[-3:], "slurm")
+        raise Unreachable.after(said)
     kind = QueueIsFull if any(map(_QUEUE_IS_FULL.search, said)) else HostError
     raise kind(f"Slurm refused the job: {reason}.", "Check the settings under [slurm].", said[-5:], "slurm")
 
@@ -111,7 +118,7 @@ def states(
         query = ["squeue", "--noheader", "--all", "--array", "--states=all", f"--user={os.getuid()}"]
         code, text = _ask([*query, "--format=%i|%T|%R|%j", *cluster_option(cluster)], tick)
         if code:
-            raise HostError("Slurm does not answer.", "", text.splitlines()[-3:], "slurm")
+            raise Unreachable.after(text.splitlines())
         found |= _parse(text, cluster)
         if forgotten := [job for job in jobs if _whole(job, cluster) not in found]:
             query = ["sacct", "--noheader", "--allocations", "--parsable2", "--format=JobID,State,NodeList"]

@@ -254,6 +254,20 @@ def test_wrong_settings_are_an_error_and_leave_no_job(project, start_slurm, sett
 
 
 @pytest.mark.slow
+def test_a_run_that_slurm_never_heard_of_is_submitted_when_it_is_collected(project, start_slurm):
+    cluster = start_slurm()
+    project.rig.environment["SLURM_CONF"] = str(project.write("empty.conf", ""))
+    arguments, out = project.command(project.easyconfig("empty"), SLURM)
+
+    unheard = project.ebrig(*arguments)
+
+    assert unheard.code == 3 and not cluster.jobs()
+    assert "Check that squeue works on this host. Any job that was submitted continues." in unheard.stderr
+    project.rig.environment |= cluster.environment
+    assert project.ebrig("build", "--collect", "--out", out, "--json").json["status"] == "success"
+
+
+@pytest.mark.slow
 def test_cells_that_share_a_dependency_build_it_once(project, start_slurm):
     cluster = start_slurm(nodes=2)
     project.name_the_bases("debian-12")

@@ -102,10 +102,19 @@ def plan(request: BuildRequest, progress: Progress) -> PlanSummary:
     return summary
 
 
-def how_to_collect(out: Path | str) -> str:
-    return (
-        f"To wait for the jobs and write the report, run: ebrig build --collect --out {shlex.quote(str(out))}"
-    )
+def how_to_collect(out: Path | str, verb: str = "build") -> str:
+    command = shlex.join(["ebrig", verb, "--collect", "--out", str(out)])
+    return f"To wait for the jobs and write the report, run: {command}"
+
+
+@contextmanager
+def leaving_jobs_on_error(out: Path, verb: str = "build") -> Iterator[None]:
+    try:
+        yield
+    except HostError as error:
+        advice = [error.remedy, "Any job that was submitted continues.", how_to_collect(out, verb)]
+        error.remedy = " ".join(filter(None, advice))
+        raise
 
 
 def finish(follower: Follower, progress: Progress, watchdog: Watchdog) -> Report:
@@ -136,10 +145,8 @@ def _attend(
 
     with _alone_in(submitted):
         try:
-            list(following.follow([follower], progress, watchdog, is_done))
-        except HostError as error:
-            error.remedy = f"The jobs continue. {how_to_collect(path)}"
-            raise
+            with leaving_jobs_on_error(path):
+                list(following.follow([follower], progress, watchdog, is_done))
         except Interrupted as error:
             if error.signal_number == signal.SIGHUP:  # a lost connection to the login node
                 error.remedy = f"The jobs continue. {how_to_collect(path)}"

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 
 from ebrig.builds import handover
+from ebrig.builds.cluster.command import leaving_jobs_on_error
 from ebrig.builds.cluster.recording import preferring_apptainer
 from ebrig.core.errors import HostError, Interrupted
 from ebrig.core.host import machine
@@ -58,13 +59,8 @@ class SlurmExecutor(CellExecutor):
             time.sleep(2)
 
     def follow(self, cells: Sequence[Cell]) -> Ended:
-        try:
+        with leaving_jobs_on_error(self.directory.path, "matrix"):
             yield from self._ended(cells, self._watcher.follow)
-        except HostError as error:
-            error.remedy = (
-                f"The jobs continue. Later, run: ebrig matrix --collect --out {self.directory.path}"
-            )
-            raise
 
     def cancel(self, cells: Sequence[Cell], reason: Interrupted) -> Ended:
         self.progress.whole.phase(f"{reason.message} Cancelling the jobs")

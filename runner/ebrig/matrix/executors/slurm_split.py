@@ -67,14 +67,9 @@ class SplitExecutor(CellExecutor):
     def follow(self, cells: Sequence[Cell]) -> Ended:
         yield from self._collected(cells)
         followed = self._followed(cells)
-        try:
+        with command.leaving_jobs_on_error(self.directory.path, "matrix"):
             for follower in following.follow(list(followed), self.progress.whole, self.watchdog):
                 yield self._finish(follower, followed[follower])
-        except HostError as error:
-            error.remedy = (
-                f"The jobs continue. Later, run: ebrig matrix --collect --out {self.directory.path}"
-            )
-            raise
 
     def cancel(self, cells: Sequence[Cell], reason: Interrupted) -> Ended:
         followed = self._followed(cells)
