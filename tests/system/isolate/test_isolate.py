@@ -163,3 +163,61 @@ def test_one_of_two_easyblock_pull_requests_is_found(project, given):
 
     assert factors(found) == [("easybuild", None, None, f"easyblocks from pull request 12@{commit}")]
     assert "passes without pull request 12; one easyblock pull request makes no" in found["summary"]
+
+
+HOOK = """import sys
+from easybuild.tools.config import build_option
+def pre_build_hook(self):
+    if {}:
+        self.cfg['prebuildopts'] = 'false && '
+"""
+WITH_PYTHON_2 = ["--os=debian-11", "--easybuild=4.9.4"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("condition", "shared", "cause", "factor"),
+    [
+        (
+            "build_option('optarch') == 'GENERIC'",
+            ["--os=debian-12"],
+            ["--optarch=GENERIC"],
+            ("optarch", None),
+        ),
+        ("sys.version_info[0] == 2", WITH_PYTHON_2, ["--python=2.7"], ("python", None)),
+        (
+            "build_option('parallel') == 7",
+            ["--os=debian-12"],
+            ["--", "--parallel=7"],
+            ("option", "--parallel"),
+        ),
+    ],
+    ids=["optarch", "python", "option"],
+)
+def test_a_setting_or_an_option_is_found(project, condition, shared, cause, factor):
+    passing, hooks = [project.software("app"), *shared], project.write("hooks.py", HOOK.format(condition))
+    failing = [*passing, "--env=OTHER=1", *cause, *["--"] * ("--" not in cause), f"--hooks={hooks}"]
+
+    found = isolate(project, *sides(project, [*passing, "--", f"--hooks={hooks}"], failing), "--repeat=1")
+
+    assert [each[:2] for each in factors(found)] == [factor]
+    assert "app-1.0 fails with" in (project.folder / "search/isolation.html").read_text()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("changed", ["hooks.py", "app.patch"])
+def test_a_changed_hooks_file_or_patch_is_found(project, changed):
+    patch = "--- build.sh\n+++ build.sh\n@@ -1 +1 @@\n-:\n+{}\n"
+    working = {"hooks.py": HOOK.format(False), "app.patch": patch.format("true")}
+    broken = {"hooks.py": HOOK.format(True), "app.patch": patch.format("false")}
+    for folder, files in {"old": working, "new": working | {changed: broken[changed]}}.items():
+        project.software("app", folder=folder, build=":\n", patches=["app.patch"])
+        for name, text in files.items():
+            project.write(f"{folder}/{name}", text)
+    builds = (
+        [f"{each}/app-1.0.eb", "--os=debian-12", "--", f"--hooks={each}/hooks.py"] for each in ("old", "new")
+    )
+
+    found = isolate(project, *sides(project, *builds), "--repeat=1")
+
+    assert [each[:2] for each in factors(found)] == [("file", changed)]
