@@ -95,7 +95,12 @@ class Docker(Engine):
         with self._running(spec) as container:
             output = self._api.attach(container, stream=True)
             self._api.start(container)
-            pump(output, watch)
+            try:
+                pump(output, watch)
+            finally:
+                # The daemon cannot remove a container while its output waits for a reader.
+                with suppress(OSError, *_SDK_ERRORS):
+                    output.close()
             code = self._api.wait(container)["StatusCode"]
             killed = code != 0 and self._api.inspect_container(container)["State"]["OOMKilled"]
             return ContainerExit(code, out_of_memory=killed)

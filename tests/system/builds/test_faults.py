@@ -239,7 +239,8 @@ def test_the_cache_fills_up(project, filled):
 @pytest.mark.slow
 def test_the_log_fills_the_run_directory(project):
     app, small = project.software("app"), project.folder / "small"
-    hooks = "import sys\ndef pre_build_hook(self):\n    sys.stdout.write(('y' * 99 + '\\n') * 300000)\n"
+    # Without end, so that output is still on its way when the container is removed.
+    hooks = "import subprocess\ndef pre_build_hook(self):\n    subprocess.call(['yes', 'y' * 99])\n"
     project.write("hooks.py", hooks)
 
     with mounted(small, "-t", "tmpfs", "-o", "size=8m", "tmpfs"):
