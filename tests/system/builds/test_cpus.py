@@ -51,7 +51,7 @@ def qemu():
         was_mounted = (emulation.HANDLERS / "register").exists()
         added = [arch for arch in ELF_MACHINES if not (emulation.HANDLERS / f"qemu-{arch}").exists()]
         for arch in added:
-            testbed.run("sh", "-ec", emulation.mending_command(arch).replace("sudo ", ""))
+            testbed.run("sh", "-ec", emulation.command_to_enable(arch).replace("sudo ", ""))
         yield
         for arch in added:
             (emulation.HANDLERS / f"qemu-{arch}").write_text("-1")
