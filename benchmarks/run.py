@@ -13,6 +13,7 @@ import tempfile
 from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
 from pathlib import Path
+from string import ascii_lowercase
 from uuid import uuid4
 
 from contenders import Contenders, packages_of
@@ -186,6 +187,44 @@ def many_cached(both: Contenders) -> Iterator[Figure]:
     yield Figure("memory with 1,000, MB", costs["1000"].megabytes, MOST_MEGABYTES)
 
 
+def many_folders(both: Contenders) -> Iterator[Figure]:
+    def planner(count: int, has_folders: bool) -> Callable[[], Cost]:
+        top = both.folder()
+        for number in range(count):
+            name = f"{ascii_lowercase[number % 26]}part{number}"
+            (folder := top / name[0] / name if has_folders else top).mkdir(parents=True, exist_ok=True)
+            (folder / f"{name}.patch").touch()
+            needs = [f"{ascii_lowercase[number // 2 % 26]}part{number // 2}"] * (number > 0)
+            easyconfig(folder, name, needs, patches=[f"{name}.patch"], easyblock="ConfigureMake")
+        return lambda: both.ebrig("plan", top, "--no-cache", "--json")[1]
+
+    costs = in_turns({"ours": planner(1000, True), "peer": planner(1000, False)}, 3)
+    yield ratio("planning 1,000 in folders against one folder", costs, 1.3)
+    ours, peer = costs["ours"].megabytes, costs["peer"].megabytes
+    yield Figure("its memory", ours / peer, 1.3, f"{ours:.0f} MB against {peer:.0f} MB")
+    costs |= in_turns({"large": planner(10_000, True)}, 1)
+    yield ratio("planning 10,000 in folders against 1,000", costs, 10, ours="large", peer="ours")
+
+
+def large_inputs(both: Contenders) -> Iterator[Figure]:
+    mount, sources, program = both.folder(), both.folder(), HELLO / "libgreet-1.0.eb"
+    for number in range(100_000):
+        (mount / str(number // 100)).mkdir(exist_ok=True)
+        (mount / str(number // 100) / f"{number}.txt").write_text(str(number))
+    for number in range(1000):
+        with (sources / f"other-{number}.tar").open("wb") as file:
+            file.truncate(10**8)
+    commands = {
+        "plain": lambda: both.ebrig("build", program)[1],
+        "a mount of 100,000 files": lambda: both.ebrig("build", program, f"--mount={mount}:/data")[1],
+        "100 GB in --sources": lambda: both.ebrig("build", program, f"--sources={sources}")[1],
+    }
+    in_turns(commands, 1)
+    plain, *others = in_turns(commands, 5).items()
+    for name, cost in others:
+        yield Figure(f"{name} adds, s", cost.seconds - plain[1].seconds, 1.5)
+
+
 def large_logs(both: Contenders) -> Iterator[Figure]:
     log = both.folder() / "large.log"
     lines = "".join(
@@ -212,7 +251,18 @@ def large_logs(both: Contenders) -> Iterator[Figure]:
 
 CASES = {
     case.__name__: case
-    for case in (small, tmux, side_by_side, planning, new_release, reuse, many_cached, large_logs)
+    for case in (
+        small,
+        tmux,
+        side_by_side,
+        planning,
+        new_release,
+        reuse,
+        many_cached,
+        many_folders,
+        large_inputs,
+        large_logs,
+    )
 }
 
 

@@ -13,7 +13,7 @@ from easybuild.framework import easyblock, extension
 from easybuild.tools import options
 from easybuild.tools.config import build_option
 
-from agent import configuration, downloads, extensions, for_the_shell
+from agent import configuration, downloads, extensions, for_the_shell, withheld
 from agent.ccache import Ccache
 from agent.commands import Commands
 from agent.cores import Cores
@@ -26,19 +26,25 @@ from agent.wrapping import wrap
 
 MYPY = False
 if MYPY:
-    from typing import Any, Dict, List
+    from typing import Any, Dict, List, Set
 
     from agent.events import Events
+
+# An easyconfig may skip steps that its software does not have, but not all of these.
+_STEPS_THAT_SHOW_ANYTHING = ("build", "install", "sanitycheck")
 
 
 def run(task, events):
     # type: (Dict[str, Any], Events) -> None
     configuration.point_to_modules_tool()
     downloads.spare(task, events)
+    downloads.ask_for_unlisted_files(task, events)
     for_the_shell.list_sources(task["source_list"])
+    withheld.guard(task["withheld_easyblocks"])
     observer = _Observer(task, events)
     wrap(options, "set_up_configuration", observer.set_up_configuration)
     wrap(easyblock, "build_and_install_one", observer.build_and_install_one)
+    wrap(easyblock.EasyBlock, "run_all_steps", observer.run_all_steps)
     wrap(easyblock.EasyBlock, "run_step", observer.run_step)
     wrap(easyblock.EasyBlock, "report_test_failure", observer.report_test_failure)
     wrap(easyblock.EasyBlock, "_sanity_check_step_common", observer.sanity_checks)
@@ -64,6 +70,8 @@ class _Observer(object):
         self._own_module = task["own_module"]
         self._is_installed = False
         self._depth = 0
+        self._steps_run = set()  # type: Set[str]
+        self._steps_left_out = []  # type: List[str]
 
     def set_up_configuration(self, original, *args, **kwargs):
         # type: (Any, *Any, **Any) -> Any
@@ -90,6 +98,16 @@ class _Observer(object):
             )
         return result
 
+    def run_all_steps(self, original, block, *args, **kwargs):
+        # type: (Any, Any, *Any, **Any) -> Any
+        """A hook, or module_only in the easyconfig, leaves steps out without any option to show for it."""
+        result = original(block, *args, **kwargs)
+        steps = [step[0] for step in block.get_steps(run_test_cases=False)]
+        written = set(block.cfg.parser.get_config_dict().get("skipsteps") or [])
+        excused = set() if written.issuperset(_STEPS_THAT_SHOW_ANYTHING) else written
+        self._steps_left_out = [step for step in steps if step not in self._steps_run | excused]
+        return result
+
     def run_step(self, original, block, step, methods):
         # type: (Any, Any, str, Any) -> None
         # A bundle runs the steps of its components inside one of its own.
@@ -97,6 +115,7 @@ class _Observer(object):
             original(block, step, methods)
             return
         self._is_installed |= step == easyblock.EXTENSIONS_STEP
+        self._steps_run.add(step)
         if self._steps.pass_over(block, step):
             return
         self._events.emit("step_started", step=step)
@@ -163,6 +182,8 @@ class _Observer(object):
             reductions.append("--strict=ignore")
         if not build_option("mpi_tests", default=True):
             reductions.append("--disable-mpi-tests")
+        if self._steps_left_out and not reductions:
+            reductions.append("skipped steps: " + " ".join(self._steps_left_out))
         return reductions
 
     def _report_files(self, block):

@@ -3,17 +3,19 @@
 import importlib
 import os
 import re
+import time
 
 from easybuild.framework.easyblock import EasyBlock
 from easybuild.framework.easyconfig.easyconfig import letter_dir_for
 from easybuild.tools import filetools
 from easybuild.tools.config import source_paths
 
+from agent.events import text
 from agent.wrapping import wrap
 
 MYPY = False
 if MYPY:
-    from typing import Any, Dict, Optional
+    from typing import Any, Dict, List, Optional
 
     from agent.events import Events
 
@@ -32,6 +34,28 @@ def spare(task, events):
     # Before any easyblock has imported it.
     wrap(filetools, "download_file", download_file)
     wrap(EasyBlock, "obtain_file", _obtain_file)
+
+
+def ask_for_unlisted_files(task, events):
+    # type: (Dict[str, Any], Events) -> None
+    """The host may have one in a folder of sources."""
+    asked = []  # type: List[str]
+
+    def obtain_file(original, block, name, *args, **kwargs):
+        # type: (Any, Any, str, *Any, **Any) -> Any
+        own = name.split("/")[-1] if "://" in name else name
+        if own not in task["listed_files"] + asked + ["checksums.json"]:
+            software = text(kwargs.get("alt_location") or block.name)
+            events.emit(
+                "asks_for", name=text(own), software=software, is_of_extension=bool(kwargs.get("extension"))
+            )
+            while not os.path.exists(task["answers"] + str(len(asked))):
+                time.sleep(0.05)
+            asked.append(own)
+        return original(block, name, *args, **kwargs)
+
+    if task["listed_files"] is not None:
+        wrap(EasyBlock, "obtain_file", obtain_file)
 
 
 def config_guess_sha256():

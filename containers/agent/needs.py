@@ -6,17 +6,17 @@ import os
 import re
 import tokenize
 
-from easybuild.framework.easyblock import EasyBlock, get_easyblock_instance
+from easybuild.framework.easyblock import EasyBlock
 from easybuild.tools.config import build_option
 from easybuild.tools.filetools import encode_class_name
 
 from agent.events import text
+from agent.files import CHECKSUMS_FILE, Files
 
 MYPY = False
 if MYPY:
-    from typing import Any, Callable, Dict, List, Optional, Set
+    from typing import Any, Dict, List
 
-_CHECKSUMS_FILE = "checksums.json"
 _GPU_TEMPLATES = re.compile(r"%\((?:cuda_|amdgcn_)|cuda_compute_capabilities|amdgcn_capabilities")
 _CUDA_TEMPLATES = re.compile(r"^[^#\n]*%\(cuda_(?:cc|sm|compute|int)\w*\)s", re.MULTILINE)
 # With CUDA, these stop if they are not told which GPUs to compile for.
@@ -28,15 +28,14 @@ _eula_calls = {}  # type: Dict[type, List[str]]
 def describe(parsed):
     # type: (Any) -> Dict[str, Any]
     source = _without_comments(text(parsed["ec"].rawtxt))
-    files = _Files(parsed)
+    files = Files(parsed)
     words = re.findall(r"""['"]([\w.+-]+)['"]""", source)
     # A dependency's name says nothing of this build's easyblocks, unless an extension has it too.
     needed = {each["name"] for each in parsed["ec"].all_dependencies if words.count(each["name"]) == 1}
-    names = set(words) - needed
+    names = set(words) - needed | set(files.extensions)
     classes = names | {encode_class_name(name) for name in names if not re.match(r"\d|[0-9a-f]{32}", name)}
     return {
         "checksums": _declared_checksums(source, parsed["spec"]),
-        "md5_checksums": re.findall(r"\b[0-9a-f]{32}\b", source),
         "files": files.wanted,
         "mentions_gpus": bool(_GPU_TEMPLATES.search(source)),
         "needs_cuda_capabilities": _needs_cuda_capabilities(parsed["ec"], files.block, source),
@@ -81,7 +80,7 @@ def _licence_signs(easyconfig, block):
 
 def _declared_checksums(source, path):
     # type: (str, str) -> List[str]
-    beside = os.path.join(os.path.dirname(path), _CHECKSUMS_FILE)
+    beside = os.path.join(os.path.dirname(path), CHECKSUMS_FILE)
     if os.path.isfile(beside):
         with open(beside, "rb") as file:
             source += text(file.read())
@@ -117,107 +116,3 @@ def _source_of(kind):
     methods = [each for each in vars(kind).values() if inspect.isfunction(each)]
     asking = [each for each in methods if "check_accepted_eula" in each.__code__.co_names]
     return "".join(inspect.getsource(each) for each in asking)
-
-
-class _Files(object):
-    """Lets the easyblock ask for its files: only it knows a bundle's components or a package's crates."""
-
-    def __init__(self, parsed):
-        # type: (Any) -> None
-        self.wanted = []  # type: List[Dict[str, Any]]
-        self.block = None  # type: Any
-        self._any_file = parsed["spec"]
-        # On the class, since some easyblocks ask while they are being made. Nothing is built here.
-        EasyBlock.obtain_file = lambda *args, **kwargs: self._note(*args, **kwargs)
-        EasyBlock.get_checksums_from_json = lambda *_, **__: {}
-        try:
-            self.block = get_easyblock_instance(parsed)
-        except (Exception, SystemExit):
-            return  # the build will meet the same error, and report it with its log
-        self._list(self.block)
-        self.block.close_log()
-
-    def _list(self, block):
-        # type: (Any) -> None
-        def fetch_patches(*args, **kwargs):
-            # type: (*Any, **Any) -> Any
-            first = len(self.wanted)
-            result = EasyBlock.fetch_patches(block, *args, **kwargs)
-            for file in self.wanted[first:]:
-                file["is_patch"] = True
-            return result
-
-        def fetch_source(source, checksum=None, **kwargs):
-            # type: (Any, Any, **Any) -> Any
-            result = EasyBlock.fetch_source(block, source, checksum, **kwargs)
-            own = checksum[:1] if kwargs.get("extension") and isinstance(checksum, list) else checksum
-            listed = os.path.join(os.path.dirname(self._any_file), _CHECKSUMS_FILE)
-            self.wanted[-1]["has_checksum"] = _is_checksum(own) or os.path.isfile(listed)
-            return result
-
-        block.fetch_patches, block.fetch_source = fetch_patches, fetch_source
-        listings = [
-            lambda: block.fetch_sources(),
-            lambda: block.fetch_patches(),
-            lambda: (
-                block.fetch_patches(block.cfg["postinstallpatches"]) if block.cfg["postinstallpatches"] else 0
-            ),
-            lambda: block.collect_exts_file_info(fetch_files=True, verify_checksums=False),
-            lambda: [self._note(block, script, warning_only=True) for script in block.cfg["tests"]],
-        ]  # type: List[Callable[[], Any]]
-        for listing in listings:
-            try:
-                listing()
-            except Exception:
-                continue  # likewise
-        if "fetch" in block.cfg["skipsteps"]:
-            for file in self.wanted:
-                file["is_certain"] = False
-
-    def _note(self, block, filename, **details):
-        # type: (Any, str, **Any) -> Optional[str]
-        if filename == _CHECKSUMS_FILE:
-            return None
-        instructions = details.get("download_instructions") or block.cfg.get("download_instructions")
-        self.wanted.append(
-            {
-                "name": text(filename.split("/")[-1] if "://" in filename else filename),
-                "software": text(details.get("alt_location") or block.name),
-                "is_patch": False,
-                # For an extension, only the first of two tries is let off with a warning.
-                "is_certain": bool(details.get("extension") or not details.get("warning_only")),
-                "is_named_by_url": "://" in filename,
-                "is_from_git": bool(details.get("git_config")),
-                "urls": [text(url) for url in _urls(block, filename, details)],
-                "instructions": text(instructions).strip() if instructions else None,
-            }
-        )
-        return self._any_file  # type: ignore[no-any-return]
-
-
-def _is_checksum(value):
-    # type: (Any) -> bool
-    """Whether there is one, among the alternatives and file names that an easyconfig may write."""
-    parts = value.values() if isinstance(value, dict) else value
-    return any(map(_is_checksum, parts)) if isinstance(value, (dict, list, tuple)) else bool(value)
-
-
-def _urls(block, filename, details):
-    # type: (Any, str, Dict[str, Any]) -> List[str]
-    if "://" in filename:
-        return [filename]
-    if details.get("git_config"):
-        return [details["git_config"].get("url", "git")]
-    name = details.get("download_filename") or filename
-    # EasyBuild's own mirror, which is last among these, holds only what has an address too.
-    mirrors = [
-        url for url in build_option("extra_source_urls", default=None) or [] if "easybuild.io" not in url
-    ]
-    urls = list(details.get("urls") or []) + list(block.cfg["source_urls"])
-    urls += ["%s/%s/%s" % (mirror, block.name[0].lower(), block.name) for mirror in mirrors]
-    return [
-        "%s/%s/%s" % (url[0], name, url[1])
-        if isinstance(url, tuple)
-        else url + ("" if url.endswith(("=", "/")) else "/") + name
-        for url in urls
-    ]

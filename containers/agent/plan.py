@@ -4,6 +4,7 @@ import logging
 import os
 import shutil
 
+from easybuild.framework.easyconfig import easyconfig as parsing
 from easybuild.framework.easyconfig.easyconfig import (
     ActiveMNS,
     EasyConfig,
@@ -22,10 +23,11 @@ from easybuild.tools.systemtools import check_os_dependency
 
 from agent import configuration, needs, stack
 from agent.events import describe_error, text
+from agent.wrapping import wrap
 
 MYPY = False
 if MYPY:
-    from typing import Any, Dict, List, Optional, Set
+    from typing import Any, Callable, Dict, List, Optional, Set
 
     from agent.events import Events
 
@@ -54,6 +56,7 @@ def run(task, events):
     # The host adds what is lacking to the image, so it must not stop the parsing.
     EasyConfig.validate_os_deps = lambda _: True
     graph = Graph(task["known_modules"], task["stack_module_paths"])
+    looked_up = _note_lookups()
     requested = []  # type: List[Any]
     for path in det_easyconfig_paths(task["easyconfigs"]):
         # One at a time: EasyBuild would let one bad file cancel all the others.
@@ -63,15 +66,34 @@ def run(task, events):
             graph.add_unusable(path, describe_error())["requested"] = True
     if tweaking and build_specs and requested:
         requested = tweak(requested, build_specs, modules_tool(), targetdirs=tweak_folders)
-    graph.add_requested(requested, task["reuses_stacks"])
+    graph.add_requested(requested, lambda module: task["reuses_stacks"] and module not in task["outdated"])
 
     for node in graph.nodes:
         parsed = node.pop("parsed", None)
         if parsed:
-            node.update(needs.describe(parsed), os_packages=_lacking_os_packages(parsed["ec"]))
+            node.update(needs.describe(parsed))
+        if parsed and not node.get("stack_module"):
+            node["os_packages"] = _lacking_os_packages(parsed["ec"])
         if not node.get("stack_module") and not node["path"].startswith(tuple(task["lasting_folders"])):
             node["path"] = _keep_generated(node, task["generated"], task["generated_later"])
         events.emit("node", node=node)
+    for path in sorted(looked_up) if task["stack_module_paths"] else []:
+        events.emit("looked_up", path=text(path))
+
+
+def _note_lookups():
+    # type: () -> Set[str]
+    """The graph ends at a stack, but EasyBuild reads the easyconfigs of its toolchains all the same."""
+    paths = set()  # type: Set[str]
+
+    def find(original, name, version):
+        # type: (Any, str, str) -> Any
+        path = original(name, version)
+        paths.update([path] if path else [])
+        return path
+
+    wrap(parsing, "robot_find_easyconfig", find)
+    return paths
 
 
 _installed = {}  # type: Dict[str, bool]
@@ -117,24 +139,28 @@ class Graph(object):
     def __init__(self, known_modules, stack_module_paths):
         # type: (List[str], List[str]) -> None
         self._stack = stack_module_paths
-        self._unlinked = []  # type: List[Node]
         self.nodes = []  # type: List[Node]
         self._ids = set()  # type: Set[str]
         self._known = set(known_modules)
 
-    def add_requested(self, easyconfigs, reuses_stacks):
-        # type: (List[Any], bool) -> None
+    def add_requested(self, easyconfigs, may_come_from_a_stack):
+        # type: (List[Any], Callable[[str], bool]) -> None
         # All first, since one may be what another needs, under whatever file name.
         for node in [self._add(parsed) for parsed in easyconfigs]:
             node["requested"] = True
-            installed = reuses_stacks and stack.file_of(node["module"], self._stack)
+            installed = may_come_from_a_stack(node["module"]) and stack.file_of(node["module"], self._stack)
             if installed:
                 node["stack_module"] = installed
-                self._unlinked.remove(node)
-                for name in ("parsed", "module_folder"):
-                    del node[name]
-        while self._unlinked:
-            self._link(self._unlinked.pop(0))
+                declared = node["parsed"]["ec"].all_dependencies
+                node["declared_dependencies"] = [
+                    _file_name(each)
+                    for each in declared
+                    if each.get("name") and not each.get("external_module")
+                ]
+                del node["module_folder"]
+        for node in self.nodes:  # which grows meanwhile
+            if "parsed" in node and "stack_module" not in node:
+                self._link(node)
 
     def add_unusable(self, path, message, node_id=None):
         # type: (str, str, Optional[str]) -> Node
@@ -151,8 +177,6 @@ class Graph(object):
             node["id"] += "'"
         self._ids.add(node["id"])
         self.nodes.append(node)
-        if "parsed" in node:
-            self._unlinked.append(node)
         return node
 
     def _add(self, parsed):
@@ -174,6 +198,7 @@ class Graph(object):
                 "module_folder": os.path.relpath(folder, prefix) if is_in_hierarchy else "",
                 "software": text(easyconfig["name"]),
                 "version": text(easyconfig["version"]),
+                "usual_name": text(_file_name(easyconfig)),
                 "toolchain": text("%(name)s-%(version)s" % easyconfig["toolchain"]),
                 "cuda_capabilities": [text(capability) for capability in capabilities or []],
                 "module": module,
@@ -230,6 +255,7 @@ class Graph(object):
         path = robot_find_easyconfig(dependency["name"], det_full_ec_version(dependency))
         if not path:
             return False
+        path = os.path.realpath(path) if os.path.islink(path) else path
         try:
             blocks = process_easyconfig(path, hidden=bool(dependency.get("hidden")))
         except Exception:

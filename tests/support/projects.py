@@ -3,6 +3,7 @@
 import hashlib
 import io
 import itertools
+import os
 import tarfile
 import tempfile
 from contextlib import contextmanager
@@ -130,9 +131,13 @@ class Project:
                 process.terminate()
 
     def gate(self):
-        """Options that let builds share a folder, and a script that waits there for a file named `open`."""
-        (self.folder / "gate").mkdir()
-        return ["--mount", "gate:/gate:rw"], "until test -e /gate/open; do sleep 0.1; done"
+        """Options that let builds share a folder, and a script that waits until its file `open` is touched.
+
+        That changes no content, so a build that only waits there can be cached.
+        """
+        for time, name in enumerate(["open", "shut"]):
+            os.utime(self.write(f"gate/{name}", ""), (time, time))
+        return ["--mount", "gate:/gate:rw"], "until test /gate/open -nt /gate/shut; do sleep 0.1; done"
 
     def commit(self):
         """Returns the commit."""

@@ -48,7 +48,13 @@ class AgentRunner:
         return record
 
     def perform(
-        self, name: str, task: Task, work: Path, record: AgentEvents, position: int = 0
+        self,
+        name: str,
+        task: Task,
+        work: Path,
+        record: AgentEvents,
+        position: int = 0,
+        answer: Callable[[AgentEvents], None] = lambda _: None,
     ) -> ContainerExit:
         """Fills in `record` as it goes, so that it is of use even if this raises."""
         self.run.watchdog.check()
@@ -63,6 +69,7 @@ class AgentRunner:
 
             def tick() -> None:
                 follow()
+                answer(record)
                 show()
                 self.run.watchdog.check()
 

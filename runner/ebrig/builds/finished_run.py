@@ -37,4 +37,8 @@ class FinishedRun:
         if not is_real_folder(root):
             message = f"{node.easyconfig}, which is needed, was pruned from the cache, or is on another host."
             raise HostError(message, self.how_to_rebuild)
+        if key and not cache.is_whole(cache.entry(Path(key).name)):
+            raise UsageError(
+                f"The installation of {node.easyconfig} in {root} is damaged.", self.how_to_rebuild
+            )
         return Tree(node, root)

@@ -1,11 +1,10 @@
 """A build is five steps. Each takes what the one before it returned."""
 
+from ebrig.builds.actions.step import plan_actions
 from ebrig.builds.execute.outcome import Outcome
 from ebrig.builds.execute.scheduler import execute
 from ebrig.builds.execute.threads import ThreadExecutor
 from ebrig.builds.journal import KILLED
-from ebrig.builds.key.step import assign_keys
-from ebrig.builds.plan.parts import narrowed_to_parts
 from ebrig.builds.plan.step import plan_builds
 from ebrig.builds.remote.transfers import Transfers
 from ebrig.builds.report import make_report
@@ -25,10 +24,10 @@ def build(run: Run) -> Report:
         with run.using_cache():
             run.journal.add_report(make_report(run.provenance, plan, outcomes, KILLED))
             target = resolve(run)
-            plan = narrowed_to_parts(run, plan_builds(run, target))
-            plan = assign_keys(run, target, plan)
+            plan = plan_builds(run, target)
+            plan = plan_actions(run, target, plan)
             run.journal.add_report(make_report(run.provenance, plan, outcomes, KILLED))
-            executor = ThreadExecutor(run, target.agent, target.tasks)
+            executor = ThreadExecutor(run, target.agent, target.actions)
             for node, outcome in execute(run, plan, executor, Transfers(run, target.agent.engine, plan)):
                 outcomes[node.id] = outcome
                 run.journal.add_build(plan.positions[node.id], outcome.build, outcome.findings)

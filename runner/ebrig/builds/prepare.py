@@ -2,18 +2,19 @@
 
 from collections.abc import Iterator
 
+from ebrig.builds.actions.missing_files import not_at_hand
+from ebrig.builds.actions.step import plan_actions
+from ebrig.builds.execute.outcome import Outcome
 from ebrig.builds.execute.scheduler import execute
 from ebrig.builds.execute.threads import ThreadExecutor
-from ebrig.builds.key.step import assign_keys
 from ebrig.builds.plan.step import plan_builds
 from ebrig.builds.remote.transfers import Transfers
-from ebrig.builds.resolve.staging import StagedInputs
 from ebrig.builds.resolve.step import resolve
 from ebrig.builds.run import Run
 from ebrig.cache.sources import SourceCache
 from ebrig.core.errors import HostError, UsageError
 from ebrig.core.host import emulation, machine
-from ebrig.core.plan import KeyedNode, KeyedPlan
+from ebrig.core.plan import Decision, KeyedNode, KeyedPlan
 from ebrig.core.process import Watchdog
 from ebrig.core.progress import PhasesOnly, Progress
 from ebrig.core.report import Finding
@@ -72,20 +73,22 @@ class _Preparation(PhasesOnly):
         try:
             with run.using_cache():
                 target = resolve(run, declared_arch)
-                plan = assign_keys(run, target, plan_builds(run, target))
+                plan = plan_actions(run, target, plan_builds(run, target))
                 (transfers := Transfers(run, target.agent.engine, plan)).wait_for_all_pulls()
-                nodes = (
-                    list(_lacking_files(plan, target.stage, SourceCache(run.cache.directory)))
-                    if with_sources
-                    else []
-                )
+                nodes = list(_lacking_files(plan, SourceCache(run.cache.directory))) if with_sources else []
                 if run.options.offline and nodes:
                     blockers = (finding for node in plan.nodes for finding in node.blockers)
                     return [finding for finding in blockers if finding.kind == "download"]
                 if nodes:
                     self.phase(f"Fetching the sources of {', '.join(node.easyconfig for node in nodes)}")
+                fetching = {node.id: node for node in nodes}
+                others = {n.id: Outcome.of(n, "skipped") for n in plan.nodes if n.id not in fetching}
                 for _, outcome in execute(
-                    run, KeyedPlan(nodes=nodes), ThreadExecutor(run, target.agent, target.tasks), transfers
+                    run,
+                    KeyedPlan(nodes=[fetching.get(node.id, node) for node in plan.nodes]),
+                    ThreadExecutor(run, target.agent, target.actions),
+                    transfers,
+                    others,
                 ):
                     if outcome.build.status == "failed":
                         advice = f"The logs are in {run.directory.path}."
@@ -98,13 +101,11 @@ class _Preparation(PhasesOnly):
         return lacking
 
 
-def _lacking_files(plan: KeyedPlan, stage: StagedInputs, kept: SourceCache) -> Iterator[KeyedNode]:
+def _lacking_files(plan: KeyedPlan, kept: SourceCache) -> Iterator[KeyedNode]:
     """Also those that are cached here, as a node with another CPU builds them again."""
     for node in plan.nodes:
-        names = kept.names(node)
-        absent = [
-            f for f in node.files if not stage.copies_of(node, f) and f.name.rpartition("/")[2] not in names
-        ]
-        if absent and not node.stack and not node.problem:
+        if not node.stack and not node.problem and not_at_hand(node, kept):
             words = [*arguments.without(node.arguments, [*arguments.HALTING, *arguments.FETCHING]), "--fetch"]
-            yield node.replace(arguments=words, dependencies=[], blockers=[], cached=False)
+            yield node.replace(
+                arguments=words, blockers=[], decision=Decision(runs=True, reason="to be fetched")
+            )

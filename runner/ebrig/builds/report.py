@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
-from ebrig.builds.execute.outcome import Outcome
+from ebrig.builds.execute.outcome import CHANGED_INPUT, Outcome
 from ebrig.builds.resolve.cpu import CpuChoice
 from ebrig.core.container import DerivedImage, Image
 from ebrig.core.errors import EbrigError, HostError, Interrupted
@@ -112,16 +112,21 @@ def conclude(
         report = _with_configuration(report, telling.configured, not_secret)
         report = report.replace(easybuild=report.easybuild.replace(command_line=telling.build.command_line))
     signal = stopped_by.signal_number if isinstance(stopped_by, Interrupted) else None
+    findings = [
+        *_findings(outcomes, status, reductions, stopped_by),
+        *_of_mixed_cpus(report, builds),
+        *report.findings,
+    ]
+    # One mount that was written to keeps many builds out of the cache.
+    uncached = [finding for finding in findings if finding.kind == CHANGED_INPUT]
+    others = at_most(15, [finding.message for finding in uncached[1:]])
+    findings = [finding for finding in findings if finding.kind != CHANGED_INPUT]
     return report.replace(
         status=status,
         succeeded=sum(build.status in ("built", "stopped") for build in builds),
         total=sum(build.status != "cached" for build in builds),
         builds=builds,
-        findings=[
-            *_findings(outcomes, status, reductions, stopped_by),
-            *_of_mixed_cpus(report, builds),
-            *report.findings,
-        ],
+        findings=[*findings, *(first.replace(evidence=others) for first in uncached[:1])],
         reductions=reductions,
         run=report.run and report.run.replace(finished=datetime.now(UTC), signal=signal),
     )

@@ -31,12 +31,23 @@ class BuildCache:
         self.pending = PendingEntries(cache)
         self._folder = cache / "builds"
         self._leases = cache / "leases"
+        self._whole: set[tuple[str, int]] = set()
 
     def entry(self, key: str) -> Entry:
         return Entry(self._folder / key)
 
     def entries(self) -> list[Entry]:
         return [Entry(folder) for folder in sorted(self._folder.glob("[!.]*"))]
+
+    def is_whole(self, entry: Entry) -> bool:
+        """Whether it has all its files, at their sizes. A run looks once."""
+        with suppress(OSError):
+            if entry.record and not entry.is_marked_damaged:
+                identity = entry.key, entry.folder.stat().st_ino
+                if identity in self._whole or not entry.check(reads=False):
+                    self._whole.add(identity)
+                    return True
+        return False
 
     def earlier(self, node: KeyedNode) -> list[Entry]:
         """The entries of this easyconfig's name, under any key."""

@@ -1,9 +1,9 @@
-"""One entry of the build cache: a tree, its record, and the hashes of its files."""
+"""One entry of the build cache: a tree, its record, and the hashes and sizes of its files."""
 
 import json
 import os
 import stat
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -16,6 +16,7 @@ from pydantic import BaseModel
 from ebrig.cache.remote.statement import ImageDescription
 from ebrig.core.files.hashing import file_digest
 from ebrig.core.files.trees import open_to_owner, walk
+from ebrig.core.plan import Lineage
 from ebrig.core.report import Build, Finding
 
 RECORD = "entry.json"
@@ -35,6 +36,7 @@ class EntryRecord(BaseModel):
     system: str
     created: datetime
     bytes: int = 0
+    lineage: Lineage | None = None
     software: str | None = None
     licence: str | None = None  # why it may not be free to pass on
     cpu: str | None = None  # of its builder
@@ -82,16 +84,22 @@ class Entry:
         with suppress(OSError):
             (self.folder / USED).touch()
 
-    def check(self) -> list[str]:
+    def check(self, reads: bool = True, tick: Callable[[], None] = lambda: None) -> list[str]:
         """What differs from when it was published. No build uses it again if anything does.
 
+        Unless it `reads` the files, it goes by their names and sizes.
         Raises PermissionError if this user cannot read it, which is no damage.
         """
         try:
-            expected, found = json.loads((self.folder / FILES).read_bytes()), listing(self.tree)[0]
+            expected = json.loads((self.folder / FILES).read_bytes())
+            found = listing(self.tree, tick)[0] if reads else dict(_sizes(str(self.tree)))
             faults = [f"{name} is missing" for name in expected if name not in found]
-            for name in (name for name in found if found[name] != expected.get(name)):
-                faults.append(f"{name} {'has changed' if name in expected else 'was added'}")
+            faults += [f"{name} was added" for name in found if name not in expected]
+            faults += [
+                f"{name} has changed"
+                for name in found
+                if name in expected and not _agree(expected[name], found[name])
+            ]
         except PermissionError:
             raise
         except (OSError, ValueError, TypeError, AttributeError) as error:
@@ -100,7 +108,7 @@ class Entry:
         with suppress(OSError):
             if faults:
                 (self.folder / _DAMAGED).touch()
-            else:
+            elif reads:
                 (self.folder / _DAMAGED).unlink()
         return faults
 
@@ -117,10 +125,28 @@ def listing(tree: Path, tick: Callable[[], None] = lambda: None) -> tuple[dict[s
                 known[status.st_ino] = f"-> {os.readlink(path)}"
             else:
                 open_to_owner(path)
-                known[status.st_ino] = file_digest(path, tick) + (
-                    "*" if status.st_mode & stat.S_IXUSR else ""
-                )
+                mark = "*" if status.st_mode & stat.S_IXUSR else ""
+                known[status.st_ino] = f"{file_digest(path, tick)}{mark} {status.st_size}"
         files[str(path.relative_to(tree))] = (
             known[status.st_ino] if status.st_nlink > 1 else known.pop(status.st_ino)
         )
     return files, size
+
+
+def _sizes(folder: str, relative: str = "") -> Iterator[tuple[str, str]]:
+    """As `listing` describes the files, but without their digests."""
+    for entry in os.scandir(folder):
+        if entry.is_symlink():
+            yield relative + entry.name, f"-> {os.readlink(entry)}"
+        elif entry.is_dir():
+            yield from _sizes(entry.path, f"{relative}{entry.name}/")
+        elif entry.is_file():
+            yield relative + entry.name, f" {entry.stat().st_size}"
+
+
+def _agree(expected: str, found: str) -> bool:
+    """Each is a digest and a size, or an arrow and a link's target. Format 1 of an entry has no sizes."""
+    if expected.startswith("-> ") or found.startswith("-> "):
+        return expected == found
+    pairs = zip(expected.split(" "), found.split(" "), strict=False)
+    return all(old == new for old, new in pairs if new)

@@ -16,7 +16,11 @@ _REPEAT = f"Build each half of the proof this often. The default is {DEFAULT_REP
 
 
 @taking(
-    *(name for name in options.OF_A_BUILD if name not in ("reuse", "baseline", "requested_env")),
+    *(
+        name
+        for name in options.OF_A_BUILD
+        if name not in ("reuse", "keep_deps", "easystack_entry", "baseline", "requested_env")
+    ),
     *options.OUTPUT,
 )
 def isolate(

@@ -57,8 +57,9 @@ def matrix(
     """
     from ebrig.cli.console.matrix import show_matrix, show_prepared
     from ebrig.cli.console.results import say
-    from ebrig.matrix import affected, commands, views
+    from ebrig.matrix import commands, views
     from ebrig.matrix.cell import CellJob, ExecutionOptions
+    from ebrig.matrix.changed import selection
 
     actions = {
         "--list": listing,
@@ -79,7 +80,7 @@ def matrix(
     request = _request(call, names, only, changed, dependants, os=default_os, arch=default_arch)
     execution = ExecutionOptions(executor, detach, prepare is not False, call.verbose, split)
     with call.progress() as progress:
-        request = affected.narrowed(request, progress, only_whether=collect)
+        request = selection.narrowed(request, progress, only_whether=collect)
     if listing:
         _list(call, request)
     with call.progress() as progress:
@@ -125,11 +126,11 @@ def gitlab(
 
     With --split, it plans each cell on this host, which then needs a container engine.
     """
-    from ebrig.matrix import affected
+    from ebrig.matrix.changed import selection
     from ebrig.matrix.ci.gitlab import gitlab as pipeline
 
     with call.progress(live=False) as progress:
-        request = affected.narrowed(_request(call, names, only, changed, dependants), progress)
+        request = selection.narrowed(_request(call, names, only, changed, dependants), progress)
         print(pipeline(request, progress, split, export), end="")
 
 
@@ -195,7 +196,10 @@ def _list(call: Invocation, request: "MatrixRequest") -> None:
     expanded = Matrix(request)
     cells = expanded.picked(expanded.cells())
     if request.changed is not None:
-        found = [f"Affected: {name}" for name in expanded.request.easyconfigs]
+        found = [
+            f"Affected: {name}"
+            for name in [*expanded.request.easyconfigs, *request.flags.get("easystack_entry", ())]
+        ]
         with call.for_people():
             say(found or [f"No easyconfig has changed since {request.changed}."])
     rows = [cell.describe() | {"easyconfigs": cell.request.easyconfigs} for cell in cells]

@@ -125,6 +125,7 @@ _SETTINGS: dict[str, Any] = {
     "offline": _switch("Run EasyBuild without any network access."),
     "sources": _values("DIR", "Look for source archives in this folder."),
     "robot_path": _values("DIR", "Look for easyconfigs in this folder."),
+    "easystack_entry": _values("NAME", "Take only this easyconfig from the easystack files."),
     "stack": _values("DIR", "Take dependencies from this existing EasyBuild installation."),
     "stack_module_path": _values("DIR", "The stack's folder of module files. The default is modules/all."),
     "stack_naming_scheme": _value("NAME", "The stack's module naming scheme, such as HierarchicalMNS."),
@@ -150,6 +151,7 @@ _SETTINGS: dict[str, Any] = {
     "cache_dir": _value("DIR", "The cache of EasyBuild releases, sources and built dependencies."),
     "no_cache": _switch("Build every dependency again, and do not cache it.", "--no-cache/--cache"),
     "reuse": _switch("Take requested easyconfigs from a cache or a stack too, and build only the others."),
+    "keep_deps": _switch("Keep cached dependencies if only hooks, EasyBuild, OS packages or mounts differ."),
     "ccache": _switch("Keep a compiler cache for the requested builds."),
     "remote_cache": _values(
         "URL|DIR", "Pull missing builds from here: oci://REGISTRY/NAME, https:// or a folder."

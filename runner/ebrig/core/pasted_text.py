@@ -1,13 +1,16 @@
-"""Undoing what a web page, a chat or a mail does to a file. Every line keeps its number."""
+"""What a web page, a chat or a mail does to a text. It is undone in a report, and only named in a file."""
 
-import itertools
 import re
-from collections.abc import Sequence
 
-_FENCE = re.compile(r"\s*(```|~~~)[\w-]*\s*")
-# No key or parameter starts with a capital.
-_PROSE = re.compile(r"""(?:[A-Z](?:(?!\"\"\"|''')[^=\[\]{}])*|--|\s*)""")
-_SENTENCE = re.compile(r".*[,.:!?]|\S+ \S+ \S.*")
+_DAMAGE = (
+    (r"^\s*(```|~~~)", "has a Markdown fence: take it out"),
+    ("\N{NO-BREAK SPACE}", "has a no-break space: replace it with an ordinary one"),
+    ("[\u2018-\u201f]", "has typographic quotes: replace them with plain ones"),
+    (r"\\[ \t]+$", "has a space after its backslash: take it out"),
+    (r":[ \t]*\t *$", "ends in a tab: take it out"),
+    # No key or parameter starts with a capital.
+    (r"^[A-Z][^=\[\]{}]*([,.:!?]|\s\S+\s\S+)\s*$", "looks like a sentence: take it out, or start it with #"),
+)
 
 
 def plain_lines(text: str) -> str:
@@ -22,18 +25,12 @@ def as_typed(text: str) -> str:
     return re.sub(r"[\u201c-\u201f]", '"', re.sub(r"[\u2018-\u201b]", "'", text))
 
 
-def as_written(text: str) -> str:
-    """The easyconfig, easystack or settings in a text, without a code fence or the words around them."""
-    lines = [line.rstrip(" \t") for line in plain_lines(text).split("\n")]
-    fences = [number for number, line in enumerate(lines) if _FENCE.fullmatch(line)]
-    if len(fences) == 2:
-        first, end = fences[0] + 1, fences[1]
-    else:
-        first, end = _length_of_prose(lines), len(lines) - _length_of_prose(lines[::-1])
-    return "\n".join([*[""] * first, *lines[first:end], ""])
-
-
-def _length_of_prose(lines: Sequence[str]) -> int:
-    prose = list(itertools.takewhile(_PROSE.fullmatch, lines))
-    # A word or two alone may be a setting that lacks its equals sign.
-    return len(prose) if any(map(_SENTENCE.fullmatch, prose)) else 0
+def damage_in(text: str, near: int | None = None) -> str | None:
+    """For a file that a parser has refused at the line `near`: a sentence that names the line and cause."""
+    lines = text.replace("\r\n", "\n").split("\n")
+    suspects = [(n, line) for n, line in enumerate(lines, 1) if not line.lstrip().startswith("#")]
+    for number, line in suspects:
+        for pattern, cause in _DAMAGE if near in (None, number) else ():
+            if re.search(pattern, line):
+                return f"Line {number} {cause}."
+    return None

@@ -1,6 +1,7 @@
 """The dependency graph. A node's type says which steps of the pipeline it has been through."""
 
 from collections.abc import Callable, Iterable, Sequence
+from datetime import datetime
 from functools import cached_property
 from pathlib import PurePosixPath
 from typing import Annotated, Generic, Literal, TypeVar
@@ -31,11 +32,60 @@ class NamedFile(BaseModel, frozen=True):
     software: str
     is_patch: bool
     is_certain: bool = True  # False if the build may do without it
+    is_guess: bool = False  # an easyblock or a hook seems to ask for it in the middle of a build
+    is_of_extension: bool = False
     is_from_git: bool = False
     is_named_by_url: bool = False
-    has_checksum: bool = True  # False if this EasyBuild is known to verify none
+    checksums: tuple[str, ...] = ()  # those that this EasyBuild would accept
+    commit: str | None = None
     urls: tuple[str, ...] = ()
     instructions: str | None = None  # for a download by hand
+
+    @property
+    def pin(self) -> str | None:
+        """What fixes its content before it is at hand."""
+        return next(iter(self.checksums), self.commit)
+
+
+InputKind = Literal[
+    "easyconfig", "patch", "source", "easyblock", "hooks", "option file", "file", "mount", "stack"
+]
+Shortcut = Literal["cache", "reuse", "keep-deps", "stack", "resume", "earlier run", "changed"]
+Difference = Literal["hooks", "easybuild", "image", "mounts"]
+UNKNOWN = "unknown"  # the digest of a file that has no checksum and is not at hand
+
+
+class Input(Model, frozen=True):
+    """A file or folder that a build sees."""
+
+    kind: InputKind
+    name: str
+    digest: str
+    source: str | None = None  # where planning sees it; a download with a checksum has none yet
+    sha256: str | None = None  # as it was read, if the user can still edit it
+    downloaded: datetime | None = None  # if it has no checksum, and an earlier run has kept it
+
+    @property
+    def title(self) -> str:
+        kind = "hooks file" if self.kind == "hooks" else self.kind
+        return "the easyconfig" if kind == "easyconfig" else f"the {kind} {self.name}"
+
+
+class Decision(Model, frozen=True):
+    """Whether work is done or left out, and why. Nothing is left out without one."""
+
+    runs: bool
+    reason: str
+    shortcut: Shortcut | None = None  # that leaves it out, or still may if another run is first
+    differs: tuple[Difference, ...] = ()  # in an entry that --keep-deps has kept
+
+
+class Lineage(Model, frozen=True):
+    """The digest of an action, and the same taken apart, each part with those of all its dependencies."""
+
+    digest: str
+    own: str  # all but what the builds of a run share
+    shared: dict[Difference, str]
 
 
 class Problem(BaseModel, frozen=True):
@@ -55,6 +105,7 @@ class ResolvedNode(Model, frozen=True):
     requested: bool = False
     software: str = ""
     version: str = ""
+    usual_name: RelativePath | None = None  # of its file, as EasyBuild searches for it
     toolchain: str = ""
     cuda_capabilities: list[str] = []
     needs_cuda_capabilities: bool = False
@@ -66,10 +117,10 @@ class ResolvedNode(Model, frozen=True):
     hidden: bool = False
     stack_module: str | None = None  # the file that gives its module, if a stack has it
     dependencies: list[str] = []
+    declared_dependencies: list[str] = []  # their files' names, if it is requested and comes from a stack
     build_dependencies: list[str] = []  # those of them that only its build needs
     files: list[NamedFile] = []
     checksums: list[Sha256] = []
-    md5_checksums: list[str] = []
     external_modules: list[RelativePath] = []
     easyblocks: list[str] = []  # names of classes that it may use
     os_packages: list[list[str]] = []  # the image lacks these; one of each list will do
@@ -91,10 +142,11 @@ class PlannedNode(ResolvedNode, frozen=True):
     robot_paths: list[str] = []
     stack: str | None = None
     uses_gpus: bool = False
-    is_reusable: bool = False  # built as it would be as a dependency
     uses_ccache: bool = False
-    may_come_from_cache: bool = False  # although it is requested
+    own_files: dict[RelativePath, Input] = {}  # by their paths below layout.FILES
+    withheld_easyblocks: list[str] = []  # included ones that it is not expected to use
     is_goal: bool = False  # the job that makes one part of the graph is to make this one
+    is_for_another_job: bool = False  # and that job needs this one
 
     def is_named(self, name: str) -> bool:
         """As a user would type it."""
@@ -102,21 +154,29 @@ class PlannedNode(ResolvedNode, frozen=True):
 
 
 class KeyedNode(PlannedNode, frozen=True):
-    """After the key step: its image, its cache key, and whether it is cached or blocked."""
+    """After the actions step: its image, its cache key, and whether it is built or blocked."""
 
     needs_os_packages: bool = False  # itself, or through a dependency
     added_packages: list[list[str]] = []  # to its image; an earlier release added those of the whole graph
     derived_image: InstanceOf[DerivedImage] | None = Field(default=None, exclude=True)
-    inputs: dict[str, str] = {}  # what the key is a digest of, by name
+    needs: dict[str, str] = {}  # for each dependency, the digest of the action that made it
+    sees_stacks: bool = False
+    module_folders: list[str] = []  # of its dependencies, in a hierarchy
+    inputs: dict[str, str] = {}  # the parts of its action, by name
     key: str = ""
+    lineage: Lineage | None = None
     # Entries that would serve as well, if this CPU can run them: each key, with the CPU of its builder.
     other_keys: dict[str, str] = Field(default={}, exclude=True)
-    is_as_keyed: bool = Field(default=True, exclude=True)
-    cached: bool = False  # here, or in the remote cache that it is pulled from
+    decision: Decision = Decision(runs=True, reason="requested")
     pull_from: str | None = None
     pull_bytes: int = 0
     missing_files: list[NamedFile] = []
     blockers: list[Finding] = []
+
+    @property
+    def cached(self) -> bool:
+        """Here, or in the remote cache that it is pulled from."""
+        return not (self.decision.runs or self.stack)
 
 
 Node = TypeVar("Node", bound=PlannedNode, covariant=True)

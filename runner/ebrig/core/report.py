@@ -160,6 +160,8 @@ class Build(_Section):
     """The entry that holds it, under builds/ in the cache directory, unless the run directory does."""
     origin: str | None = None
     """Where a cached build came from: local, stack, or the URL of a remote cache."""
+    differs: list[str] = []
+    """Under --keep-deps, which of hooks, easybuild, image and mounts were other when it was built."""
     resumed_from: str | None = None
     """The step from which --resume went on; null if it was built from the start."""
     ccache: CompilerCacheUse | None = None

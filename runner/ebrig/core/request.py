@@ -179,6 +179,7 @@ GitHubName = Annotated[str, matching(r"[\w-]+", "a name on GitHub")]
 WebAddress = Annotated[
     str, AfterValidator(lambda url: url.rstrip("/")), matching(r"https?://[\w.:/~-]+", "a web address")
 ]
+EasyconfigName = Annotated[str, AfterValidator(lambda name: name.removesuffix(".eb") + ".eb")]
 Repeatable = BeforeValidator(_as_list)
 
 
@@ -204,6 +205,7 @@ class Options(Model):
     offline: bool = False
     sources: Annotated[tuple[HostPath, ...], Repeatable] = ()
     robot_path: Annotated[tuple[HostPath, ...], Repeatable] = ()
+    easystack_entry: Annotated[tuple[EasyconfigName, ...], Repeatable] = ()
     stack: Annotated[tuple[HostPath, ...], Repeatable] = ()
     stack_module_path: Annotated[tuple[ModulePath, ...], Repeatable] = ("modules/all",)
     stack_naming_scheme: Annotated[str, matching(r"\w+", "the name of a naming scheme")] | None = None
@@ -231,6 +233,7 @@ class Options(Model):
     cache_dir: HostPath | None = None
     no_cache: bool = False
     reuse: bool = False
+    keep_deps: bool = False
     ccache: bool = False
     remote_cache: Annotated[tuple[Annotated[PathText, AfterValidator(_remote_cache)], ...], Repeatable] = ()
     trust: Annotated[tuple[Annotated[PathText, AfterValidator(_trusted)], ...], Repeatable] = ()

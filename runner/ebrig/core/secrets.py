@@ -13,6 +13,12 @@ _SECRET_NAME = re.compile(
     r"|(^|_)(KEY|PASS|PW|PAT|O?AUTH|AUTHORIZATION|CREDS?|BEARER|JWT|COOKIE|PSK|WEBHOOK)(_|$)",
     re.IGNORECASE,
 )
+# A name such as SORT_KEY or MAX_TOKENS is enough to mask a value, but not to leave it out of a key.
+_NAMES_A_CREDENTIAL = re.compile(
+    r"(TOKEN|SECRET|PASSWORD|PASSWD|PASSPHRASE|PASSCODE|CREDENTIALS?|SSHPASS|(API|ACCESS|PRIVATE|SECRET)_?KEY"
+    r"|(^|_)(PAT|BEARER|JWT|AUTHORIZATION))$",
+    re.IGNORECASE,
+)
 _NAMES_A_PLACE = re.compile(r"_(FILE|PATH|DIR|SOCK)$", re.IGNORECASE)
 _NAMES_A_CHOICE = re.compile(
     r"^(WITH|WITHOUT|USE|ENABLE|DISABLE|HAVE|NO)_|_(TYPE|MODE|METHOD|BACKEND)$", re.IGNORECASE
@@ -30,12 +36,13 @@ def is_secret(name: str, value: str, not_secret: Collection[str] = ()) -> bool:
     return name not in not_secret and bool(_secret_parts(name, value))
 
 
-def as_it_shapes_a_build(name: str, value: str, not_secret: Collection[str]) -> str:
-    """Without its secret parts, so that a new token gives no new build. A word such as OFF stays."""
-    if not is_secret(name, value, not_secret) or _NAMES_A_CHOICE.search(name):
+def without_credentials(name: str, value: str, not_secret: Collection[str]) -> str:
+    """So that a new token gives no new build. A word such as OFF stays."""
+    if name in not_secret or _NAMES_A_CHOICE.search(name):
         return value
-    masked = Secrets(_secret_parts(name, value)).mask(os.fsencode(value))
-    return re.sub(r"\*[*\s]*", "*", os.fsdecode(masked))
+    parts = [value] if _NAMES_A_CREDENTIAL.search(name) else secrets_in(value)
+    masked = os.fsdecode(Secrets(parts).mask(os.fsencode(value)))
+    return value if masked == value else re.sub(r"\*[*\s]*", "*", masked)
 
 
 def inherited(options: Options) -> set[str]:

@@ -16,6 +16,8 @@ FETCHING = ("fetch", "fetch-all")
 STYLE_CHECKS = ("check-contrib", "check-style")
 INJECTING = ("inject-checksums", "inject-checksums-to-json")
 _UTILITIES = (*STYLE_CHECKS, *INJECTING, "check-conflicts", "extended-dry-run", "fix-deprecated-easyconfigs")
+_NOT_INSTALLING = frozenset([*HALTING, *FETCHING, *_UTILITIES])
+_NOT_BUILDING = frozenset(["module-only", "sanity-check-only", *FETCHING, *_UTILITIES])
 # These name files on the host, in a list with commas and wildcards.
 FILE_OPTIONS = (
     "hooks",
@@ -231,6 +233,15 @@ def without(words: Iterable[str], names: Collection[str]) -> list[str]:
 
 def only_fetch(words: Iterable[str]) -> bool:
     return any(word.removeprefix("--") in FETCHING for word in words)
+
+
+def installs(words: Sequence[str]) -> bool:
+    """Whether a build with these leaves a whole installation."""
+    return len(without(words, _NOT_INSTALLING)) == len(words)
+
+
+def fetches_to_build(words: Sequence[str]) -> bool:
+    return len(without(words, _NOT_BUILDING)) == len(words)
 
 
 def utility_option_among(words: Iterable[str]) -> str | None:

@@ -7,8 +7,8 @@ from typing import Any
 import yaml
 
 from ebrig.core.errors import UsageError, unknown
-from ebrig.core.files.reading import paste_damage, read_text
-from ebrig.core.pasted_text import as_written
+from ebrig.core.files.reading import read_text
+from ebrig.core.pasted_text import damage_in
 
 SUFFIXES = (".yml", ".yaml")
 _KEYS = ("easyconfigs", "easybuild_version", "robot")  # EasyBuild reads the last two and ignores them
@@ -23,14 +23,23 @@ class Entry:
 
 
 def read(path: Path) -> list[Entry]:
-    text = as_written(read_text("easystack file", path))
+    return parse(read_text("easystack file", path), path)
+
+
+def parse(text: str, path: Path) -> list[Entry]:
+    try:
+        return _entries(text, path)
+    except UsageError as error:
+        # YAML takes most damage for content, so the parser's own line is no guide.
+        raise UsageError(error.message, damage_in(text) or error.remedy) from None
+
+
+def _entries(text: str, path: Path) -> list[Entry]:
     try:
         # This loader keeps every value as text, so version 8.10 stays 8.10.
         document = yaml.load(text, Loader=yaml.BaseLoader)
     except yaml.YAMLError as error:
-        raise UsageError(
-            f"{path} is not valid YAML: {' '.join(str(error).split())}.", paste_damage(text) or _LAYOUT
-        ) from None
+        raise UsageError(f"{path} is not valid YAML: {' '.join(str(error).split())}.", _LAYOUT) from None
     if isinstance(document, dict) and "easyconfigs" not in document:
         for key in document.keys() - set(_KEYS):
             raise unknown("key", key, _KEYS[:1], str(path))
@@ -46,6 +55,8 @@ def _entry(item: Any, where: str) -> Entry:
     if not isinstance(item, dict) or len(item) != 1:
         raise UsageError(f"There must be one easyconfig in {where}.", "Indent 'options:' below its name.")
     [(name, details)] = item.items()
+    if "\N{NO-BREAK SPACE}" in name:
+        raise UsageError(f"Cannot read the name in {where}.")
     if details and not isinstance(details, dict):
         raise UsageError(f"Only 'options:' may follow the name in {where}.")
     for key in set(details) - {"options"}:

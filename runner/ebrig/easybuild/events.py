@@ -9,7 +9,7 @@ from typing import Any, Self
 from pydantic import BaseModel, Field, TypeAdapter
 
 from ebrig.core.model import Model
-from ebrig.core.plan import ResolvedNode
+from ebrig.core.plan import NamedFile, ResolvedNode
 from ebrig.core.report import CompilerCacheUse, FailedCommand, FileHash, Step
 
 
@@ -94,6 +94,8 @@ class AgentEvents:
     gpus: list[SeenGpu] | None = None  # the latest look
     compiler_flags: str | None = None
     nodes: list[ResolvedNode] = field(default_factory=list)
+    looked_up: list[str] = field(default_factory=list)  # easyconfigs
+    asked_for: list[NamedFile] = field(default_factory=list)  # files that its action does not list
     reachable: list[str] = field(default_factory=list)
     sanity_commands: list[str] = field(default_factory=list)
     steps: list[Step] = field(default_factory=list)
@@ -158,6 +160,10 @@ class AgentEvents:
                 self.compiler_flags = _TEXT.validate_python(event["flags"])
             case "node":
                 self.nodes.append(ResolvedNode.model_validate(event["node"]))
+            case "looked_up":
+                self.looked_up.append(_TEXT.validate_python(event["path"]))
+            case "asks_for":
+                self.asked_for.append(NamedFile(**event, is_patch=False, is_certain=False, is_guess=True))
             case "reachable":
                 self.reachable.append(_TEXT.validate_python(event["url"]))
             case "sanity_command":

@@ -5,13 +5,22 @@ LIBRARY = f"{RUNTIME}/lib"  # the agent, and EasyBuild's framework and easyblock
 BYTECODE = f"{RUNTIME}/bytecode"
 SHIPPED_ROOT = "/ebrig/shipped"  # EasyBuild looks for easybuild/easyconfigs on its module path
 SHIPPED = f"{SHIPPED_ROOT}/easybuild/easyconfigs"
-INPUTS = "/ebrig/inputs"
-SOURCES = "/ebrig/sources"
+INPUTS = "/ebrig/inputs"  # what planning sees: all easyconfigs of the user's
+FILES = "/ebrig/files"  # what a build sees in their place: the files that its action lists
 KEPT_SOURCES = "/ebrig/kept-sources"
 SHARES = "/ebrig/cores"  # a file for each build, with how many it may use now
 TOOLS = "/ebrig/tools"  # what only some of EasyBuild's options need
 CCACHE = "/ebrig/ccache"
 WORK = "/ebrig/work"
+
+# Within the files of a build.
+SOURCES = "sources"
+ANSWER = "answer-"  # and a number: the host has looked for a file that the build asked for
+DEPENDENCIES = "dependencies"  # their easyconfigs, from which EasyBuild learns the names of their modules
+
+# Within the inputs.
+FOUND = "found"  # a link to the first easyconfig of each name
+LOOKED_UP = "looked-up"  # the easyconfigs that EasyBuild read for the modules of a stack
 
 # Within the work folder.
 HOME = "home"

@@ -1,16 +1,16 @@
-"""The tasks that the agent performs, each as what its container needs."""
+"""The tasks that the agent performs, each as what its container needs. An action says that for a build."""
 
 import json
 import os
 import re
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from ebrig.core.container import ContainerSpec, GpuRequest, Image, Mount
 from ebrig.core.plan import PlannedNode
-from ebrig.core.request import Options
+from ebrig.core.request import Options, UserMount
 from ebrig.easybuild import arguments, layout, mpi
 from ebrig.easybuild.events import ImageFacts
 
@@ -62,6 +62,16 @@ def prepare(runtime: Path, python: str | None, qemu_model: str | None) -> Task:
     return Task({"task": "prepare"}, mounts, finder, environment=_qemu_variables(qemu_model))
 
 
+def on_host(path: str, inputs: Path, shipped: Path | None, mounts: Sequence[UserMount]) -> Path | None:
+    """What planning sees at this path, if it is a staged, shipped or mounted file."""
+    mounted = [(mount.target, mount.source) for mount in mounts]
+    for inside, outside in [(layout.INPUTS, inputs), (layout.SHIPPED, shipped), *mounted]:
+        if outside and f"{path}/".startswith(f"{inside}/") and ".." not in path.split("/"):
+            found = f"{outside}{path.removeprefix(inside)}"
+            return Path(found) if os.path.isfile(found) else None
+    return None
+
+
 def _qemu_variables(model: str | None) -> dict[str, str]:
     return {"QEMU_CPU": model} if model else {}
 
@@ -78,25 +88,18 @@ class AgentTasks:
     shipped: Path | None
     inputs: Path
     easybuild: str  # its version
-    input_folders: Sequence[str] = ()
     optarch: str | None = None  # as this release of EasyBuild wants it
     qemu_model: str | None = None
     gpus: GpuRequest | None = None
-    source_folders: Sequence[Path] = ()
     user_mounts: Sequence[Mount] = ()
     needs_root: bool = False  # to use them
     covers: Mapping[Path, Mount] = field(default_factory=dict)  # over ebrig's own folders in those mounts
-    last_folders: Sequence[str] = ()  # searched after the easyconfigs that EasyBuild ships
     slurm_variables: Mapping[str, str] = field(default_factory=dict)  # for the requested builds
     declared_arch: str | None = None  # to plan for, on another one
 
     @property
     def arch(self) -> str:
         return self.declared_arch or self.facts.arch
-
-    @property
-    def robot_paths(self) -> list[str]:
-        return [*self.input_folders, *([layout.SHIPPED] if self.shipped else []), *self.last_folders]
 
     @property
     def stack_at_prefix(self) -> Path | None:
@@ -112,37 +115,27 @@ class AgentTasks:
         """That one build would use."""
         return None if self.easybuild.startswith("4.") else _MOST_CORES_IN_5
 
-    def on_host(self, easyconfig: str) -> Path:
-        """From its path in the container."""
-        is_shipped = self.shipped and easyconfig.startswith(layout.SHIPPED)
-        inside, outside = (layout.SHIPPED, self.shipped) if is_shipped else (layout.INPUTS, self.inputs)
-        return Path(str(outside), os.path.relpath(easyconfig, inside))
+    def on_host(self, path: str) -> Path | None:
+        return on_host(path, self.inputs, self.shipped, self.options.mount)
 
     def plan(
-        self,
-        easyconfigs: Sequence[str],
-        words: Sequence[str],
-        known: Sequence[str],
-        generated: str,
-        prefix: Path,
-        reuses_stacks: bool,
+        self, request: Mapping[str, Any], robot_paths: Sequence[str], words: Sequence[str], prefix: Path
     ) -> Task:
-        """Easyconfigs that planning writes will be found at `generated`; modules in `known` are planned."""
-        elsewhere = [f"--installpath={_in_work('prefix')}"] if self.stack_at_prefix else []
+        """`request` has the instructions that say what to plan."""
         instructions = {
+            **request,
             "task": "plan",
-            "arguments": [*self._own_arguments(self.robot_paths), *elsewhere, *words],
-            "easyconfigs": easyconfigs,
-            "known_modules": known,
+            "arguments": self._arguments_without_installing(robot_paths, words),
             "stack_module_paths": list(map(str, self.stack_module_paths)),
-            "reuses_stacks": reuses_stacks,
-            "declared_arch": self.declared_arch,
             "lasting_folders": [layout.INPUTS, layout.SHIPPED],
             "generated": _in_work(layout.GENERATED),
-            "generated_later": generated,
         }
-        own = Mount(self.stack_at_prefix or prefix, self.options.prefix, writable=not self.stack_at_prefix)
-        return self._task(instructions, [own])
+        return self.with_all_inputs(instructions, [self._unused_prefix(prefix)])
+
+    def download(self, node: PlannedNode, names: Sequence[str], prefix: Path) -> Task:
+        words = self._arguments_without_installing(node.robot_paths, node.arguments)
+        instructions = {"task": "download", "arguments": words, "easyconfig": node.path, "names": names}
+        return self.with_all_inputs(instructions, [self._unused_prefix(prefix)])
 
     def command_line(self, node: PlannedNode) -> list[str]:
         own = [*self._own_arguments(node.robot_paths), "--rebuild", *(["--hidden"] if node.hidden else [])]
@@ -152,19 +145,22 @@ class AgentTasks:
     def build(
         self,
         node: PlannedNode,
-        dependencies: Sequence[PlannedNode],
-        own_mounts: Sequence[Mount],
-        kept_sources: Path,
-        may_download_config_guess: bool = True,
-        resumes: bool = False,
+        command: Sequence[str],
+        environment: Mapping[str, str],
+        mounts: Sequence[Mount],
+        may_download_config_guess: bool,
+        resumes: bool,
     ) -> Task:
+        """It sees only what it is given here, and the agent."""
         chosen = {argument.name for argument in arguments.parse(node.arguments)}
         chosen |= {name.removeprefix("EASYBUILD_").lower().replace("_", "-") for name in self.variables}
         instructions = {
             "task": "build",
-            "arguments": self.command_line(node)[1:],
-            "declared_arch": self.declared_arch,
+            "arguments": command,
             "reducing_options": arguments.REDUCING,
+            "listed_files": [each.name for each in node.own_files.values()] if self.options.sources else None,
+            "answers": f"{layout.FILES}/{layout.ANSWER}",
+            "withheld_easyblocks": node.withheld_easyblocks,
             "failed_output": _in_work(layout.FAILED_OUTPUT),
             "shell_script": _in_work(layout.SHELL_SCRIPT),
             "checkpoint": _in_work(layout.CHECKPOINT),
@@ -175,19 +171,9 @@ class AgentTasks:
             "share": f"{layout.SHARES}/{node.name}" if chosen.isdisjoint(_CHOOSING_CORES) else None,
             "may_download_config_guess": may_download_config_guess and not self.options.offline,
         }
-        mounts = [*own_mounts, *self._source_mounts(kept_sources)]
-        task = self._task(instructions, mounts, self.gpus_for(node), dependencies)
-        environment = {**(self.slurm_variables if node.requested else {}), **task.environment}
-        for name, equals, value in (entry.partition("=") for entry in self.own_variables_of(node)):
-            environment.pop(name, None)
-            if equals or name in self._own_variables():
-                environment[name] = value if equals else self._own_variables()[name]
-        return replace(task, environment=environment)
+        return self._task(instructions, mounts, environment, self.gpus_for(node))
 
-    def own_variables_of(self, node: PlannedNode) -> Sequence[str]:
-        return self.options.requested_env if node.requested else ()
-
-    def utility(self, node: PlannedNode, mounts: Sequence[Mount], kept_sources: Path) -> Task:
+    def utility(self, node: PlannedNode, mounts: Sequence[Mount]) -> Task:
         """It works on a copy of the easyconfig, which it leaves in the folder for generated ones."""
         instructions = {
             "task": "utility",
@@ -196,11 +182,7 @@ class AgentTasks:
             "tools": layout.TOOLS,
             "may_download_config_guess": False,
         }
-        return self._task(instructions, [*mounts, *self._source_mounts(kept_sources)])
-
-    def _source_mounts(self, kept: Path) -> list[Mount]:
-        given = [Mount(path, f"{layout.SOURCES}/{number}") for number, path in enumerate(self.source_folders)]
-        return [*given, Mount(kept, layout.KEPT_SOURCES)]
+        return self.with_all_inputs(instructions, mounts)
 
     def gpus_for(self, node: PlannedNode) -> GpuRequest | None:
         """Other dependencies see none, so that they are the same with and without --gpus."""
@@ -208,48 +190,74 @@ class AgentTasks:
         return self.gpus if is_for_free or node.uses_gpus else None
 
     def probe_image(self) -> Task:
-        return self._task({"task": "image"}, [])
+        return self.with_all_inputs({"task": "image"}, [])
 
     def probe_gpus(self) -> Task:
-        return self._task({"task": "gpus"}, [], self.gpus)
+        return self.with_all_inputs({"task": "gpus"}, [], self.gpus)
 
     def probe_urls(self, groups: Sequence[Sequence[str]]) -> Task:
-        return self._task({"task": "urls", "groups": groups}, [])
+        return self.with_all_inputs({"task": "urls", "groups": groups}, [])
+
+    def with_all_inputs(
+        self, instructions: Mapping[str, Any], mounts: Sequence[Mount], gpus: GpuRequest | None = None
+    ) -> Task:
+        """For a task that gives no verdict on a build."""
+        inputs = [
+            Mount(self.inputs, layout.INPUTS),
+            *([Mount(self.shipped, layout.SHIPPED)] if self.shipped else []),
+        ]
+        given = self.mounts_at({*(mount.target for mount in self.user_mounts), *map(str, self.options.stack)})
+        return self._task(
+            instructions, [*inputs, *given, *mounts], self.environment() | self.module_path([]), gpus
+        )
+
+    def mounts_at(self, targets: Collection[str]) -> list[Mount]:
+        """Those of the user's mounts and stacks."""
+        mounts = [mount for mount in self.user_mounts if mount.target in targets]
+        mounts += [cover for folder, cover in self.covers.items() if folder.is_dir()]
+        # A stack may have been built under the name that its links lead to.
+        stacks = [stack for stack in self.options.stack if str(stack) in targets]
+        places = dict.fromkeys(place for stack in stacks for place in (stack, stack.resolve()))
+        return mounts + [Mount(place, str(place)) for place in places if str(place) != self.options.prefix]
+
+    def environment(self) -> dict[str, str]:
+        return {**self.own_variables(), **self.variables}
+
+    def module_path(self, own_folders: Sequence[str]) -> dict[str, str]:
+        if not (roots := self.stack_module_paths):
+            return {}
+        # In a hierarchy, a stack's compiler brings only the stack's own modules into view.
+        own = [f"{self.options.prefix}/{folder}" for folder in own_folders]
+        paths = [*own, *(str(path) for root in roots for path in (root, root / "Core") if path.is_dir())]
+        paths += filter(None, [self.variables.get("MODULEPATH")])
+        return {"MODULEPATH": os.pathsep.join(dict.fromkeys(paths))}
 
     def _task(
         self,
         instructions: Mapping[str, Any],
         mounts: Sequence[Mount],
-        gpus: GpuRequest | None = None,
-        dependencies: Sequence[PlannedNode] = (),
+        environment: Mapping[str, str],
+        gpus: GpuRequest | None,
     ) -> Task:
-        options = self.options
-        shared = [Mount(self.runtime, layout.RUNTIME), Mount(self.inputs, layout.INPUTS)]
-        shared += [Mount(self.shipped, layout.SHIPPED)] if self.shipped else []
-        shared += [*self.user_mounts, *(cover for folder, cover in self.covers.items() if folder.is_dir())]
-        # A stack may have been built under the name that its links lead to.
-        places = dict.fromkeys(place for stack in options.stack for place in (stack, stack.resolve()))
-        shared += [Mount(place, str(place)) for place in places if str(place) != options.prefix]
+        common = {"unrecorded_variables": self.unrecorded, "declared_arch": self.declared_arch}
         return Task(
-            {**instructions, "unrecorded_variables": self.unrecorded, "gpus": gpus and gpus.vendor},
-            [*shared, *mounts],
+            {**instructions, **common, "gpus": gpus and gpus.vendor},
+            [Mount(self.runtime, layout.RUNTIME), *mounts],
             [self.facts.python_path],
             gpus=gpus,
             needs_root=self.needs_root,
-            network="none" if options.offline else options.network,
-            environment={**self._own_variables(), **self.variables, **self._module_path(dependencies)},
+            network="none" if self.options.offline else self.options.network,
+            environment=environment,
         )
 
-    def _module_path(self, dependencies: Sequence[PlannedNode]) -> dict[str, str]:
-        if not (roots := self.stack_module_paths):
-            return {}
-        # In a hierarchy, a stack's compiler brings only the stack's own modules into view.
-        own = [f"{self.options.prefix}/{node.module_folder}" for node in dependencies if node.module_folder]
-        paths = [*own, *(str(path) for root in roots for path in (root, root / "Core") if path.is_dir())]
-        paths += filter(None, [self.variables.get("MODULEPATH")])
-        return {"MODULEPATH": os.pathsep.join(dict.fromkeys(paths))}
+    def _unused_prefix(self, empty: Path) -> Mount:
+        return Mount(self.stack_at_prefix or empty, self.options.prefix, writable=not self.stack_at_prefix)
 
-    def _own_variables(self) -> dict[str, str]:
+    def _arguments_without_installing(self, robot_paths: Sequence[str], words: Sequence[str]) -> list[str]:
+        elsewhere = [f"--installpath={_in_work('prefix')}"] if self.stack_at_prefix else []
+        return [*self._own_arguments(robot_paths), *elsewhere, *words]
+
+    def own_variables(self) -> dict[str, str]:
         variables = {
             "LANG": self.facts.locale,
             "SHELL": "/bin/bash",
@@ -267,13 +275,12 @@ class AgentTasks:
 
     def _own_arguments(self, robot_paths: Sequence[str]) -> list[str]:
         # The first source path must be writable, even when nothing is missing.
-        sources = [_in_work(layout.DOWNLOADS), *self.input_folders]
-        sources += [f"{layout.SOURCES}/{number}" for number in range(len(self.source_folders))]
+        sources = [_in_work(layout.DOWNLOADS), f"{layout.FILES}/{layout.SOURCES}", layout.KEPT_SOURCES]
         words = [
             f"--installpath={self.options.prefix}",
             f"--buildpath={_in_work(layout.BUILD)}",
             f"--locks-dir={_in_work('locks')}",
-            f"--sourcepath={os.pathsep.join([*sources, *self.last_folders, layout.KEPT_SOURCES])}",
+            f"--sourcepath={os.pathsep.join(sources)}",
             f"--robot-paths={os.pathsep.join(robot_paths)}",
             # The container's root is the caller, and has no privileges.
             "--allow-use-as-root-and-accept-consequences",

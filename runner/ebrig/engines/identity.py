@@ -60,15 +60,19 @@ def for_root_alone(path: Path, depth: int = 1000, skip: Iterable[Path] = ()) -> 
     """A file or folder here that root can use and its stand-in cannot. None if the caller is not root."""
     if os.getuid():
         return None
-    pending, groups = [(path.resolve(), 0)], {os.getgid(), *os.getgroups()}
-    skipped = {each.resolve() for each in skip}
+    top, groups = path.resolve(), {os.getgid(), *os.getgroups()}
+    if _is_roots_alone(top.lstat(), groups):
+        return top
+    pending, skipped = [(str(top), 1)] * (top.is_dir() and depth > 0), {str(each.resolve()) for each in skip}
     while pending:
-        current, level = pending.pop()
-        status = current.lstat()
-        if _is_roots_alone(status, groups):
-            return current
-        if stat.S_ISDIR(status.st_mode) and level < depth and os.access(current, os.R_OK | os.X_OK):
-            pending += [(entry, level + 1) for entry in current.iterdir() if entry not in skipped]
+        folder, level = pending.pop()
+        for entry in os.scandir(folder) if os.access(folder, os.R_OK | os.X_OK) else ():
+            if entry.path in skipped:
+                continue
+            if _is_roots_alone(entry.stat(follow_symlinks=False), groups):
+                return Path(entry.path)
+            if level < depth and entry.is_dir(follow_symlinks=False):
+                pending.append((entry.path, level + 1))
     return None
 
 

@@ -7,7 +7,7 @@ from typing import Literal
 
 from ebrig.core.container import archive_name
 from ebrig.core.errors import UsageError
-from ebrig.core.files.hashing import listing_digest, remembered_digest
+from ebrig.core.files.contents import content_digest
 from ebrig.core.files.reading import missing
 from ebrig.core.request import Options
 from ebrig.core.settings import cache_directory
@@ -70,13 +70,11 @@ def given_base(given: str, arch: str, options: Options) -> Base:
     path = Path(given).absolute()
     if not path.exists():
         raise missing("image", path)
-    if (path / ".singularity.d").is_dir():
-        return Base("sif", str(path), str(path), listing_digest(path))
-    digests = cache_directory(options) / "digests"
-    if is_sif(path):
-        return Base("sif", str(path), str(path), remembered_digest(path, digests))
+    cache = cache_directory(options)
+    if (path / ".singularity.d").is_dir() or is_sif(path):
+        return Base("sif", str(path), str(path), content_digest(path, cache))
     rootfs.check_is_tarball(path)
-    return Base("tarball", str(path), f"localhost/ebrig/base:{remembered_digest(path, digests)[:16]}-{arch}")
+    return Base("tarball", str(path), f"localhost/ebrig/base:{content_digest(path, cache)[:16]}-{arch}")
 
 
 def named_base(given: str) -> Base:

@@ -18,19 +18,17 @@ from ebrig.images.dockerfile import Dockerfile
 from ebrig.images.source import ImageSource
 
 
-def read(path: Path, arch: str) -> ImageSource:
+def read(path: Path, arch: str) -> "SiteRecipe":
     text = read_text("recipe", path).replace("\r\n", "\n")
     is_definition = re.search(r"^\s*bootstrap\s*:", text, re.IGNORECASE | re.MULTILINE)
     return (_Definition if is_definition else _SiteDockerfile)(path, text, arch)
 
 
-class _SiteRecipe(ImageSource):
+class SiteRecipe(ImageSource):
     def __init__(self, path: Path, text: str, arch: str, copied: Iterable[Path]) -> None:
         self._path = path
         self._text = text
-        self._copied = sorted(
-            path for path in set(copied) if path.name in text or not outputs.is_output(path)
-        )
+        self.copied = sorted(path for path in set(copied) if path.name in text or not outputs.is_output(path))
         self.arch = arch
         self.name = "recipe-" + text_digest(str(path))[:8]
 
@@ -39,7 +37,7 @@ class _SiteRecipe(ImageSource):
         return str(self._path)
 
     def digest(self) -> str:
-        files = [file for path in self._copied for file in [path, *_files_below(path)] if file.is_file()]
+        files = [file for path in self.copied for file in [path, *_files_below(path)] if file.is_file()]
         names = (os.path.relpath(file, self._path.parent) for file in files)
         contents = (f"{os.access(file, os.X_OK)} {file_digest(file)}" for file in files)
         return text_digest(self._text, *names, *contents)
@@ -50,7 +48,7 @@ class _AnyBootstrapParser(SingularityParser):  # type: ignore[misc]
         """spython refuses all but docker, which matters only for converting a definition."""
 
 
-class _Definition(_SiteRecipe):
+class _Definition(SiteRecipe):
     def __init__(self, path: Path, text: str, arch: str) -> None:
         try:
             stages = _AnyBootstrapParser(str(path)).recipe.values()
@@ -76,7 +74,7 @@ class _Definition(_SiteRecipe):
         return self._path.parent
 
 
-class _SiteDockerfile(_SiteRecipe):
+class _SiteDockerfile(SiteRecipe):
     def __init__(self, path: Path, text: str, arch: str) -> None:
         self._dockerfile = Dockerfile(path, text)
         patterns = [*self._dockerfile.copied_patterns(), ".dockerignore"]
@@ -90,7 +88,7 @@ class _SiteDockerfile(_SiteRecipe):
 
     def context(self, scratch: Path) -> Path:
         """Only what it copies: the folder that it lies in may be a home."""
-        for path in self._copied:
+        for path in self.copied:
             copy = scratch / path.relative_to(self._path.parent)
             copy.parent.mkdir(parents=True, exist_ok=True)
             if path.is_dir():

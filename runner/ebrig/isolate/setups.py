@@ -75,6 +75,7 @@ class Requests:
             requested_env=tuple(overridden),
             robot_path=(folder, *options.robot_path),
             reuse=False,
+            keep_deps=False,
             baseline=False,
         )
         words = self._arguments(setup, folder)

@@ -1,4 +1,4 @@
-"""Building set-ups side by side. What an earlier search finished in the same folder is not repeated."""
+"""Building set-ups side by side. An earlier search's trial stands while its actions are the same."""
 
 import signal
 import time
@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from ebrig.builds import earlier_run
 from ebrig.builds.child_process import ChildBuild
 from ebrig.core.errors import EbrigError, Interrupted, TimedOut, UsageError
 from ebrig.core.files.hashing import short_digest
@@ -90,7 +91,11 @@ class TrialRunner:
             return None
         trial.directory = self._directory_for(request)
         with suppress(UsageError):
-            if (earlier := stored.load(trial.directory)).status in _VERDICTS:
+            earlier = stored.load(trial.directory)
+            if (
+                earlier.status in _VERDICTS
+                and not earlier_run.decide(request, trial.directory, self.watchdog).runs
+            ):
                 trial.report = earlier
                 return None
         self.watchdog.check()

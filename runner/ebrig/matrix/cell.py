@@ -41,7 +41,6 @@ class Cell(Model):
     allow_failure: bool = False
     request: BuildRequest
     obstacle: Finding | None = None  # why it cannot be started
-    subject: str = ""  # a digest of what it tests, for which alone its verdict holds
     job: Annotated[str, matching(r"\d+(;[\w.-]+)?", "the id of a job")] | None = (
         None  # Slurm's id, until the job's end is in the cell's report
     )

@@ -21,8 +21,8 @@ from ebrig.core.settings import Settings, load_settings
 from ebrig.core.settings.job_tables import JobSettings
 from ebrig.easybuild import arguments, optarch, releases
 from ebrig.images.catalog import Catalogue
-from ebrig.matrix import changed
 from ebrig.matrix.cell import Cell, MatrixRequest
+from ebrig.matrix.changed.repository import collections_of
 from ebrig.matrix.ci.job_settings import GitHubJob, GitLabJob
 from ebrig.matrix.points import Point, Selection, check_size, names_of, product, projected
 from ebrig.matrix.table import Axes, Entry, MatrixReader, MatrixTable
@@ -52,7 +52,7 @@ class Matrix:
             {axis: self._spell(axis, value, "") for axis, value in request.defaults.items()}
         )
         if request.changed is not None and not self.settings.options().robot_path:
-            roots = changed.collections_of(map(Path, request.easyconfigs))
+            roots = collections_of(map(Path, request.easyconfigs))
             self.request = replace(request, flags=request.flags | {"robot_path": list(map(str, roots))})
             self.settings = self.settings.with_defaults({"robot_path": roots})
         variables = self.settings.variables

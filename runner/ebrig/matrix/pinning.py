@@ -4,13 +4,11 @@ import functools
 from collections.abc import Sequence
 from pathlib import Path
 
-from ebrig.builds import handover
 from ebrig.builds.resolve.checkouts import Checkouts
 from ebrig.builds.resolve.checks import check_paths, variables
 from ebrig.builds.resolve.easyconfigs import EasyconfigFinder
 from ebrig.cache.remote.remotes import RemoteCaches
 from ebrig.core.errors import GitError, HostError, UsageError
-from ebrig.core.files.hashing import file_digest, text_digest
 from ebrig.core.files.publishing import scratch_in_cache
 from ebrig.core.process import Watch, Watchdog
 from ebrig.core.progress import Progress
@@ -23,7 +21,7 @@ from ebrig.easybuild import easystack, releases
 from ebrig.matrix.cell import Cell
 
 _OF_GIT = ("proxy", "github_url", "github_account", "git_mirror")
-_OF_FETCHING = ("easybuild", "robot_path", "mount", "cache_dir", *_OF_GIT)
+_OF_FETCHING = ("easybuild", "robot_path", "easystack_entry", "mount", "cache_dir", *_OF_GIT)
 
 
 def pin(cells: Sequence[Cell], progress: Progress, watchdog: Watchdog) -> None:
@@ -42,7 +40,7 @@ def pin(cells: Sequence[Cell], progress: Progress, watchdog: Watchdog) -> None:
     for request, group in alike.items():
         try:
             words = known.get(request.eb_args, request.eb_args)
-            pinned, subject = _pinned_somehow(request.replace(eb_args=words), progress, watch)
+            pinned = _pinned_somehow(request.replace(eb_args=words), progress, watch)
             if not any(name.endswith(easystack.SUFFIXES) for name in request.easyconfigs):
                 known[request.eb_args] = pinned.eb_args
         except HostError as error:
@@ -51,10 +49,10 @@ def pin(cells: Sequence[Cell], progress: Progress, watchdog: Watchdog) -> None:
             continue
         for cell in group:
             options = cell.request.options.replace(easybuild=pinned.options.easybuild)
-            cell.request, cell.subject = pinned.replace(options=options), subject
+            cell.request = pinned.replace(options=options)
 
 
-def _pinned_somehow(request: BuildRequest, progress: Progress, watch: Watch) -> tuple[BuildRequest, str]:
+def _pinned_somehow(request: BuildRequest, progress: Progress, watch: Watch) -> BuildRequest:
     try:
         return _pinned(request, progress, watch)
     except GitError as error:
@@ -69,17 +67,15 @@ def _pinned_somehow(request: BuildRequest, progress: Progress, watch: Watch) -> 
         return earlier
 
 
-def _pinned(request: BuildRequest, progress: Progress, watch: Watch) -> tuple[BuildRequest, str]:
-    """With its paths absolute and its commits named, and a digest of what it builds."""
+def _pinned(request: BuildRequest, progress: Progress, watch: Watch) -> BuildRequest:
+    """With its paths absolute and its commits named."""
     options, cache = request.options, cache_directory(request.options)
     with scratch_in_cache(cache) as scratch:
         release = functools.cache(lambda: releases.obtain(options, progress, watch))
         checkouts = Checkouts(options, RunDirectory(scratch), lambda: scratch, progress, watch)
-        targets, pinned = EasyconfigFinder(options, release, _no_standard_input, checkouts).find(request)
-        files = [file_digest(target.path) if target.path else target.name for target in targets]
+        _, pinned = EasyconfigFinder(options, release, _no_standard_input, checkouts).find(request)
         choice = ",".join(release().commits) or options.easybuild
-    pinned = pinned.replace(options=options.replace(easybuild=choice))
-    return pinned, text_digest(choice, *files, *handover.masked(pinned).eb_args)
+    return pinned.replace(options=options.replace(easybuild=choice))
 
 
 def _no_standard_input() -> Path:

@@ -6,15 +6,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from pkgutil import resolve_name
 
-from ebrig.builds import handover
+from ebrig.builds import earlier_run, handover
 from ebrig.core.choices import EXECUTOR_CLASSES
 from ebrig.core.errors import HostError, Interrupted, unknown
 from ebrig.core.process import Watchdog
 from ebrig.core.progress import Progress
 from ebrig.core.report import Finding
+from ebrig.core.settings import matrix_cell
 from ebrig.matrix import collecting
 from ebrig.matrix.cell import VERDICTS, Cell, CellProgress, ExecutionOptions
 from ebrig.matrix.directory import MatrixDirectory, MatrixRecord
+from ebrig.matrix.executors import cell_command
 from ebrig.matrix.executors.base import CellExecutor
 from ebrig.matrix.executors.cell_command import CellEnding
 from ebrig.matrix.expansion import Matrix
@@ -41,7 +43,7 @@ class MatrixRun:
         self, directory: MatrixDirectory, record: MatrixRecord, progress: Progress, watchdog: Watchdog
     ) -> None:
         self._directory = directory
-        self._record = record
+        self._record, self._watchdog = record, watchdog
         self._progress = CellProgress(progress, record.cells)
         self._executor = executor_named(record.executor)(directory, record.file, self._progress, watchdog)
         self.findings: list[Finding] = []
@@ -84,11 +86,14 @@ class MatrixRun:
         report = collecting.own_report(self._directory.run(cell))
         if not (before and report and report.status in VERDICTS):
             return True
-        if is_stale := not cell.obstacle and before.subject not in ("", cell.subject):
-            self._progress.whole.phase(
-                f"{cell.name}: its easyconfigs, commits or arguments have changed, so it runs again"
-            )
-        return is_stale
+        if cell.obstacle:  # nothing says that its verdict still holds
+            return True
+        on_slurm = self._record.executor.startswith("slurm")
+        with matrix_cell.applying(cell_command.marks(self._record.file)):
+            decision = earlier_run.decide(cell.request, self._directory.run(cell), self._watchdog, on_slurm)
+        if decision.runs:
+            self._progress.whole.phase(f"{cell.name} runs again: {decision.reason}")
+        return decision.runs
 
     def _start(self, matrix: Matrix, cells: Sequence[Cell], execution: ExecutionOptions) -> None:
         saved = 0.0

@@ -1,16 +1,14 @@
 """A key changes with all that shapes a build, and with nothing else."""
 
-import tempfile
 from pathlib import Path
 
 import pytest
 from hypothesis import given, strategies
 
-from ebrig.builds.key.cache_keys import CacheKeys
-from ebrig.builds.resolve.shared_inputs import shared_inputs
-from ebrig.builds.resolve.staging import StagedInputs
+from ebrig.builds.actions.factory import ActionFactory
+from ebrig.builds.actions.keys import with_keys
 from ebrig.core.host import cpu
-from ebrig.core.plan import KeyedNode, KeyedPlan
+from ebrig.core.plan import Input, KeyedNode, KeyedPlan
 from ebrig.core.request import Options, TheirBuilds
 from ebrig.easybuild.easyconfig import without_comments
 from ebrig.easybuild.events import ImageFacts
@@ -28,24 +26,20 @@ variables = strategies.dictionaries(strategies.sampled_from("ABC"), strategies.t
 
 def keyed(graph=(), edited=None, variables=None, arguments=(), optarch=None, theirs=None):
     needs = [set(), *graph]
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        for number in range(len(needs)):
-            (folder / f"n{number}.eb").write_text(f"version = {int(number == edited)}\n")
-        options = Options(robot_path=[folder])
-        stage = StagedInputs(folder / ".stage", options, [], None)
-        tasks = AgentTasks(options, variables or {}, [], FACTS, folder, None, folder, "5", optarch=optarch)
-        nodes = [
-            KeyedNode(
-                id=str(n),
-                path=f"{stage.folders[0]}/n{n}.eb",
-                dependencies=map(str, each),
-                arguments=arguments,
-            )
-            for n, each in enumerate(needs)
-        ]
-        shared = shared_inputs(tasks, Release("5", "code", folder, folder, None), "image")
-        return KeyedPlan(nodes=CacheKeys(shared, tasks, stage, folder).assign(nodes, theirs))
+    unused = Path("/unused")
+    tasks = AgentTasks(Options(), variables or {}, [], FACTS, unused, None, unused, "5", optarch=optarch)
+    nodes = [
+        KeyedNode(
+            id=str(n),
+            path=f"n{n}.eb",
+            dependencies=map(str, each),
+            arguments=arguments,
+            own_files={f"n{n}.eb": Input(kind="easyconfig", name=f"n{n}.eb", digest=str(n == edited))},
+        )
+        for n, each in enumerate(needs)
+    ]
+    factory = ActionFactory.make(tasks, Release("5", "code", unused, unused, None), "image", {}, theirs)
+    return KeyedPlan(nodes=with_keys(nodes, factory, None, theirs))
 
 
 @given(graphs, strategies.integers(0, 7))
@@ -80,6 +74,10 @@ def test_the_order_of_options_and_the_harmless_ones_do_not_count(arguments):
         ("INDEX", ["https://me:one-word@stable/a", "https://me:one-word@nightly/a"], False),
         ("SITE_AUTH", ["on", "off"], False),
         ("WITH_AUTH", ["kerberos", "openldap"], False),
+        ("SITE_API_KEY", ["first-token", "the-second-token"], True),
+        ("LICENSE_KEY", ["ABCD-1234-EFGH", "ABCD-1234-WXYZ"], False),
+        ("SORT_KEY", ["by-name", "by-size"], False),
+        ("MAX_TOKENS", ["1000000", "2000000"], False),
     ],
 )
 def test_a_new_token_keeps_the_key_and_a_new_choice_does_not(name, values, same):

@@ -12,7 +12,7 @@ from ebrig.builds.resolve.easyconfigs import easyconfigs_below
 from ebrig.cache.entry import EntryRecord
 from ebrig.cache.pending import PendingEntries
 from ebrig.core.files import outputs
-from ebrig.core.files.hashing import listing_digest
+from ebrig.core.files.contents import content_digest
 from ebrig.core.report import Build
 from ebrig.images import site_recipe
 
@@ -31,14 +31,14 @@ def test_runs_caches_and_installations_are_passed_over(here):
         write(path)
     write(here / "api/request.json", '{"user": 1}')
     write(here / "Dockerfile", "FROM scratch\nCOPY . /src\n")
-    before = listing_digest(here), site_recipe.read(here / "Dockerfile", "x86_64").digest()
+    before = content_digest(here, here.parent), site_recipe.read(here / "Dockerfile", "x86_64").digest()
 
     shutil.copytree(FIXTURES / "run-1", here / "results/first", symlinks=True)
     (here / "results/first/logs").mkdir(exist_ok=True)
     for place in ("results/first/inputs", "ebrig-runs/any", "ci-cache/easybuild"):
         write(here / place / "app-1.0.eb")
     outputs.mark_cache(here / "ci-cache")
-    after = listing_digest(here), site_recipe.read(here / "Dockerfile", "x86_64").digest()
+    after = content_digest(here, here.parent), site_recipe.read(here / "Dockerfile", "x86_64").digest()
     write(here / "staged/software/app/1.0/easybuild/app-1.0.eb")
 
     assert (list(easyconfigs_below(here)), after) == (own, before)

@@ -3,6 +3,7 @@
 import ast
 import codecs
 import json
+import re
 import subprocess
 import sys
 import time
@@ -14,7 +15,7 @@ from ebrig.core.errors import UsageError
 from ebrig.core.report import Build, Report
 from ebrig.core.settings import load_settings
 from ebrig.easybuild import easystack
-from ebrig.easybuild.easyconfig import readable
+from ebrig.easybuild.easyconfig import readable, syntax_fault
 from ebrig.reports import VIEWS, stored
 from ebrig.reports.diagnosis import diagnose
 from ebrig.reports.parsing import parse
@@ -55,8 +56,25 @@ KINDS = {
 }
 
 
-@pytest.mark.parametrize("damage", DAMAGE)
-@pytest.mark.parametrize("name", KINDS)
+WRITTEN = ("a.eb", "stack.yml", "ebrig.toml")  # another program reads these, or the same one tomorrow
+CAUSES = {"no-break spaces": "no-break space", "fenced": "Markdown fence", "in a mail": "like a sentence"}
+
+
+def is_refused(name, damage):
+    return name in WRITTEN and (damage in CAUSES or (damage == "trailing spaces" and name != "ebrig.toml"))
+
+
+@pytest.mark.parametrize(("name", "damage"), [(n, d) for n in KINDS for d in DAMAGE if is_refused(n, d)])
+def test_a_file_is_not_repaired_and_the_message_names_the_line_and_the_cause(ebrig, here, name, damage):
+    text = DAMAGE[damage](KINDS[name][0]).removeprefix("try this = maybe\n")
+    (here / name).write_text(text)
+
+    said = syntax_fault(text.encode()) if name == "a.eb" else ebrig(*COMMANDS[name]).err
+
+    assert re.search(rf"Line \d+ .*{CAUSES.get(damage, '(after its backslash|in a tab)')}", said), said
+
+
+@pytest.mark.parametrize(("name", "damage"), [(n, d) for n in KINDS for d in DAMAGE if not is_refused(n, d)])
 def test_it_means_the_same_and_is_not_changed(ebrig, here, name, damage):
     text, meaning = KINDS[name]
     (here / name).write_text(text)
@@ -67,11 +85,10 @@ def test_it_means_the_same_and_is_not_changed(ebrig, here, name, damage):
     assert (here / name).read_bytes() == content
 
 
-@pytest.mark.parametrize(
-    "text", ['description = """\n```\nA\xa0b \n```\n"""\n', "moduleclass 'tools'\nname = 1\n"]
-)
-def test_an_easyconfig_that_is_valid_or_really_broken_is_left_as_it_is(text):
-    assert readable(text.encode()) == text.encode()
+def test_another_fault_of_an_easyconfig_is_not_taken_for_damage():
+    text = 'description = """\n```\nA\xa0b, c.\n"""\nmoduleclass "tools"\n'
+
+    assert syntax_fault(text.encode()) == "Line 5 is not valid Python: invalid syntax."
 
 
 def test_a_setting_with_no_equals_sign_is_not_taken_for_prose(here):

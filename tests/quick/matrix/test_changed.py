@@ -1,9 +1,10 @@
 import json
+import re
 import shutil
 
 import pytest
 
-from ebrig.easybuild.outline import Outline
+from ebrig.matrix.changed.mentions import Mentions
 from tests.support.github import Repository
 
 GCC = "toolchain = {'name': 'GCC', 'version': '12.3.0'}"
@@ -47,9 +48,10 @@ def affected(ebrig, *arguments):
     ("change", "expected"),
     [
         (
-            {"l/lib/lib-2.0.eb": easyconfig("lib", "# More."), "n/new/new-1.eb": "("},
+            {"l/lib/lib-2.0.eb": easyconfig("lib", "more = 1"), "n/new/new-1.eb": "("},
             ["lib-2.0.eb", "new-1.eb"],
         ),
+        ({"l/lib/lib-1.0.eb": easyconfig("lib", "", "# More.")}, []),
         ({"a/app/fix.patch": "more"}, ["app-1.0.eb"]),
         ({"a/app/fix.patch": None}, ["app-1.0.eb"]),
         ({"é/é t/é t-1.0_x.patch": "more"}, ["é t-1.0.eb"]),
@@ -98,35 +100,70 @@ def test_an_unknown_commit_is_no_pass(ebrig, repository):
 @pytest.mark.parametrize(
     ("line", "expected"),
     [
-        ("patches = ['%s-%s_a.patch' % (name, version)]", True),
-        ("local_stem = name + '-1.0'\npatches = [{'name': f'{local_stem}_a.patch'}]", True),
-        ("patches = ['%(name)s-%(version_major_minor)s_a.patch']", True),
-        ("exts_list = [('x', '2', {'patches': ['App-%(version)s_a.patch']})]", True),
-        ("patches = ['%(name)s-%(version)s_b.patch']  # not App-1.0_a.patch", False),
-        ("patches = ['App-1.0_a.patch'", True),
+        ("patches = ['%s-%s_mend.patch' % (name, version)]", True),
+        ("local_stem = name + '-1.0'\npatches = [{'name': f'{local_stem}_mend.patch'}]", True),
+        ("patches = ['%(name)s-%(version_major_minor)s_mend.patch']", True),
+        ("exts_list = [('x', '2', {'patches': ['App-%(version)s_mend.patch']})]", True),
+        ("patches = ['%(name)s-%(version)s_other.patch']", False),
+        ("patches = ['App-1.0_mend.patch'", True),
     ],
 )
-def test_a_patchs_name_is_read_without_running_the_file(line, expected):
-    assert Outline(easyconfig("App", line).encode()).names("App-1.0_a.patch", exactly=False) is expected
+def test_an_easyconfig_is_planned_if_its_text_could_name_a_changed_file(here, line, expected):
+    (here / "App-1.0.eb").write_text(easyconfig("App", line))
+
+    assert any(Mentions([here / "App-1.0.eb"]).of_file(here / "App-1.0_mend.patch")) is expected
 
 
 @pytest.mark.parametrize(
-    ("deleted", "lines", "expected"),
+    ("version", "lines", "expected"),
     [
-        ([GCC], [GCC, "local_v = '1.0'", "builddependencies = [('GCC', local_v)]"], True),
-        ([GCC], [GCC, "dependencies = [('GCC', '1.0', '', SYSTEM)]"], False),
-        (["versionsuffix = '-a'"], ["dependencies = [('GCC', '1.0')]"], False),
-        (
-            ["versionsuffix = '-a'"],
-            ["versionsuffix = '-a'", "dependencies = [('GCC', '1.0', versionsuffix)]"],
-            True,
-        ),
-        (["version = '12.3.0'"], [GCC], True),
-        ([], [GCC], False),
-        ([GCC], [GCC.replace("12.3", "13.2"), "dependencies = [('GCC', '1.0')]"], False),
+        ("2.0", ["local_v = '2.0'", "builddependencies = [('GCC', local_v)]"], True),
+        ("12.3.0", [GCC], True),
+        ("13.2.0", [GCC], False),
+        ("2.0", ["dependencies = [('GCCcore', '2.0')]"], False),
     ],
 )
-def test_what_needs_a_deleted_easyconfig(deleted, lines, expected):
-    user, gone = (Outline(text.encode()) for text in (easyconfig("app", *lines), easyconfig("GCC", *deleted)))
+def test_an_easyconfig_is_planned_if_its_text_could_need_a_changed_one(here, version, lines, expected):
+    (here / "app-1.0.eb").write_text(easyconfig("app", *lines))
 
-    assert user.needs(gone) is expected
+    found = Mentions([here / "app-1.0.eb"]).of_software([easyconfig("GCC", version=version).encode()], True)
+
+    assert bool(found) is expected
+
+
+STACK = "easyconfigs:\n  - app-1.0.eb\n  - lib-2.0.eb:\n      options:\n        hooks: hooks.py\n"
+SITE = {
+    "stack.yml": STACK,
+    "hooks.py": "import helper\n",
+    "helper.py": "X = 1\n",
+    "data/a": "",
+    "ebrig.toml": "",
+}
+
+
+@pytest.mark.parametrize(
+    ("change", "entries"),
+    [
+        ({"a/app/app-1.0.eb": easyconfig("app")}, ["app-1.0.eb"]),
+        ({"stack.yml": f"{STACK}  - app-2.0.eb\n"}, ["app-2.0.eb"]),
+        ({"stack.yml": f"{STACK}        rpath: false\n"}, ["lib-2.0.eb"]),
+        ({"hooks.py": "import helper, os\n"}, ["lib-2.0.eb"]),
+        ({"helper.py": "X = 2\n"}, ["lib-2.0.eb"]),
+        ({"helper.py": None}, ["lib-2.0.eb"]),
+        ({"data/a": "# Seen by every build."}, ["app-1.0.eb", "lib-2.0.eb"]),
+        ({"l/lib/lib-1.0.eb": easyconfig("lib", "more = 1")}, ["app-1.0.eb"]),
+        ({"stack.yml": f"# Ours.\n{STACK}", "helper.py": "X = 1  # One.\n", "README": "more"}, []),
+    ],
+)
+def test_only_the_affected_entries_of_an_easystack_are_selected(ebrig, repository, change, entries):
+    repository.commit(SITE)
+    repository.git("branch", "--force", "develop")
+    repository.commit(change)
+    top = "easybuild/easyconfigs"
+
+    printed = ebrig(
+        "ci", "gitlab", f"{top}/stack.yml", "--os=debian-12", "--changed=develop", f"--mount={top}/data:/data"
+    )
+
+    assert sorted(set(re.findall(r"--easystack-entry=(\S+)", printed.out))) == entries, printed
+    assert ("stack.yml" in printed.out) == bool(entries)

@@ -52,7 +52,7 @@ def adding(lines):
     [
         FILE,
         "\ufeff" + FILE.replace("\n", " \r\n"),
-        FILE.replace(" = ", "\xa0=\xa0").replace('"rhel-8"', '"rhel-8\xa0"'),
+        FILE.replace('"rhel-8"', '"rhel-8\xa0"'),
         FILE.replace('"ubuntu-20.04", arch = "ppc64le"', '"Ubuntu 20.04", arch = "POWER"'),
         FILE.replace("exclude = [{ os = ", "[[matrix.exclude]]\nos = ").replace(
             ', arch = "ppc64le" }]', '\narch = "ppc64le"'

@@ -214,7 +214,10 @@ def test_a_build_of_several_iterations_goes_on_in_its_last(project, python):
     project.name_the_bases("debian-11", "debian-12")
     arguments = ["app-1.0.eb", *project.gate()[0], "--os=debian-12", *python]
     given = {"buildopts": ["N=1", "N=2"], "build": 'echo "build$N" >> /gate/runs; echo "$N" > made'}
-    given |= {"test": 'test "$(cat made)" = 1 -o -e /gate/open', "install": 'cp made "$PREFIX/$(cat made)"'}
+    given |= {
+        "test": 'test "$(cat made)" = 1 -o /gate/open -nt /gate/shut',
+        "install": 'cp made "$PREFIX/$(cat made)"',
+    }
     project.software("app", **given)
     first = project.build(*arguments, system=None).assert_status("failed")
     assert runs(project) == ["build1", "build2"]
@@ -243,3 +246,13 @@ def test_what_was_resumed_serves_the_next_resumed_run_too(project):
 
     assert (third.build("app")["resumed_from"], runs(project)) == ("sanitycheck", ["build"])
     assert project.ebrig("cache", "list", "--json").json == []
+
+
+@pytest.mark.slow
+def test_an_edit_in_a_writable_mount_starts_the_build_again(project):
+    arguments = [project.software("app", test="false", **COUNTING), *project.gate()[0]]
+    first = project.build(*arguments).assert_status("failed")
+    project.write("gate/config", "new")
+    project.software("app", test="false", runtest=False, **COUNTING)
+
+    assert "the mount /gate changed" in why(resumed(project, first, *arguments).assert_status("success"))

@@ -197,7 +197,7 @@ def test_dockers_daemon_dies(project, number):
 
 
 def test_a_build_is_killed_for_memory(project):
-    waiting = Waiting(project, then="test ! -e /gate/hungry || python3 -c 'b\"x\" * (1 << 30)'")
+    waiting = Waiting(project, then="test /gate/hungry -ot /gate/shut || python3 -c 'b\"x\" * (1 << 30)'")
     project.write("gate/hungry", "")
 
     with waiting.compiling() as process:
@@ -209,7 +209,7 @@ def test_a_build_is_killed_for_memory(project):
         result = process.finish().assert_status("failed")
 
     assert (result.cause["kind"], result.build("app")["failed_step"]) == ("out-of-memory", "build")
-    (project.folder / "gate/hungry").unlink()
+    os.utime(project.folder / "gate/hungry", (0, 0))
     waiting.assert_nothing_is_left_and_it_works_again()
 
 

@@ -57,7 +57,7 @@ def test_a_make_that_runs_takes_up_a_larger_share(project, each_release):
     app = project.software("app", files={"Makefile": makefile, "check.sh": ""}, postinstallcmds=note)
 
     def jobs():
-        return len(list((project.folder / "gate").iterdir()))
+        return len(list(project.folder.glob("gate/[0-9]")))
 
     pinned = {"preexec_fn": lambda: os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])}
     arguments = [app, *options, "--easybuild", each_release, "--", "--hooks=hooks.py"]

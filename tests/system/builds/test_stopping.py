@@ -27,12 +27,11 @@ LARGE = 'truncate -s 8G "$PREFIX/large"'
     ],
 )
 def test_a_build_that_has_finished_is_never_built_again(project, number, requested):
-    options, _ = project.gate()
-    project.software("base", build="echo once >> /gate/count", install=LARGE)
+    project.software("base", install=LARGE)
     app = project.software(
         "app", dependencies=[("base", "1.0")], install='stat -c %s $EBROOTBASE/large > "$PREFIX/size"'
     )
-    options += ["--", "--disable-rpath"]
+    options = ["--", "--disable-rpath"]
 
     with project.building("base-1.0.eb", f"{requested}-1.0.eb", *options) as process:
         wait_until(lambda: list(project.rig.cache.glob("builds/.scratch*/draft")), 60)
@@ -44,7 +43,7 @@ def test_a_build_that_has_finished_is_never_built_again(project, number, request
     again = project.build(app, *options).assert_status("success")
 
     assert (again.statuses["base-1.0.eb"], again.installed("app", "size")) == ("cached", f"{8 << 30}\n")
-    assert (project.folder / "gate/count").read_text() == "once\n"
+    assert not (again.directory / "logs/base-1.0.log").exists()
     assert list(project.rig.cache.glob("work/*")) == []
 
 

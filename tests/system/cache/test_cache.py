@@ -72,8 +72,8 @@ def test_plan_names_the_input_that_changed(project):
     assert misses(project, app, *passed, "--cuda-compute-capabilities=8.0") == {}
     add_graph(project, **parameters, files={"new": "file"})
     assert misses(project, app, *passed) == {"base": "the source base-1.0.tar changed"} | through_base
-    project.write("hooks.py", "# other\n")
-    assert misses(project, app, *passed)["aside"] == "the option --hooks changed"
+    project.write("hooks.py", "OTHER = 1\n")
+    assert misses(project, app, *passed)["aside"] == "the hooks file hooks.py changed"
 
 
 def test_what_was_requested_serves_as_a_dependency_unless_it_did_less(project):
@@ -100,11 +100,10 @@ def test_no_cache_builds_afresh_and_keeps_nothing(project):
 
 def test_two_runs_build_an_entry_once_and_it_is_not_pruned_under_them(project):
     options, wait = project.gate()
-    project.software("base", build=f"echo once >> /gate/count; {wait}")
+    project.software("base", build=wait)
     first, second = (project.software(name, dependencies=[("base", "1.0")]) for name in ("first", "second"))
-    project.software(
-        "first", dependencies=[("base", "1.0")], test="until test -e /gate/end; do sleep 0.1; done"
-    )
+    os.utime(project.write("gate/end", ""), (0, 0))
+    project.software("first", dependencies=[("base", "1.0")], test=wait.replace("open", "end"))
 
     with project.building("base-1.0.eb", first, *options, step="build") as one:
         with project.building("Waiting for another run", second, *options) as two:
@@ -114,7 +113,7 @@ def test_two_runs_build_an_entry_once_and_it_is_not_pruned_under_them(project):
         project.write("gate/end", "")
         one.finish().assert_status("success")
 
-    assert (project.folder / "gate/count").read_text() == "once\n"
+    assert not (two.directory / "logs/base-1.0.log").exists()
     assert [entry["easyconfig"] for entry in pruned["in_use"]] == ["base-1.0.eb"]
 
 

@@ -3,8 +3,9 @@
 import os
 import platform
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 
+from ebrig.builds.actions import action, keys, os_packages
+from ebrig.builds.actions.action import HOST_CPU
 from ebrig.builds.agent import AgentRunner
 from ebrig.builds.cluster.records import JobResult, PlannedRun, Trouble
 from ebrig.builds.cluster.submitted_run import SubmittedRun
@@ -12,11 +13,9 @@ from ebrig.builds.execute.cores import CoreShares
 from ebrig.builds.execute.outcome import Outcome
 from ebrig.builds.execute.scheduler import execute
 from ebrig.builds.execute.threads import ThreadExecutor
-from ebrig.builds.key import cache_keys, os_packages
 from ebrig.builds.remote.transfers import Transfers
 from ebrig.builds.resolve import step as resolving
 from ebrig.builds.resolve.cpu import choose_cpu, cpu_warnings
-from ebrig.builds.resolve.shared_inputs import HOST_CPU, image_identity, shared_inputs
 from ebrig.builds.run import Run
 from ebrig.core.container import DerivedImage
 from ebrig.core.errors import EbrigError, HostError
@@ -59,7 +58,7 @@ def perform(
         is_unlike = (
             cpu.microarchitecture() != node.inputs[HOST_CPU] and not choose_cpu(run.options).qemu_model
         )
-        is_native, lacking = cache_keys.is_native(node.inputs), _lacking(submitted, run, node, dependencies)
+        is_native, lacking = action.is_native(node.inputs), _lacking(submitted, run, node, dependencies)
         if (
             (lacking or (is_unlike and is_native))
             and may_decline
@@ -73,14 +72,15 @@ def perform(
             raise HostError(
                 message, _ONE_KIND, [f"It is a {cpu.microarchitecture()}.", *lacking], "mixed-cpus"
             )
-        node = cache_keys.as_built_on(node, cpu.microarchitecture()) if is_unlike else node
+        node = keys.as_built_on(node, cpu.microarchitecture()) if is_unlike else node
         with run.using_cache():
             for outcome in _build(submitted, run, planned, node, known, parallel):
                 if is_unlike:  # also if it came from the cache
                     outcome.build.microarch, outcome.build.hostname = cpu.microarchitecture(), platform.node()
                 result = JobResult.of(outcome).replace(cpu_features=sorted(cpu.features()) * is_unlike)
                 # The keys of its dependants say that all below them is for the planned CPU.
-                result.may_be_cached &= not (is_unlike and is_native)
+                if is_unlike and is_native:
+                    result.uncacheable = "it was built on another CPU"
                 if result.passed:
                     save(result)
     except EbrigError as error:
@@ -96,19 +96,20 @@ def _build(
     known: dict[str, Outcome],
     parallel: int,
 ) -> Iterator[Outcome]:
-    keys = [node.key, *filter(None, (outcome.build.cache_key for outcome in known.values()))]
-    run.resources.enter_context(run.cache.using(keys, run.watchdog.check))
+    used = [node.key, *filter(None, (outcome.build.cache_key for outcome in known.values()))]
+    run.resources.enter_context(run.cache.using(used, run.watchdog.check))
     directory, name = run.directory, node.name
     for left in (directory.tree(name), directory.work(name), directory.log(name), directory.events(name)):
         remove_tree(left)  # by an earlier try
     gpu_request = gpus.request(run.options.gpus) if node.uses_gpus else None
     agent, tasks = resolving.prepare_image(run, resolving.connect(run), submitted.inputs, gpu_request)
-    tasks = replace(tasks, input_folders=planned.input_folders, last_folders=planned.last_folders)
-    image = image_identity(run.source, agent.image, tasks.facts.packages)
-    here = shared_inputs(tasks, resolving.obtain_release(run), image) | {
-        HOST_CPU: planned.shared_inputs[HOST_CPU]
+    actions = resolving.action_factory(run, agent, tasks)
+    # Earlier jobs may have written to a mount, which only keeps this build out of the cache.
+    writable = (f"the mount {mount.target}" for mount in run.options.mount if mount.writable)
+    here = actions.shared.parts | {
+        name: planned.shared_inputs.get(name, "") for name in [HOST_CPU, *writable]
     }
-    if changes := list(cache_keys.changes(planned.shared_inputs, here)):
+    if changes := action.changes(planned.shared_inputs, here):
         raise _not_as_planned(changes)
     if reference := planned.image_of.get(node.id):
         node = node.replace(
@@ -116,7 +117,7 @@ def _build(
         )
     plan = KeyedPlan(nodes=[*planned.plan.dependencies_of([node]), node.replace(is_goal=True)])
     cores = CoreShares(1, tasks.most_cores, parallel, parallel * machine.MIB_A_COMPILER)
-    executor, transfers = ThreadExecutor(run, agent, tasks, cores), Transfers(run, agent.engine, plan)
+    executor, transfers = ThreadExecutor(run, agent, actions, cores), Transfers(run, agent.engine, plan)
     return (outcome for _, outcome in execute(run, plan, executor, transfers, known))
 
 
@@ -136,7 +137,7 @@ def _lacking(
     assert planned
     if choice.qemu_model:
         return []
-    if not cache_keys.is_native(node.inputs):
+    if not action.is_native(node.inputs):
         # If the planning node lacks the same, the user was warned and chose to go on.
         expected = [finding.message for finding in planned.outline.findings]
         return [

@@ -4,12 +4,12 @@ import os
 import shlex
 import signal
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from ebrig.builds import baseline, handover
-from ebrig.builds.cluster import following, planning_job, recording, reporting
+from ebrig.builds import baseline, earlier_run, handover
+from ebrig.builds.cluster import dispatcher, following, planning_job, recording, reporting
 from ebrig.builds.cluster.following import Follower
 from ebrig.builds.cluster.records import PLANNING
 from ebrig.builds.cluster.submitted_run import SubmittedRun
@@ -54,14 +54,15 @@ def build(request: BuildRequest, progress: Progress, earlier_image: ImageInfo | 
 def submit(
     request: BuildRequest, progress: Progress, earlier_image: ImageInfo | None = None, detaches: bool = False
 ) -> Report | Unfinished:
-    watchdog, out = Watchdog(), request.options.out
+    watchdog, out, is_outdated = Watchdog(), request.options.out, False
     with watchdog.catching_signals():
         if out and SubmittedRun.is_at(out):
             submitted = SubmittedRun(out, handover.environment(request))
             if submitted.submission.as_given != recording.words_of(request):
                 raise UsageError(f"{out} holds another run, which is not collected yet.", how_to_collect(out))
-            return _attend(submitted, progress, watchdog, detaches)
-        run = recording.run_in_place_of_earlier(request, progress, earlier_image, watchdog)
+            if not (is_outdated := _end_if_outdated(submitted, request, progress, watchdog, detaches)):
+                return _attend(submitted, progress, watchdog, detaches)
+        run = recording.run_in_place_of_earlier(request, progress, earlier_image, watchdog, is_outdated)
         try:
             submitted = recording.record(run, earlier_image)
         except UsageError:
@@ -80,11 +81,11 @@ def collect(out: Path, progress: Progress, detaches: bool) -> Report | Unfinishe
         return _attend(SubmittedRun(out), progress, watchdog, detaches)
 
 
-def plan(request: BuildRequest, progress: Progress) -> PlanSummary:
+def plan(request: BuildRequest, progress: Progress, only_shows: bool = True) -> PlanSummary:
     run = Run.without_report(request, "plan", quiet := PhasesOnly(progress), watchdog := Watchdog())
     with watchdog.catching_signals():
         try:
-            follower = Follower(recording.record(run, None, only_plans=True), quiet)
+            follower = Follower(recording.record(run, None, only_plans=True, only_shows=only_shows), quiet)
         except UsageError:
             run.directory.release()
             raise
@@ -130,23 +131,73 @@ def finish(follower: Follower, progress: Progress, watchdog: Watchdog) -> Report
     return reporting.save(submitted, report)
 
 
+def _end_if_outdated(
+    submitted: SubmittedRun, request: BuildRequest, progress: Progress, watchdog: Watchdog, detaches: bool
+) -> bool:
+    """If an input was edited, the jobs that it affects are cancelled. The others are left to finish."""
+    follower, path = Follower(submitted, Progress()), submitted.directory.path
+    with _alone_in(submitted), leaving_jobs_on_error(path):
+        until_planned = _until(detaches, lambda each: each.has_ended or bool(submitted.planned()))
+        list(following.follow([follower], progress, watchdog, until_planned))
+        if not (planned := submitted.planned()):
+            return False
+        progress.phase("Checking that the jobs still build what is asked for")
+        request = recording.preferring_apptainer(request)
+        now = earlier_run.plan_now(request, planned.outline.image, watchdog, on_slurm=True)
+        reasons = earlier_run.outdated(planned.plan, now, bool(request.options.gpus))
+        if not (decision := earlier_run.decision_from(reasons)).runs and not follower.ledger.outdated:
+            return False
+        progress.phase(
+            f"The earlier jobs are out of date: {decision.reason}"
+            if decision.runs
+            else "Some earlier jobs were cancelled"
+        )
+        dispatcher.advance([submitted], watchdog.check, outdated=list(reasons))
+        list(
+            following.follow(
+                [follower],
+                progress,
+                watchdog,
+                lambda each: each.has_ended or (detaches and each.ledger.is_open),
+            )
+        )
+        if not follower.has_ended:
+            raise UsageError(
+                f"The jobs in {path} are out of date, but some that are still good have not ended.",
+                "Run this command again when they have. Without --detach, it waits for them.",
+            )
+        reporting.save(submitted, reporting.report_of(follower, progress, watchdog))
+    return True
+
+
+def _until(detaches: bool, is_done: Callable[[Follower], bool]) -> Callable[[Follower], bool]:
+    """A command that detaches does not wait long for a planning job that is still in the queue."""
+    started = time.monotonic()
+
+    def is_over(follower: Follower) -> bool:
+        state = follower.states.get(PLANNING)
+        is_queued = detaches and (not state or state.name == "PENDING")
+        return is_done(follower) or (
+            is_queued and time.monotonic() - started > _SECONDS_FOR_PLANNING_TO_START
+        )
+
+    return is_over
+
+
 def _attend(
     submitted: SubmittedRun, progress: Progress, watchdog: Watchdog, detaches: bool
 ) -> Report | Unfinished:
-    follower, path, started = Follower(submitted, progress), submitted.directory.path, time.monotonic()
+    follower, path = Follower(submitted, progress), submitted.directory.path
 
     def is_done(follower: Follower) -> bool:
-        if follower.has_ended or not detaches:
-            return follower.has_ended
-        planning, state = follower.ledger.entries.get(PLANNING), follower.states.get(PLANNING)
-        is_queued = not state or state.name == "PENDING"
-        has_waited = is_queued and time.monotonic() - started > _SECONDS_FOR_PLANNING_TO_START
-        return has_waited or bool(planning and planning.state != "open" and follower.ledger.is_open)
+        planning = follower.ledger.entries.get(PLANNING)
+        is_planned = bool(planning and planning.state != "open" and follower.ledger.is_open)
+        return follower.has_ended or (detaches and is_planned)
 
     with _alone_in(submitted):
         try:
             with leaving_jobs_on_error(path):
-                list(following.follow([follower], progress, watchdog, is_done))
+                list(following.follow([follower], progress, watchdog, _until(detaches, is_done)))
         except Interrupted as error:
             if error.signal_number == signal.SIGHUP:  # a lost connection to the login node
                 error.remedy = f"The jobs continue. {how_to_collect(path)}"

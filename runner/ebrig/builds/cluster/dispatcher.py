@@ -24,8 +24,12 @@ def advance(
     tick: Callable[[], None],
     stop: Trouble | None = None,
     own_job: str | None = None,
+    outdated: Sequence[str] = (),
 ) -> tuple[list[Ledger], dict[str, JobState]]:
-    """Asks Slurm once. With `stop`, it cancels the jobs. `own_job` is the caller, which is about to end."""
+    """Asks Slurm once. With `stop` it cancels all jobs, and otherwise those of the `outdated` builds.
+
+    `own_job` is the caller, which is about to end.
+    """
     with ExitStack() as locks:
         # One lock for all runs on a cache, so that no two submit the same dependency.
         for cache in sorted({run.cache.directory for run in runs}):
@@ -40,7 +44,7 @@ def advance(
         }
         states = queue.states(outputs, tick, {ledger.cluster for ledger in ledgers})
         for run, ledger in zip(runs, ledgers, strict=True):
-            ledger.stopped_by = ledger.stopped_by or stop
+            ledger.stopped_by, ledger.outdated = ledger.stopped_by or stop, list(outdated or ledger.outdated)
             try:
                 _Dispatcher(run, ledger, states, tick, own_job).advance()
             finally:
@@ -91,7 +95,9 @@ class _Dispatcher:
         result = self._run.result(plan.name) if has_result else None
         if result and result.passed:
             entry.state, entry.job = "passed", None if entry.is_borrowed else entry.job
-        elif any(self._entries[name].state in ("failed", "skipped") for name in plan.needs):
+        elif plan.name in self._ledger.outdated or any(
+            self._entries[name].state in ("failed", "skipped") for name in plan.needs
+        ):
             self._withdraw(entry)
             entry.state = "skipped"
         elif entry.job and entry.is_borrowed:

@@ -4,13 +4,13 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+from ebrig.builds.actions.step import plan_actions
 from ebrig.builds.cluster import resources
 from ebrig.builds.cluster.records import JobPlan, JobResult, PlannedRun, Submission, Trouble
 from ebrig.builds.cluster.submitted_run import SubmittedRun
 from ebrig.builds.execute import durations
-from ebrig.builds.execute.outcome import Outcome, uses_cache
+from ebrig.builds.execute.outcome import Outcome
 from ebrig.builds.execute.without_building import built_first, without_building
-from ebrig.builds.key.step import assign_keys
 from ebrig.builds.plan.step import plan_builds
 from ebrig.builds.plan.summary import summary_of
 from ebrig.builds.remote.transfers import Transfers
@@ -38,8 +38,11 @@ def perform(submitted: SubmittedRun, progress: Progress, watchdog: Watchdog) -> 
     try:
         with run.using_cache():
             target = resolve(run)
-            plan = assign_keys(
-                run, target, resources.with_gpu_choice(plan_builds(run, target), run.options, tables)
+            plan = plan_actions(
+                run,
+                target,
+                resources.with_gpu_choice(plan_builds(run, target), run.options, tables),
+                submission.only_shows,
             )
             if submission.only_plans:
                 write_atomically(submitted.folder / SUMMARY, summary_of(run, plan).whole_json())
@@ -76,11 +79,9 @@ def _hand_over(
     planned = PlannedRun(
         outline=report,
         plan=KeyedPlan(nodes=[node.replace(pull_from=None) for node in plan.nodes]),
-        shared_inputs=dict(target.shared_inputs),
+        shared_inputs=target.actions.shared.parts,
         derived_images={each.image.reference: each for each in images.values()},
         image_of={name: each.image.reference for name, each in images.items()},
-        input_folders=list(target.tasks.input_folders),
-        last_folders=list(target.tasks.last_folders),
         cpu_features=sorted(cpu.features()),
         node_name=os.environ.get("SLURMD_NODENAME", ""),
         jobs=list(_jobs(run, plan, wanted - settled.keys(), tables)),
@@ -98,5 +99,5 @@ def _jobs(run: Run, plan: KeyedPlan, ids: set[str], tables: JobSettings[SlurmJob
         earlier = run.cache.last_build(node)
         yield asking.for_build(node, earlier.build if earlier else None).replace(
             needs=[names[each] for each in built_first(node) if each in ids],
-            shared_key=node.key if uses_cache(node, run.options) else None,
+            shared_key=node.key if node.decision.shortcut else None,
         )

@@ -24,7 +24,7 @@ from ebrig.core.run_directory import EARLIER, REPORT, REQUEST, RunDirectory
 from ebrig.core.secrets import without_secrets
 from ebrig.core.settings import load_settings, matrix_cell
 from ebrig.core.settings.job_tables import JobSettings
-from ebrig.reports import stored
+from ebrig.reports import comparison, stored
 from ebrig.slurm import nodes, queue
 from ebrig.slurm.job_settings import SlurmJob
 
@@ -40,7 +40,11 @@ def words_of(request: BuildRequest) -> list[str]:
 
 
 def record(
-    run: Run, earlier_image: ImageInfo | None, prepares: bool = True, only_plans: bool = False
+    run: Run,
+    earlier_image: ImageInfo | None,
+    prepares: bool = True,
+    only_plans: bool = False,
+    only_shows: bool = False,
 ) -> SubmittedRun:
     """No job is submitted yet."""
     files = load_settings({}).files
@@ -70,6 +74,7 @@ def record(
         **{name: getattr(given, name) for name in ("last_resort", "current_folder", "theirs", "passed_keys")},
         earlier_image=earlier_image,
         only_plans=only_plans,
+        only_shows=only_shows,
         tables=[file.document["slurm"] for file in files if "slurm" in file.document],
         max_jobs=tables.of(str(run.options.arch), False).max_jobs,
         planning=Resources(run.options, tables, nodes.all_nodes(run.watchdog.check)).for_planning(command),
@@ -81,10 +86,17 @@ def record(
 
 
 def run_in_place_of_earlier(
-    request: BuildRequest, progress: Progress, earlier_image: ImageInfo | None, watchdog: Watchdog
+    request: BuildRequest,
+    progress: Progress,
+    earlier_image: ImageInfo | None,
+    watchdog: Watchdog,
+    is_outdated: bool,
 ) -> Run:
-    """A run on Slurm in --out that did not pass moves to earlier/. What passed in it is not repeated."""
-    if not (out := request.options.out) or not (earlier := _unsuccessful_run(out)):
+    """A run on Slurm in --out that did not pass, or is outdated, moves to earlier/.
+
+    A build that passed in it is not repeated while its key is the same.
+    """
+    if not (out := request.options.out) or not (earlier := _replaceable_run(out, is_outdated)):
         return Run(request, progress, earlier_image, watchdog)
     passed = [node.key for node, build in zip(*earlier, strict=False) if build.status in ("built", "cached")]
     run = Run(
@@ -110,11 +122,13 @@ def give_up(directory: RunDirectory) -> None:
         place.rmdir()
 
 
-def _unsuccessful_run(out: Path) -> tuple[Sequence[KeyedNode], list[Build]] | None:
+def _replaceable_run(out: Path, is_outdated: bool) -> tuple[Sequence[KeyedNode], list[Build]] | None:
     directory = RunDirectory(out)
     if not (os.path.isfile(out / REPORT) and os.path.isfile(out / REQUEST)):
         return None
     report = stored.load(out)
-    if directory.read_request().options.executor != "slurm" or report.status in ("success", "partial"):
+    if directory.read_request().options.executor != "slurm" or (
+        comparison.passed(report) and not is_outdated
+    ):
         return None
     return directory.read_plan().nodes if directory.has_plan() else [], report.builds

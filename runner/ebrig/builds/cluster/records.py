@@ -50,6 +50,7 @@ class Submission(Model, frozen=True):
     passed_keys: tuple[str, ...]
     earlier_image: ImageInfo | None
     only_plans: bool
+    only_shows: bool = False
     tables: list[Any]  # the [slurm] table of each settings file
     max_jobs: int | None
     planning: JobPlan
@@ -67,11 +68,9 @@ class PlannedRun(Model, frozen=True):
 
     outline: Report
     plan: KeyedPlan
-    shared_inputs: dict[str, str]
+    shared_inputs: dict[str, str]  # the parts that all actions have
     derived_images: dict[str, DerivedImage]  # by their references
     image_of: dict[str, str]  # the reference for each node's id
-    input_folders: list[str]
-    last_folders: list[str]
     cpu_features: list[str]
     node_name: str
     jobs: list[JobPlan]  # the longest chain first, which is also an order of dependency
@@ -110,7 +109,7 @@ class JobResult(Model):
     reductions: list[str] = []
     configured: Configuration | None = None
     tree: Path | None = None
-    may_be_cached: bool = True  # what is built on that tree
+    uncacheable: str | None = None  # that tree, and what is built on it
     cpu_features: list[str] = []  # of its builder, if that was not the CPU that the run is planned for
     restarts: int = 0  # by Slurm itself
     trouble: Trouble | None = None
@@ -128,7 +127,7 @@ class JobResult(Model):
             reductions=outcome.reductions,
             configured=outcome.configured,
             tree=outcome.tree.root if outcome.tree else None,
-            may_be_cached=not outcome.tree or outcome.tree.may_be_cached,
+            uncacheable=outcome.tree.uncacheable if outcome.tree else None,
         )
 
     @property
@@ -136,7 +135,7 @@ class JobResult(Model):
         return bool(self.trouble and self.trouble.status == "interrupted")
 
     def outcome(self, node: KeyedNode) -> Outcome | None:
-        tree = Tree(node, self.tree, self.may_be_cached) if self.tree else None
+        tree = Tree(node, self.tree, self.uncacheable) if self.tree else None
         return (
             Outcome(self.build, self.findings, self.reductions, self.configured, tree) if self.build else None
         )
@@ -163,6 +162,7 @@ class Ledger(Model):
     entries: dict[str, LedgerEntry] = {}  # by name
     cluster: str = ""
     unlike_nodes: list[str] = []
+    outdated: list[str] = []  # the names of the builds whose inputs have been edited since
     to_cancel: list[str] = []
     met_the_limit: bool = False  # of the site on queued jobs
     stopped_by: Trouble | None = None

@@ -2,6 +2,7 @@
 
 import os
 import platform
+import shutil
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -9,18 +10,22 @@ from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
+from ebrig.builds.actions import downloads, mounts
+from ebrig.builds.actions.action import HOST_CPU, Action, changes
+from ebrig.builds.actions.factory import ActionFactory
+from ebrig.builds.actions.unkeyed import Surroundings
 from ebrig.builds.agent import AgentRunner
 from ebrig.builds.execute import resuming, storing
 from ebrig.builds.execute.executor import ReadyBuild
-from ebrig.builds.execute.outcome import Outcome, uses_cache
+from ebrig.builds.execute.late_files import LateFiles
+from ebrig.builds.execute.outcome import CHANGED_INPUT, Outcome
 from ebrig.builds.execute.prefix import Prefix, Tree
 from ebrig.builds.execute.verdict import Evidence, judge
 from ebrig.builds.resolve.gpus import gpus_missing
-from ebrig.builds.resolve.shared_inputs import HOST_CPU
 from ebrig.builds.run import Run
 from ebrig.cache import compiler
 from ebrig.cache.sources import SourceCache
-from ebrig.core.container import ContainerExit, Mount
+from ebrig.core.container import ContainerExit
 from ebrig.core.errors import EbrigError, Interrupted, as_host_error
 from ebrig.core.files.publishing import is_short_of_room, scratch_folder, write_atomically
 from ebrig.core.files.trees import move_tree, remove_tree
@@ -43,9 +48,9 @@ class _CannotResume(Exception):
     """The agent's reason. Nothing is left of the attempt."""
 
 
-def perform(run: Run, agent: AgentRunner, tasks: AgentTasks, build: ReadyBuild) -> Outcome:
+def perform(run: Run, agent: AgentRunner, actions: ActionFactory, build: ReadyBuild) -> Outcome:
     node = build.node
-    if uses_cache(node, run.options) and (earlier := storing.from_an_earlier_run(run, node)):
+    if node.decision.shortcut and (earlier := storing.from_an_earlier_run(run, node)):
         return earlier
     if earlier := resuming.what_passed_earlier(run, node):
         return earlier
@@ -56,11 +61,11 @@ def perform(run: Run, agent: AgentRunner, tasks: AgentTasks, build: ReadyBuild) 
             try:
                 if reason := resuming.obstacle(run, build.node):
                     raise _CannotResume(reason)
-                return _build(run, agent, tasks, build, ccache, resumes=True)
+                return _build(run, agent, actions, build, ccache, resumes=True)
             except _CannotResume as reason:
                 notes.append(resuming.started_again(node, str(reason)))
                 run.progress.warning(notes[0])
-        outcome = _build(run, agent, tasks, build, ccache, resumes=False)
+        outcome = _build(run, agent, actions, build, ccache, resumes=False)
     outcome.findings += notes
     return outcome
 
@@ -80,11 +85,16 @@ def _compiler_cache(run: Run, node: KeyedNode) -> Iterator[Path | None]:
 
 
 def _build(
-    run: Run, agent: AgentRunner, tasks: AgentTasks, build: ReadyBuild, ccache: Path | None, resumes: bool
+    run: Run,
+    agent: AgentRunner,
+    actions: ActionFactory,
+    build: ReadyBuild,
+    ccache: Path | None,
+    resumes: bool,
 ) -> Outcome:
-    node, dependencies, started = build.node, build.dependencies, time.monotonic()
+    node, tasks, action, started = build.node, actions.tasks, actions.of(build.node), time.monotonic()
     work = agent.work_dir / node.name if agent.work_dir else run.directory.work(node.name)
-    sources = SourceCache(run.cache.directory, tasks.facts.config_guess_sha256, run.options.no_cache)
+    sources = SourceCache(run.cache.directory, tasks.facts.config_guess_sha256)
     # Behind a firewall, each try costs half a minute.
     tried_in_vain = run.scratch / "no-config-guess"
     with scratch_folder(run.scratch) as scratch:
@@ -95,12 +105,21 @@ def _build(
             raise _CannotResume("the files of the earlier build could not be copied")
         prefix = Prefix(tree, run.options.prefix)
         sources.copy_for(node, scratch / "sources")
-        mounts = prefix.assemble(dependencies, tasks.stack_at_prefix)
-        mounts.append(Mount(run.scratch / _SHARES, layout.SHARES))
-        mounts += [Mount(ccache, layout.CCACHE, writable=True)] if ccache else []
-        needed = [each.node for each in dependencies]
-        task = tasks.build(node, needed, mounts, scratch / "sources", not tried_in_vain.exists(), resumes)
-        record, ending = _run_container(agent, tasks, task, build, work)
+        _add_config_guess(run, scratch / "sources")
+        around = Surroundings(
+            prefix=prefix.assemble(build.trees, tasks.stack_at_prefix if node.sees_stacks else None),
+            dependencies=build.dependencies,
+            kept_sources=scratch / "sources",
+            may_download_config_guess=not tried_in_vain.exists(),
+            cores=run.scratch / _SHARES,
+            ccache=ccache,
+            resumes=resumes,
+            is_in_the_job=node.requested,
+        )
+        task = action.container(tasks, node, around, scratch / "files")
+        late = LateFiles(run.options, scratch / "files")
+        record, ending = _run_container(agent, tasks, task, build, work, late)
+        sources.note_late_files(node, late.given)
         if resumes and record.cannot_resume:
             remove_tree(work)
             remove_tree(tree.root)
@@ -118,7 +137,7 @@ def _build(
             secrets=run.secrets,
             log=run.directory.log(node.name),
             last_lines=agent.last_lines(node.name),
-            dependencies=needed,
+            dependencies=[each.node for each in build.trees],
             disk_is_full=not (record.installed and record.installed.success)
             and any(map(is_short_of_room, [run.directory.path, run.scratch, work])),
         )
@@ -126,14 +145,19 @@ def _build(
         _add_record(outcome, record, time.monotonic() - started)
         outcome.build.log, outcome.build.command_line = (
             run.directory.log_entry(node.name),
-            tasks.command_line(node),
+            ["eb", *action.command],
         )
         outcome.build.hostname, outcome.build.slurm_job = platform.node(), os.environ.get("SLURM_JOB_ID")
         outcome.build.microarch = None if tasks.qemu_model else node.inputs[HOST_CPU]
         outcome.cut_short_by = ending if isinstance(ending, EbrigError) else None
         outcome.reductions += [resuming.FLAG] * resumes
-        is_plain = node.is_as_keyed and not (resumes or ccache)
-        outcome.may_be_cached = is_plain and all(each.may_be_cached for each in dependencies)
+        uncacheable = action.uncacheable or ("it was resumed" if resumes else None)
+        uncacheable = uncacheable or next(filter(None, (each.uncacheable for each in build.trees)), None)
+        if outcome.build.status == "built" and (change := _beyond_its_key(run, tasks, node, action, late)):
+            message = f"{node.easyconfig} and what is built on it are not cached, because {change}."
+            outcome.findings.append(Finding(kind=CHANGED_INPUT, message=message, easyconfig=node.easyconfig))
+            uncacheable = change
+        tree = replace(tree, uncacheable=uncacheable)
 
         try:
             storing.keep(run, tasks.facts, node, outcome, tree)
@@ -141,18 +165,46 @@ def _build(
             masked = _mask_secrets(run, outcome, work)
         is_accepted = _acceptance(node, tasks, record, outcome)
         sources.keep(node, work / layout.DOWNLOADS, lambda name: name not in masked and is_accepted(name))
+        if outcome.build.status in ("built", "stopped"):
+            downloads.keep(run, tasks, node)
+        mounts.note_as_left(run, action.inputs)
         _put_work_away(run, node, outcome, work)
     outcome.findings += [resuming.went_on(node, record.resumed_from)] if record.resumed_from else []
     return outcome
 
 
+def _add_config_guess(run: Run, folder: Path) -> None:
+    for sources in run.options.sources:
+        for path in sources.glob("generic/eb_v*/ConfigureMake/config.guess"):
+            (copy := folder / path.relative_to(sources)).parent.mkdir(parents=True, exist_ok=True)
+            if not copy.exists():
+                shutil.copyfile(path, copy)
+                copy.chmod(0o755)
+
+
+def _beyond_its_key(
+    run: Run, tasks: AgentTasks, node: KeyedNode, action: Action, late: LateFiles
+) -> str | None:
+    """What went into the build that its key does not tell."""
+    assert node.lineage
+    if late.given:
+        return f"it asked for {late.given[0].name}, which ebrig did not foresee but will from now on"
+    if action.digest != node.lineage.digest and not node.uses_ccache:
+        return f"{next(iter(changes(node.inputs, action.parts)), 'its entry was lost')} after it was planned"
+    try:
+        given = action.changed_input(tasks, run.watchdog.check_signals)
+    except Interrupted:
+        return "the run was stopped before its inputs were read again"
+    return f"{given.title} changed during the run" if given else None
+
+
 def _run_container(
-    agent: AgentRunner, tasks: AgentTasks, task: Task, build: ReadyBuild, work: Path
+    agent: AgentRunner, tasks: AgentTasks, task: Task, build: ReadyBuild, work: Path, late: LateFiles
 ) -> tuple[AgentEvents, ContainerExit | EbrigError]:
     record, gpus = AgentEvents(), tasks.gpus_for(build.node)
     ending: ContainerExit | EbrigError
     try:
-        ending = agent.perform(build.node.name, task, work, record, build.position)
+        ending = agent.perform(build.node.name, task, work, record, build.position, late.answer)
     except EbrigError as error:
         ending = error
     except OSError as error:
@@ -180,7 +232,7 @@ def _acceptance(
     passed = outcome.build.status in ("built", "stopped") and "--ignore-checksums" not in outcome.reductions
     # Under --fetch, EasyBuild 4 stops before it verifies anything.
     verified = record.stopped_after not in ("fetch", "ready") or not tasks.easybuild.startswith("4.")
-    unchecked = {Path(file.name).name for file in node.files if not file.has_checksum}
+    unchecked = {Path(file.name).name for file in node.files if not file.checksums}
     return lambda name: passed and (verified or not node.checksums or name in unchecked)
 
 
@@ -206,7 +258,9 @@ def _add_record(outcome: Outcome, record: AgentEvents, seconds: float) -> None:
 
 def _put_work_away(run: Run, node: KeyedNode, outcome: Outcome, work: Path) -> None:
     # With a failure or a stop, the build directory is what one wants to look at.
-    is_clean = all(finding.kind in ("tolerated-tests", "secret") for finding in outcome.findings)
+    is_clean = all(
+        finding.kind in ("tolerated-tests", "secret", CHANGED_INPUT) for finding in outcome.findings
+    )
     if outcome.build.status == "built" and is_clean:
         remove_tree(work)
     elif work != run.directory.work(node.name) and outcome.build.status != "interrupted":

@@ -12,7 +12,8 @@ from ebrig.core.plan import KeyedNode
 @dataclass(frozen=True)
 class ReadyBuild:
     node: KeyedNode
-    dependencies: Sequence[Tree]
+    dependencies: Sequence[KeyedNode]  # direct or not
+    trees: Sequence[Tree]  # of those that are not in a stack
     position: int  # as progress counts, from 1
     expected_seconds: float
 

@@ -12,9 +12,9 @@ from ebrig.core.errors import EbrigError
 from ebrig.core.host import cpu
 from ebrig.core.plan import KeyedNode, PlannedNode
 from ebrig.core.report import Build, BuildStatus, Finding
-from ebrig.core.request import Options
-from ebrig.easybuild import arguments
 from ebrig.easybuild.events import Configuration
+
+CHANGED_INPUT = "changed-input"  # the kind of a finding
 
 
 @dataclass
@@ -25,7 +25,6 @@ class Outcome:
     configured: Configuration | None = None
     tree: Tree | None = None  # only if others can be built on it
     cut_short_by: EbrigError | None = None
-    may_be_cached: bool = True  # not if more went into it than its key tells
     was_masked: bool = False  # a secret was overwritten in what it left
 
     @classmethod
@@ -48,21 +47,18 @@ class Outcome:
         return f"needs {self.build.easyconfig}, which {ending}" if ending else self.build.reason
 
 
-def uses_cache(node: PlannedNode, options: Options) -> bool:
-    is_fresh = node.requested and not node.may_come_from_cache
-    return not (is_fresh or node.stack or options.no_cache or arguments.only_fetch(node.arguments))
-
-
 def cached_outcome(cache: BuildCache, node: KeyedNode) -> Outcome | None:
     others = (cache.entry(key) for key in node.other_keys)
     runnable = (entry for entry in others if entry.record and not cpu.lacking_here(entry.record.cpu_features))
-    outcomes = (_outcome_of(entry, node) for entry in itertools.chain([cache.entry(node.key)], runnable))
+    outcomes = (
+        outcome_of_entry(entry, node, cache) for entry in itertools.chain([cache.entry(node.key)], runnable)
+    )
     return next(filter(None, outcomes), None)
 
 
-def _outcome_of(entry: Entry, node: KeyedNode) -> Outcome | None:
+def outcome_of_entry(entry: Entry, node: KeyedNode, cache: BuildCache) -> Outcome | None:
     tree = Tree(node, entry.tree)
-    if not entry.record or entry.is_marked_damaged or not tree.has_module():
+    if not entry.record or not cache.is_whole(entry) or not tree.has_module():
         return None
     if entry.record.has_installation and not tree.installation():
         return None
@@ -71,5 +67,7 @@ def _outcome_of(entry: Entry, node: KeyedNode) -> Outcome | None:
     entry.note_use()
     kept = {name: getattr(entry.record.build, name) for name in ("sources", "patches", "sanity_commands")}
     outcome = Outcome.of(node, "cached", entry.record.findings, cache_key=entry.key, origin="local", **kept)
+    if node.decision.differs:
+        outcome.build.differs, outcome.build.reason = list(node.decision.differs), node.decision.reason
     outcome.tree, outcome.reductions = tree, entry.record.reductions
     return outcome

@@ -24,7 +24,7 @@ _LARGEST_MODULE = 1 << 24
 class Tree:
     node: PlannedNode
     root: Path
-    may_be_cached: bool = True  # and so may what is built on it
+    uncacheable: str | None = None  # why more went into it, and into what is built on it, than a key tells
 
     def installation(self) -> Path | None:
         relative = str(self.node.install_dir)

@@ -3,42 +3,36 @@
 The agent has the last word, since only it can tell which step used which part of the easyconfig.
 """
 
-from collections.abc import Sequence
 from pathlib import Path
 
-from ebrig.builds.execute.outcome import Outcome, uses_cache
+from ebrig.builds.actions import action
+from ebrig.builds.execute.outcome import Outcome
 from ebrig.builds.execute.prefix import Tree
-from ebrig.builds.key import cache_keys
 from ebrig.builds.run import Run
 from ebrig.builds.source_edits import SourceEdits
 from ebrig.core.files.trees import copy_tree, is_real_folder, open_to_owner, regular_files, remove_tree
-from ebrig.core.plan import KeyedNode
+from ebrig.core.plan import UNKNOWN, KeyedNode, PlannedNode
 from ebrig.core.report import Finding
 from ebrig.easybuild import arguments, layout
 
 FLAG = "--resume"
 _UNFINISHED = ("failed", "stopped", "interrupted")
 _KEPT = (layout.BUILD, layout.TMP, layout.HOME, layout.DOWNLOADS, layout.CHECKPOINT, layout.SOURCE_LIST)
-_COMPARED_BY_THE_AGENT = (cache_keys.EASYCONFIG, cache_keys.DERIVED, "the source ", "the patch ")
-_OPTION = "the option --"
+_COMPARED_BY_THE_AGENT = (action.EASYCONFIG, action.MODULE, "the source ", "the patch ")
 _MAY_BE_ADDED = set(arguments.REDUCING) - set(arguments.HALTING)
 
 
-def keeping_what_passed(run: Run, nodes: Sequence[KeyedNode]) -> Sequence[KeyedNode]:
+def has_passed(run: Run, node: PlannedNode) -> bool:
     """A run that goes on with one easyconfig does not repeat the others."""
-    if not any(_earlier_status(run, node) in _UNFINISHED for node in nodes):
-        return nodes
-    passed = [_earlier_status(run, node) in ("built", "cached") for node in nodes]
-    return [
-        node.replace(may_come_from_cache=True) if is_done else node
-        for node, is_done in zip(nodes, passed, strict=True)
-    ]
+    if not run.resumed or _earlier_status(run, node) not in ("built", "cached"):
+        return False
+    return any(build.status in _UNFINISHED for build in run.resumed.builds.values())
 
 
 def is_expected(run: Run, node: KeyedNode) -> bool:
     """Whether the user expects this build to be resumed, and so must be told if it is not."""
     status = _earlier_status(run, node)
-    is_new_or_done = status != "skipped" and node.requested and not node.may_come_from_cache
+    is_new_or_done = status != "skipped" and node.requested and not node.decision.shortcut
     return bool(run.resumed) and (status in _UNFINISHED or is_new_or_done)
 
 
@@ -55,7 +49,7 @@ def obstacle(run: Run, node: KeyedNode) -> str | None:
     if any((work / name).is_symlink() for name in _KEPT):
         return "its folders in the earlier run were replaced with links"
     old, new = _compared(earlier.inputs, None), _compared(node.inputs, earlier.inputs)
-    if changes := list(cache_keys.changes(old, new)):
+    if changes := action.changes(old, new):
         return changes[0]
     if earlier.uses_ccache and not node.uses_ccache:
         return "the earlier build used --ccache, and this one does not"
@@ -86,16 +80,20 @@ def copy_earlier_files(run: Run, node: KeyedNode, work: Path, tree: Path) -> boo
 def what_passed_earlier(run: Run, node: KeyedNode) -> Outcome | None:
     """A build that the cache did not take, such as one that was itself resumed."""
     earlier = _earlier_node(run, node)
-    if not (run.resumed and earlier and earlier.key == node.key and uses_cache(node, run.options)):
+    if not (run.resumed and earlier and earlier.key == node.key and node.decision.shortcut):
         return None
     build, tree = run.resumed.builds.get(node.id), Tree(node, _folders(run, earlier)[1])
-    holds_a_secret = any(each.kind == "secret" for each in run.resumed.report.findings)
-    if not build or build.status not in ("built", "cached") or not tree.has_module() or holds_a_secret:
+    is_tainted = any(each.kind == "secret" for each in run.resumed.report.findings)
+    is_tainted |= any(each.digest == UNKNOWN for each in node.own_files.values())
+    if not build or build.status not in ("built", "cached") or not tree.has_module() or is_tainted:
         return None
     copy_tree(tree.root, root := run.directory.tree(node.name), run.watchdog.check)
     kept = {name: getattr(build, name) for name in ("sources", "patches", "sanity_commands")}
     outcome = Outcome.of(node, "cached", origin="local", reason="from the earlier run", **kept)
-    outcome.build.tree, outcome.tree = run.directory.relative(root), Tree(node, root, may_be_cached=False)
+    outcome.build.tree, outcome.tree = (
+        run.directory.relative(root),
+        Tree(node, root, "it comes from a resumed run"),
+    )
     outcome.reductions = [FLAG]
     return outcome
 
@@ -117,7 +115,7 @@ def _earlier_node(run: Run, node: KeyedNode) -> KeyedNode | None:
     return next((each for each in nodes if each.id == node.id), None)
 
 
-def _earlier_status(run: Run, node: KeyedNode) -> str | None:
+def _earlier_status(run: Run, node: PlannedNode) -> str | None:
     return build.status if run.resumed and (build := run.resumed.builds.get(node.id)) else None
 
 
@@ -130,7 +128,9 @@ def _compared(inputs: dict[str, str], earlier: dict[str, str] | None) -> dict[st
     """The new build may be told to do less than the earlier one, and to stop elsewhere."""
 
     def is_compared(name: str) -> bool:
-        is_added = earlier is not None and name not in earlier and name.removeprefix(_OPTION) in _MAY_BE_ADDED
-        return not (name.startswith(_COMPARED_BY_THE_AGENT) or name == f"{_OPTION}stop" or is_added)
+        is_added = (
+            earlier is not None and name not in earlier and name.removeprefix(action.OPTION) in _MAY_BE_ADDED
+        )
+        return not (name.startswith(_COMPARED_BY_THE_AGENT) or name == f"{action.OPTION}stop" or is_added)
 
     return {name: value for name, value in inputs.items() if is_compared(name)}

@@ -9,7 +9,7 @@ from filelock import BaseFileLock
 
 from ebrig.builds.execute import durations
 from ebrig.builds.execute.executor import Executor, ReadyBuild
-from ebrig.builds.execute.outcome import Outcome, cached_outcome, uses_cache
+from ebrig.builds.execute.outcome import Outcome, cached_outcome
 from ebrig.builds.execute.without_building import built_first, without_building
 from ebrig.builds.remote.transfers import Transfers
 from ebrig.builds.run import Run
@@ -100,7 +100,7 @@ class BuildScheduler:
             node = self._ready[name]
             if len(claims) == room:
                 break
-            if not uses_cache(node, self._run.options):
+            if not node.decision.shortcut:
                 claims[name] = None
             elif not (claim := self._run.cache.claim(node.key)):
                 self._say_waiting(node)
@@ -120,9 +120,9 @@ class BuildScheduler:
         earlier = self._run.cache.last_build(node) if compiles else None
         seconds = earlier.build.seconds if earlier else None
         self._run.progress.build_started(node.easyconfig, position, len(self._plan.nodes), seconds)
-        needed = self._plan.dependencies_of([node]) if built_first(node) else []
-        trees = [tree for dependency in needed if (tree := self._outcomes[dependency.id].tree)]
-        return ReadyBuild(node, trees, position, self._seconds[node.id])
+        needed = self._plan.dependencies_of([node])
+        trees = [tree for each in needed if built_first(node) and (tree := self._outcomes[each.id].tree)]
+        return ReadyBuild(node, needed, trees, position, self._seconds[node.id])
 
     def _collect(self) -> Outcomes:
         if not self._running and self._pulling:

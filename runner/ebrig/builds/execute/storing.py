@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from datetime import UTC, datetime
 
-from ebrig.builds.execute.outcome import Outcome, cached_outcome, uses_cache
+from ebrig.builds.actions.action import HOST_CPU
+from ebrig.builds.execute.outcome import Outcome, cached_outcome
 from ebrig.builds.execute.prefix import Tree
-from ebrig.builds.resolve.shared_inputs import HOST_CPU
 from ebrig.builds.run import Run
+from ebrig.builds.stacks.comparison import note_files
 from ebrig.cache.entry import EntryRecord
 from ebrig.cache.pending import PendingEntry
 from ebrig.core.errors import Interrupted, TimedOut
@@ -34,11 +36,12 @@ def keep(run: Run, facts: ImageFacts, node: KeyedNode, outcome: Outcome, tree: T
         return
     if installation := tree.installation():
         run.secrets.scrub_logs(installation / "easybuild")
+        note_files(node, installation)
     if node.requested or run.options.no_cache:
         _leave_in_run(run, outcome, tree)
     try:
         with _as_pending(run, facts, node, outcome, tree) as pending:
-            tree = Tree(node, pending.tree) if pending else tree
+            tree = replace(tree, root=pending.tree) if pending else tree
             if _is_free_of_secrets(run, outcome, tree) and pending:
                 run.cache.pending.note_no_secrets(node.key, pending)
                 _publish(run, outcome, node, pending)
@@ -65,9 +68,9 @@ def _as_pending(
 ) -> Iterator[PendingEntry | None]:
     """None if the cache is not to have it. If the block is cut short, the next run finds it."""
     cache, builds = run.cache, run.cache.pending
-    is_wanted = outcome.build.status == "built" and outcome.may_be_cached and not run.options.no_cache
-    has_claim = uses_cache(node, run.options)
-    claim = cache.claim(node.key) if is_wanted and not has_claim and node.is_reusable else None
+    is_wanted = outcome.build.status == "built" and not tree.uncacheable
+    has_claim = bool(node.decision.shortcut)
+    claim = cache.claim(node.key) if is_wanted and not has_claim else None
     try:
         if not is_wanted or (not has_claim and (not claim or cached_outcome(cache, node))):
             yield None
@@ -110,13 +113,14 @@ def _leave_in_run(run: Run, outcome: Outcome, tree: Tree) -> None:
     if root != tree.root:
         move_tree(tree.root, root, run.watchdog.check_signals)
     outcome.build.tree = run.directory.relative(root)
-    outcome.tree = Tree(tree.node, root, outcome.may_be_cached) if outcome.build.status == "built" else None
+    outcome.tree = replace(tree, root=root) if outcome.build.status == "built" else None
 
 
 def _record(run: Run, facts: ImageFacts, node: KeyedNode, outcome: Outcome, tree: Tree) -> EntryRecord:
     is_emulated = facts.arch != machine.architecture()
     return EntryRecord(
         inputs=node.inputs,
+        lineage=node.lineage,
         build=outcome.build,
         findings=outcome.findings,
         reductions=outcome.reductions,

@@ -4,25 +4,25 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import replace
 
+from ebrig.builds.actions import os_packages
+from ebrig.builds.actions.factory import ActionFactory
 from ebrig.builds.agent import AgentRunner
 from ebrig.builds.execute import container_build, utility_options
 from ebrig.builds.execute.cores import CoreShares
 from ebrig.builds.execute.executor import ReadyBuild
 from ebrig.builds.execute.outcome import Outcome
-from ebrig.builds.key import os_packages
 from ebrig.builds.run import Run
 from ebrig.core.plan import KeyedNode
 from ebrig.core.process import TICK_SECONDS
 from ebrig.easybuild import arguments
-from ebrig.easybuild.tasks import AgentTasks
 
 
 class ThreadExecutor:
     def __init__(
-        self, run: Run, agent: AgentRunner, tasks: AgentTasks, cores: CoreShares | None = None
+        self, run: Run, agent: AgentRunner, actions: ActionFactory, cores: CoreShares | None = None
     ) -> None:
-        self._run, self._agent, self._tasks = run, agent, tasks
-        self._cores = cores or CoreShares(run.options.jobs, tasks.most_cores)
+        self._run, self._agent, self._actions = run, agent, actions
+        self._cores = cores or CoreShares(run.options.jobs, actions.tasks.most_cores)
         self._pool = run.resources.enter_context(ThreadPoolExecutor(max(1, self._cores.room())))
         self._running: dict[Future[Outcome], KeyedNode] = {}
 
@@ -45,10 +45,10 @@ class ThreadExecutor:
     def _perform(self, build: ReadyBuild) -> Outcome:
         node, agent = build.node, self._agent
         if (planned := node.derived_image) and planned.is_only_offered:
-            derived = os_packages.derive(self._run, agent, self._tasks, node.added_packages)
+            derived = os_packages.derive(self._run, agent, self._actions.tasks, node.added_packages)
             # If the pull failed, the image was made here, perhaps with newer packages than the key says.
-            node = node.replace(derived_image=derived, is_as_keyed=derived.packages == planned.packages)
+            node = node.replace(derived_image=derived)
         agent = agent.in_image(node.derived_image.image) if node.derived_image else agent
         is_utility = arguments.utility_option_among(node.arguments)
         perform = utility_options.perform if is_utility else container_build.perform
-        return perform(self._run, agent, self._tasks, replace(build, node=node))
+        return perform(self._run, agent, self._actions, replace(build, node=node))

@@ -7,6 +7,8 @@ import time
 from datetime import datetime
 from pathlib import Path
 
+from ebrig.builds.actions.factory import ActionFactory
+from ebrig.builds.actions.laying_out import lay_out
 from ebrig.builds.agent import AgentRunner
 from ebrig.builds.execute.executor import ReadyBuild
 from ebrig.builds.execute.outcome import Outcome
@@ -31,9 +33,10 @@ _MOST_LINES = 60
 _NOISE = re.compile(r"== Temporary (log file|directory)|backup of easyconfig file saved to")
 
 
-def perform(run: Run, agent: AgentRunner, tasks: AgentTasks, build: ReadyBuild) -> Outcome:
+def perform(run: Run, agent: AgentRunner, actions: ActionFactory, build: ReadyBuild) -> Outcome:
+    tasks = actions.tasks
     node, started, record = build.node, time.monotonic(), AgentEvents()
-    sources = SourceCache(run.cache.directory, tasks.facts.config_guess_sha256, run.options.no_cache)
+    sources = SourceCache(run.cache.directory, tasks.facts.config_guess_sha256)
     with scratch_folder(run.scratch) as scratch:
         work, error = scratch / "work", None
         sources.copy_for(node, scratch / "sources")
@@ -41,13 +44,13 @@ def perform(run: Run, agent: AgentRunner, tasks: AgentTasks, build: ReadyBuild) 
         mounts = [prefix, Mount(scratch / "tools", layout.TOOLS)]
         for mount in mounts:
             mount.source.mkdir()
+        mounts.append(Mount(scratch / "sources", layout.KEPT_SOURCES))
+        mounts += lay_out(actions.of(node).inputs, [], tasks, scratch / "files")
         style_checker = importlib.util.find_spec("pycodestyle")
         assert style_checker and style_checker.origin
         shutil.copyfile(style_checker.origin, scratch / "tools" / "pycodestyle.py")
         try:
-            agent.perform(
-                node.name, tasks.utility(node, mounts, scratch / "sources"), work, record, build.position
-            )
+            agent.perform(node.name, tasks.utility(node, mounts), work, record, build.position)
         except EbrigError as stop:
             error = stop
         edits = _edits(tasks, node, work / layout.GENERATED) if record.ended_well else {}
@@ -83,6 +86,7 @@ def _edits(tasks: AgentTasks, node: KeyedNode, folder: Path) -> dict[str, bytes]
     """The new content of the easyconfig, and of the checksums beside it, by the name that each has."""
     edits = {}
     given = tasks.on_host(node.path)
+    assert given
     for name, before in ((node.easyconfig, given), (_CHECKSUMS_FILE, given.with_name(_CHECKSUMS_FILE))):
         content = read_regular(folder / before.name, _LARGEST_EDIT + 1)
         if 0 < len(content) <= _LARGEST_EDIT and not (before.is_file() and before.read_bytes() == content):

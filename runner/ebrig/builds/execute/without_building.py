@@ -24,7 +24,7 @@ def without_building(
     if node.blockers:
         return Outcome.of(node, "failed", node.blockers, log=directory.log_entry(LOG_NAME))
     if node.stack:
-        return Outcome.of(node, "cached", origin="stack", reason=f"from the stack {node.stack}")
+        return Outcome.of(node, "cached", origin="stack", reason=node.decision.reason)
     for name in built_first(node):
         if lack := outcomes[name].unusable_because:
             return Outcome.of(node, "skipped", reason=lack)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from ebrig.builds.key.step import assign_keys
+from ebrig.builds.actions.step import plan_actions
 from ebrig.builds.plan.step import plan_builds
 from ebrig.builds.plan.summary import PlanSummary, summary_of
 from ebrig.builds.resolve.step import Target, resolve
@@ -28,7 +28,7 @@ def plan(request: BuildRequest, progress: Progress) -> PlanSummary:
 
         return cluster.plan(request, progress)
     with planning(request, progress) as here:
-        keyed = assign_keys(here.run, here.target, plan_builds(here.run, here.target))
+        keyed = plan_actions(here.run, here.target, plan_builds(here.run, here.target), only_shows=True)
         return summary_of(here.run, keyed, here.declared_arch)
 
 

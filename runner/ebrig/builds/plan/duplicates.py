@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from ebrig.builds.plan.own_files import OwnFiles
 from ebrig.builds.resolve.easyconfigs import RequestedEasyconfig
 from ebrig.builds.resolve.staging import StagedInputs
 from ebrig.core.plan import BuildPlan
@@ -13,10 +14,10 @@ _MOST_LISTED = 10
 
 
 def findings(
-    plan: BuildPlan, stage: StagedInputs, easyconfigs: Sequence[RequestedEasyconfig]
+    plan: BuildPlan, stage: StagedInputs, files: OwnFiles, easyconfigs: Sequence[RequestedEasyconfig]
 ) -> Iterator[Finding]:
     """To lay a file over one that EasyBuild ships is usual, and is not reported."""
-    digest = stage.content_digest
+    digest = files.digest
     in_deeper_folders = {easyconfig.path: easyconfig.namesakes for easyconfig in easyconfigs}
     requested = {Path(node.origin) for node in plan.nodes if node.requested and node.origin}
     choices: dict[Path, list[Path]] = {}  # from the file that is taken to those that are not
@@ -24,9 +25,7 @@ def findings(
         if node.origin:
             taken = Path(node.origin)
             choices[taken] = [*stage.easyconfigs_named(taken.name), *in_deeper_folders.get(taken, ())]
-        for file in node.files:
-            if found := stage.originals_of(node, file):
-                choices[found[0]] = [path for path in found[1:] if not stage.is_shipped(path)]
+    choices |= files.namesakes
     told: set[Path] = set()
     for taken, namesakes in choices.items():
         others = [

@@ -40,7 +40,7 @@ def with_cpu_targets(plan: BuildPlan, tasks: AgentTasks) -> BuildPlan:
         known = optarch.known_to(flags, tasks.arch, inherited or tasks.facts.gcc) if flags else None
         if known and (is_compile_only or known != flags):
             words = [f"--optarch={optarch.for_release(known, tasks.easybuild)}", *words]
-        nodes.append(node.replace(arguments=words, is_reusable=node.is_reusable and not is_compile_only))
+        nodes.append(node.replace(arguments=words))
     return BuildPlan(nodes=nodes)
 
 
@@ -54,8 +54,6 @@ def with_capabilities(plan: BuildPlan, gpus: Sequence[Gpu]) -> BuildPlan:
             node = node.replace(uses_gpus=True)
         elif not node.requested:  # GCC, for one, would build differently if it were told of them
             node = node.replace(arguments=arguments.without(node.arguments, arguments.FOR_GPUS))
-        elif gpus or node.cuda_capabilities:
-            node = node.replace(is_reusable=False)
         if own and not node.cuda_capabilities and (node.uses_gpus or node.requested):
             node = node.replace(
                 cuda_capabilities=own, arguments=[f"{_CAPABILITIES}={','.join(own)}", *node.arguments]

@@ -3,17 +3,21 @@
 import graphlib
 import itertools
 import json
-from collections.abc import Iterator, Sequence
-from functools import cached_property
+import tempfile
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
 from ebrig.builds.plan import duplicates, hardware
+from ebrig.builds.plan.own_files import OwnFiles
 from ebrig.builds.resolve.easyconfigs import RequestedEasyconfig
 from ebrig.builds.resolve.step import Target
 from ebrig.builds.run import Run
+from ebrig.builds.stacks.comparison import is_outdated
 from ebrig.cache import plans
 from ebrig.core.errors import ImageError
-from ebrig.core.files.hashing import listing_digest, text_digest
+from ebrig.core.files.contents import content_digest
+from ebrig.core.files.hashing import text_digest
 from ebrig.core.host import cpu, machine
 from ebrig.core.log import Log
 from ebrig.core.plan import BuildPlan, PlannedNode, Problem
@@ -24,21 +28,26 @@ from ebrig.easybuild.events import AgentEvents
 from ebrig.easybuild.tasks import Task
 
 LOG_NAME = "plan"
-_RESERVED_NAMES = (LOG_NAME, "prepare", "image", "gpus", "urls")
+_RESERVED_NAMES = (LOG_NAME, "prepare", "image", "gpus", "urls", "download")
 
 
 def plan_builds(run: Run, target: Target) -> BuildPlan:
     run.progress.phase("Resolving dependencies")
-    plan = Planner(run, target).plan()
+    files = OwnFiles(target.stage, run.options, target.release.easyblocks, run.watchdog.check)
+    plan = Planner(run, target, files).plan()
+    reused = [node for node in plan.nodes if node.requested and node.stack]
+    if outdated := {str(node.module) for node in reused if is_outdated(node, target.stage, target.stacks)}:
+        plan = Planner(run, target, files, outdated).plan()
     plan = hardware.with_cpu_targets(hardware.with_capabilities(plan, target.gpus), target.tasks)
     run.warn(hardware.cuda_misfits(plan, target.gpus))
-    run.warn(duplicates.findings(plan, target.stage, target.easyconfigs))
+    run.warn(duplicates.findings(plan, target.stage, files, target.easyconfigs))
     return plan
 
 
 class Planner:
-    def __init__(self, run: Run, target: Target) -> None:
-        self._run, self._target = run, target
+    def __init__(self, run: Run, target: Target, files: OwnFiles, outdated: Collection[str] = ()) -> None:
+        """The `outdated` modules are built even under --reuse, although a stack has them."""
+        self._run, self._target, self._files, self._outdated = run, target, files, outdated
         self._tasks, self._stage = target.tasks, target.stage
         self._nodes: dict[str, PlannedNode] = {}
         self._arguments: dict[str, list[Argument]] = {}
@@ -74,10 +83,16 @@ class Planner:
     ) -> list[PlannedNode]:
         run, stage = self._run, self._stage
         paths = list(dict.fromkeys(map(stage.easyconfig, easyconfigs)))
-        work, prefix = run.scratch / f"plan{number}", run.scratch / f"plan{number}-prefix"
-        prefix.mkdir()
-        words, known = arguments.for_planning(given), list(self._nodes)
-        task = self._tasks.plan(paths, words, known, stage.generated(number), prefix, self._reuses(given))
+        work = Path(tempfile.mkdtemp(prefix="plan", dir=run.scratch), "work")
+        (prefix := work.with_name("prefix")).mkdir()
+        request = {
+            "easyconfigs": paths,
+            "known_modules": list(self._nodes),
+            "reuses_stacks": self._reuses(given) and bool(run.options.stack),
+            "outdated": sorted(self._outdated),
+            "generated_later": stage.generated(number),
+        }
+        task = self._tasks.plan(request, stage.robot_paths, arguments.for_planning(given), prefix)
         record, work = self._perform(task, work)
         run.note(planned_with=record.configured or run.provenance.planned_with)
         if record.unfit:
@@ -91,21 +106,18 @@ class Planner:
             problem = Problem(message=said or "\n".join(self._target.agent.last_lines(LOG_NAME, 5)))
             return [PlannedNode(id=path, path=path, requested=True, problem=problem) for path in paths]
         generated = [stage.generated(number)] if stage.add_generated(number, work / layout.GENERATED) else []
-        earlier = [path for node in self._nodes.values() for path in node.robot_paths]
-        robot_paths = list(dict.fromkeys([*generated, *self._tasks.robot_paths, *earlier]))
+        earlier = {path: None for node in self._nodes.values() for path in node.robot_paths}
+        robot_paths = list(dict.fromkeys([*generated, *stage.robot_paths, *earlier]))
+        stage.add_looked_up(record.looked_up)
         return [PlannedNode(**dict(node), robot_paths=robot_paths) for node in record.nodes]
 
     def _reuses(self, given: Sequence[Argument]) -> bool:
-        """Not under an option whose purpose is other than an installation."""
-        words = list(map(str, given))
-        installs = not (arguments.utility_option_among(words) or arguments.only_fetch(words))
-        return self._run.options.reuse and installs and arguments.without(words, arguments.HALTING) == words
+        return self._run.options.reuse and arguments.installs(list(map(str, given)))
 
     def _perform(self, task: Task, work: Path) -> tuple[AgentEvents, Path]:
-        """Or take the answer that the same inputs had before. With it, the folder of what it wrote."""
+        """Runs the task, unless its answer is cached. Returns that, and the folder of what it wrote."""
         run, agent = self._run, self._target.agent
-        instructions = json.dumps([task.instructions, task.environment], sort_keys=True)
-        key = text_digest(instructions, self._stage.digest_of_all(), self._environment_digest)
+        key = self._key(task)
         if not run.options.no_cache and (kept := plans.find(run.cache.directory, key)):
             events = (kept / layout.EVENTS).read_bytes()
             if (record := AgentEvents.of(events.splitlines())).ended_well:
@@ -122,21 +134,21 @@ class Planner:
             )
         return record, work
 
-    @cached_property
-    def _environment_digest(self) -> str:
-        """Of what planning can see, besides its arguments and the staged inputs."""
-        release, tasks = self._target.release, self._tasks
+    def _key(self, task: Task) -> str:
+        """Planning has the image, variables and mounts of every action, and sees all easyconfigs."""
+        release, tasks, run = self._target.release, self._tasks, self._run
+        shared = replace(self._target.actions.shared, environment=task.environment)
+        # A release that ebrig has fetched is never edited.
         folders = [
             *[release.easyconfigs] * tasks.options.easybuild.startswith("/"),
             *tasks.stack_module_paths,
         ]
-        seen = [
-            json.dumps(self._target.shared_inputs),
-            tasks.runtime.name,
-            str(cpu.model()),
-            str(machine.cores()),
-        ]
-        return text_digest(*seen, *release.commits, *map(listing_digest, filter(None, folders)))
+        return text_digest(
+            json.dumps([shared.parts, task.instructions, tasks.runtime.name, cpu.model(), machine.cores()]),
+            self._stage.digest_of_all(),
+            *release.commits,
+            *(content_digest(each, run.cache.directory, run.watchdog.check) for each in folders if each),
+        )
 
     def _add(self, node: PlannedNode, given: list[Argument]) -> None:
         """A request replaces an earlier entry's dependency; two requests for one module are both built."""
@@ -179,7 +191,6 @@ class Planner:
         needed = {name for node in nodes for name in node.dependencies}
         taken = set(_RESERVED_NAMES)
         for node in nodes:
-            self._stage.add_files_of(node)
             origin, given = self._stage.origin(node.path), self._arguments[node.id]
             easyconfig = (origin or PurePosixPath(node.path)).name
             # One from a pull request or from standard input was written by ebrig itself.
@@ -192,18 +203,16 @@ class Planner:
             stem = plain_name(easyconfig.removesuffix(".eb"))
             names = itertools.chain([stem], (f"{stem}-{copy}" for copy in itertools.count(2)))
             taken.add(name := next(name for name in names if name not in taken))
-            words = arguments.for_build(given, node.requested, node.id in needed)
-            yield node.replace(
+            node = node.replace(
                 easyconfig=easyconfig,
                 name=name,
                 origin=str(origin) if is_users else None,
                 sha256=self._stage.digest(node.path),
                 stack=stacks[0] if stacks and (self._reuses(given) or not node.requested) else None,
-                may_come_from_cache=self._reuses(given),
                 asked_with=arguments.for_build(given, requested=True, needed_by_others=False),
-                arguments=words,
-                is_reusable=words == arguments.for_build(given, False, node.id in needed),
+                arguments=arguments.for_build(given, node.requested, node.id in needed),
             )
+            yield self._files.of(node)
 
 
 def _named_only(nodes: Sequence[PlannedNode]) -> list[PlannedNode]:

@@ -4,11 +4,9 @@ import json
 
 from pydantic import BaseModel, Field
 
-from ebrig.builds.key import cache_keys
 from ebrig.builds.run import Run
-from ebrig.cache.builds import BuildCache
 from ebrig.core.host import emulation
-from ebrig.core.plan import KeyedNode, KeyedPlan
+from ebrig.core.plan import KeyedPlan
 from ebrig.core.report import Finding
 
 
@@ -28,6 +26,7 @@ class PlannedBuild(BaseModel):
     origin: (
         str | None
     )  # of one that is cached: local, stack, or the remote cache that it would be pulled from
+    differs: list[str] = []  # in the entry that --keep-deps takes
     download_bytes: int | None  # from that remote cache
     module: str | None
     dependencies: list[str]
@@ -60,9 +59,10 @@ def summary_of(run: Run, graph: KeyedPlan, declared_arch: str | None = None) -> 
     builds = [
         PlannedBuild(
             **node.model_dump(include={"easyconfig", "requested", "module", "stack", "os_packages"}),
-            cached=node.cached or bool(node.stack),
+            cached=not node.decision.runs,
+            differs=list(node.decision.differs),
             blocked=node.id in blocked,
-            reason=_reason(node, cache, run.options.no_cache),
+            reason=node.decision.reason,
             origin=node.pull_from or ("stack" if node.stack else "local" if node.cached else None),
             download_bytes=node.pull_bytes if node.pull_from else None,
             dependencies=[names[name] for name in node.dependencies],
@@ -81,15 +81,3 @@ def summary_of(run: Run, graph: KeyedPlan, declared_arch: str | None = None) -> 
         advice = f"To build it here, run: {emulation.command_to_enable(declared_arch)}"
         findings.append(Finding(kind="emulation", message=message, advice=advice))
     return run.secrets.mask_model(PlanSummary(builds=builds, findings=findings))
-
-
-def _reason(node: KeyedNode, cache: BuildCache, no_cache: bool) -> str:
-    if node.pull_from:
-        return f"in {node.pull_from}"
-    if node.stack or node.cached:
-        return f"from the stack {node.stack}" if node.stack else "cached"
-    if node.requested and not node.may_come_from_cache:
-        return "requested"
-    if no_cache:
-        return "--no-cache"
-    return cache_keys.why_not_cached(node, cache)

@@ -58,7 +58,7 @@ class Pusher:
                 images.push(self.remotes, engine, image, replaces, cache, watch),
             )
 
-    def push_entry(self, entry: Entry, is_new: bool = False) -> None:
+    def push_entry(self, entry: Entry) -> None:
         if not (record := entry.record) or entry.key in self._seen:
             return
         self._seen.add(entry.key)
@@ -68,7 +68,7 @@ class Pusher:
         with self.remotes.push_faults.noting(self.url, record.build.easyconfig):
             if not record.cpu:
                 raise RemoteFault("an earlier release of ebrig built it, and no run would ask for its key")
-            self._note(entry.key, entries.push(self.remotes, entry, is_new))
+            self._note(entry.key, entries.push(self.remotes, entry))
 
     def findings(self) -> list[Finding]:
         withheld = Finding(

@@ -1,9 +1,8 @@
 """Pulls and pushes, which go on in the background while the scheduler runs builds."""
 
-from collections.abc import Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 
-from ebrig.builds.execute.outcome import Outcome, cached_outcome, uses_cache
+from ebrig.builds.execute.outcome import Outcome, cached_outcome
 from ebrig.builds.remote.pushing import Pusher
 from ebrig.builds.run import Run
 from ebrig.cache.remote import entries
@@ -11,24 +10,7 @@ from ebrig.core.plan import KeyedNode, KeyedPlan
 from ebrig.core.text import counted
 from ebrig.engines import Engine
 
-_LOOKUPS_AT_ONCE = 8
 _PULLS_AT_ONCE = 4
-
-
-def with_offers(run: Run, nodes: Sequence[KeyedNode], lacking: set[str]) -> list[KeyedNode]:
-    """`lacking` has the ids of those that a cache may provide, and that the local one does not."""
-
-    def asked(node: KeyedNode) -> KeyedNode:
-        if node.id not in lacking or not (offer := next(entries.offers_for(run.remotes, node), None)):
-            return node
-        return node.replace(cached=True, pull_from=offer.remote.url, pull_bytes=offer.statement.bytes)
-
-    if not run.remotes.all:
-        return list(nodes)
-    with ThreadPoolExecutor(_LOOKUPS_AT_ONCE) as pool:
-        nodes = list(pool.map(asked, nodes))
-    run.warn(run.remotes.pull_faults.new_findings())
-    return list(nodes)
 
 
 class Transfers:
@@ -62,7 +44,7 @@ class Transfers:
         """It waits for the node's pull, if there is one."""
         remote = self._pulls[node.id].result() if node.id in self._pulls else None
         self._run.warn(self._run.remotes.pull_faults.new_findings())
-        outcome = cached_outcome(self._run.cache, node) if uses_cache(node, self._run.options) else None
+        outcome = cached_outcome(self._run.cache, node) if node.decision.shortcut else None
         if outcome and remote:
             outcome.build.origin, outcome.build.reason = remote, f"pulled from {remote}"
         return outcome
@@ -71,9 +53,7 @@ class Transfers:
         build = outcome.build
         if self._run.remotes.destination and build.status in ("built", "cached") and not node.stack:
             entry = self._run.cache.entry(build.cache_key or node.key)
-            # What was pulled is known to be sound.
-            is_new = bool(build.cache_key) and build.origin != "local"
-            self._pushes.append(self._push_pool.submit(self._pusher.push_entry, entry, is_new))
+            self._pushes.append(self._push_pool.submit(self._pusher.push_entry, entry))
 
     def finish(self) -> None:
         """A signal stops the pushes, but all verdicts stand."""

@@ -4,12 +4,12 @@ import glob
 import os
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
 from ebrig.builds.resolve.checkouts import Checkouts
-from ebrig.core.errors import UsageError, suggestion
+from ebrig.core.errors import UsageError, suggestion, unknown
 from ebrig.core.files.outputs import walk_inputs
 from ebrig.core.files.reading import missing, read_bytes, read_text
 from ebrig.core.request import BuildRequest, Options
@@ -37,6 +37,7 @@ class EasyconfigFinder:
     release: Callable[[], Release]  # it may have to fetch EasyBuild, so only a name that is no file calls it
     stdin_copy: Callable[[], Path]
     checkouts: Checkouts
+    _entries: set[str] = field(default_factory=set)  # of all easystack files
 
     def find(self, request: BuildRequest) -> tuple[list[RequestedEasyconfig], BuildRequest]:
         """Also returns the request with its paths made absolute, so that it can be made again anywhere."""
@@ -64,6 +65,8 @@ class EasyconfigFinder:
             names += map(_lasting_name, found)
         stack_paths = [_absolute(stack) for stack in stacks]
         targets += [target for path in stack_paths for target in self._stacked(path, shared)]
+        for name in set(self.options.easystack_entry) - self._entries if stack_paths else ():
+            raise unknown("easystack entry", name, self._entries)
         kept = [*(each for each in shared if each.name not in arguments.CHANGES), *checkout.pinned]
         words = [*map(str, kept), *(f"--easystack={path}" for path in stack_paths)]
         repeatable = request.replace(easyconfigs=tuple(names), eb_args=tuple(words))
@@ -83,6 +86,9 @@ class EasyconfigFinder:
     def _stacked(self, path: Path, shared: tuple[Argument, ...]) -> Iterator[RequestedEasyconfig]:
         places = [path.parent, Path.cwd()]
         for entry in easystack.read(path):
+            self._entries.add(entry.easyconfig)
+            if entry.easyconfig not in (self.options.easystack_entry or [entry.easyconfig]):
+                continue
             try:
                 own = self._with_files_found(arguments.parse(entry.words), places)
                 for target in self._named(entry.easyconfig, (*shared, *own), places):

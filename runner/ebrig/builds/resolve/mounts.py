@@ -18,7 +18,6 @@ _DEPTH_IN_A_STACK = 4  # to its modules, and to the top of each installation
 @dataclass
 class UserMounts:
     mounts: list[Mount] = field(default_factory=list)
-    source_folders: list[Path] = field(default_factory=list)
     covers: dict[Path, Mount] = field(default_factory=dict)  # empty, over what ebrig itself wrote in them
     reason_for_root: str | None = None
 
@@ -30,10 +29,7 @@ class UserMounts:
 
 def arrange(options: Options, scratch: Path) -> UserMounts:
     """What only root may read is mounted as a readable copy, if it is small."""
-    # The sources that a build needs from the other folders are staged.
-    arranged = UserMounts(
-        [], [each for each in options.sources if not identity.for_root_alone(each, depth=0)]
-    )
+    arranged = UserMounts()
     for number, mount in enumerate(options.mount):
         source = mount.source
         ours = [] if mount.writable else outputs.outputs_below(source)

@@ -4,36 +4,41 @@ Their folder is never mounted: it may be a home, and a space in its path breaks 
 fixes what is built, whatever is edited during the hours that follow.
 """
 
-import codecs
-import glob
 import hashlib
 import os
 import shutil
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from functools import cache
-from pathlib import Path, PurePosixPath
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
 
 from ebrig.builds.resolve.easyconfigs import RequestedEasyconfig, is_mounted
-from ebrig.builds.resolve.source_search import SourceSearch, is_readable
+from ebrig.builds.resolve.source_search import SourceSearch, is_hidden, is_readable
 from ebrig.core.files import outputs
-from ebrig.core.files.hashing import file_digest, remembered_digest, text_digest
+from ebrig.core.files.contents import SMALL_BYTES
+from ebrig.core.files.hashing import file_digest, text_digest
 from ebrig.core.files.reading import read_bytes
-from ebrig.core.files.trees import copy_files, link_or_copy
-from ebrig.core.plan import NamedFile, PlannedNode
+from ebrig.core.files.trees import copy_files
+from ebrig.core.plan import NamedFile
 from ebrig.core.request import Options
-from ebrig.core.settings import cache_directory
 from ebrig.core.text import plain_name
 from ebrig.easybuild import arguments, layout
 from ebrig.easybuild.arguments import Argument
-from ebrig.easybuild.easyconfig import readable
-from ebrig.engines import identity
+from ebrig.easybuild.easyconfig import helpers_of, readable
+from ebrig.easybuild.tasks import on_host
 
-# Where in a folder EasyBuild looks for a dependency's easyconfig.
-_SEARCHED = ("", "*/", "?/*/")
-_CHECKSUMS_FILE = "checksums.json"
+CHECKSUMS_FILE = "checksums.json"
 _MOST_SAVED_SOURCES = 32 << 20
-_ALWAYS_READ_BELOW = 8 << 20
+
+
+@dataclass(frozen=True)
+class FoundFile:
+    """A source or a patch where the user, or EasyBuild, has it."""
+
+    path: Path
+    place: str  # where planning's container has it once it is staged
+    is_in_sources: bool = False
 
 
 class StagedInputs:
@@ -45,45 +50,41 @@ class StagedInputs:
         shipped: Path | None,
         last_resort: Sequence[Path] = (),
     ) -> None:
-        self._shipped = shipped
-        self._places = SourceSearch()
-        self._copies: dict[tuple[str, NamedFile], list[Path]] = {}
-        self._sources: dict[str, Path] = {}  # by where a run directory would keep each
-        self.root = root
-        self.content_digest = cache(self._content_digest)
-        self._options = options
-        self._origins: dict[str, Path] = {}
-        self._digests: dict[str, str] = {}
+        self.root, self._options, self._shipped = root, options, shipped
+        self._origins: dict[str, Path] = {}  # of all that is staged, by its path below the root
+        self._digests: dict[str, str] = {}  # of what planning can read
+        self._helpers: dict[str, list[str]] = {}
         self._used: set[str] = set()
+        self._sources: set[str] = set()
+        self._trees = list(dict.fromkeys(target.tree for target in targets if target.tree))
         own_folders = [folder for target in targets for folder in target.folders]
-        trees = self._trees = [target.tree for target in targets if target.tree]
-        searched = dict.fromkeys([*own_folders, *options.robot_path, *trees])
+        searched = dict.fromkeys([*own_folders, *options.robot_path, *self._trees])
         self._folders = {folder: f"folder{number}" for number, folder in enumerate(searched)}
         self._last = {
             path: f"last{number}" for number, path in enumerate(last_resort) if path not in searched
         }
+        self._search = SourceSearch(self._folders)
         self._easyconfigs: dict[str, list[Path]] = defaultdict(list)  # the user's own, by name
-        self._originals: dict[Path, Path] = {}  # of the copies of patches and sources
+        self._made: set[str] = set()
+        self._make_folder(layout.FOUND)
         for folder, name in (self._folders | self._last).items():
-            (root / name).mkdir(parents=True)
             for relative in _easyconfigs_in(folder):
                 self._copy_text(folder / relative, f"{name}/{relative}")
-                if folder in self._folders and folder not in trees:
-                    self._easyconfigs[os.path.basename(relative)].append(folder / relative)
-        (root / "linked").mkdir(parents=True)
+                if folder in self._folders and relative.endswith(".eb"):
+                    self._offer(folder, relative)
         # EasyBuild needs the easyconfigs of a stack's toolchains, and in a hierarchy those of all of it.
         subdirs = {arguments.value_of(target.arguments, "subdir-software") for target in targets} - {None}
         places = [stack / str(name) for stack in options.stack[::-1] for name in subdirs or ["software"]]
         built_from = [path for place in places for path in place.glob("*/*/easybuild/*.eb")]
         for path in filter(is_readable, built_from):
             self._copy_text(path, f"stack/{path.name}")
-        self.last_folders = list(
-            map(_in_container, [*["stack"] * (root / "stack").exists(), *self._last.values()])
-        )
 
     @property
-    def folders(self) -> list[str]:
-        return [_in_container(name) for name in [*self._folders.values(), "linked"]]
+    def robot_paths(self) -> list[str]:
+        """One folder stands for all of the user's: EasyBuild would search each for every dependency."""
+        last = [name for name in ["stack", *self._last.values()] if (self.root / name).exists()]
+        shipped = [layout.SHIPPED] if self._shipped else []
+        return [_in_container(layout.FOUND), *shipped, *map(_in_container, last)]
 
     def easyconfig(self, target: RequestedEasyconfig) -> str:
         if target.path is None:
@@ -99,6 +100,9 @@ class StagedInputs:
             return argument
         return Argument(argument.flag, ",".join(map(self._option_file, argument.files)))
 
+    def helpers_of(self, option_file: str) -> list[str]:
+        return self._helpers.get(option_file, [])
+
     def generated(self, number: int) -> str:
         return _in_container(f"generated{number}")
 
@@ -111,61 +115,64 @@ class StagedInputs:
             self._digests[f"{staged.name}/{path.name}"] = file_digest(path)
         return any(staged.iterdir())
 
-    def add_files_of(self, node: PlannedNode) -> None:
-        """Stage the patches and sources that this easyconfig names, and no other file."""
-        relative = node.path.removeprefix(f"{layout.INPUTS}/")
-        beside = []
-        if relative in self._origins:
-            self._used.add(relative)
-            self._used |= {str(PurePosixPath(relative).with_name(_CHECKSUMS_FILE))} & self._origins.keys()
-            beside = [(self._origins[relative].parent, str(PurePosixPath(relative).parent))]
-        for file in node.files:
-            copies = self._copies[node.id, file] = []
-            # In the order in which EasyBuild looks.
-            if own := node.path.startswith(layout.SHIPPED) and self.on_host(node.path):
-                copies += [own.parent / found for found in self._places.of(file, own.parent)]
-            copies += self._add_from([*beside, *self._folders.items()], file)
-            if self._shipped:
-                copies += [self._shipped / found for found in self._places.of(file, self._shipped)]
-            for folder in self._options.sources:
-                for found in self._places.of(file, folder):
-                    copies.append(folder / found)
-                    self._sources.setdefault(f"sources/{found}", folder / found)
-                    # These folders are mounted, where a link would lead nowhere.
-                    is_linked = (folder / found).resolve() != folder.resolve() / found
-                    way = [folder / part for part in (Path(found), *Path(found).parents)]
-                    if is_linked or any(identity.for_root_alone(part, depth=0) for part in way):
-                        self._add_file(folder / found, f"linked/{found}", file)
-            if not copies:
-                copies += self._add_from(self._last.items(), file)
+    def add_looked_up(self, easyconfigs: Sequence[str]) -> None:
+        for path in filter(None, map(self.on_host, easyconfigs)):
+            shutil.copyfile(path, self._make_folder(layout.LOOKED_UP) / path.name)
 
-    def copies_of(self, node: PlannedNode, file: NamedFile) -> list[Path]:
-        """Every file of that name that its build can find."""
-        return self._copies[node.id, file]
+    def note_use(self, easyconfig: str) -> None:
+        self._used |= {_relative(easyconfig)} & self._origins.keys()
 
-    def originals_of(self, node: PlannedNode, file: NamedFile) -> list[Path]:
-        """The same, as the user knows them. The build takes the first."""
-        return [self._originals.get(copy, copy) for copy in self.copies_of(node, file)]
+    def search(self, easyconfig: str, file: NamedFile) -> list[FoundFile]:
+        """Every file of that name, in the order in which EasyBuild would look."""
+        found = []
+        if not is_hidden(file):
+            beside = self.origin(easyconfig) or self.on_host(easyconfig)
+            own = self._search.within(file, beside.parent) if beside else ()
+            found += [FoundFile(at / name, f"{os.path.dirname(easyconfig)}/{name}") for at, name in own]
+            found += [
+                FoundFile(at / name, _in_container(f"{self._folders[at]}/{name}"))
+                for at, name in self._search.everywhere(file)
+            ]
+            shipped = self._search.within(file, self._shipped) if self._shipped else ()
+            found += [FoundFile(at / name, f"{layout.SHIPPED}/{name}") for at, name in shipped]
+        for folder in self._options.sources:
+            found += [
+                FoundFile(at / name, _in_container(f"{layout.SOURCES}/{name}"), is_in_sources=True)
+                for at, name in self._search.within(file, folder)
+            ]
+        for folder, staged in self._last.items() if not (found or is_hidden(file)) else ():
+            found += [
+                FoundFile(at / name, _in_container(f"{staged}/{name}"))
+                for at, name in self._search.within(file, folder)
+            ]
+        return [each for each in found if not self._is_signing_key(each.path)]
+
+    def take(self, found: FoundFile, is_patch: bool = False) -> str:
+        """Returns its place. An archive may run to gigabytes, so a link stands for it."""
+        if (relative := _relative(found.place)) == found.place:
+            return found.place  # EasyBuild ships it
+        if relative not in self._origins:
+            copy = self._make_folder(os.path.dirname(relative)) / os.path.basename(relative)
+            if found.path.stat().st_size >= SMALL_BYTES or (found.is_in_sources and not is_patch):
+                copy.symlink_to(found.path)
+            else:
+                shutil.copy(found.path, copy)
+            self._origins[relative] = found.path
+        (self._used if is_patch or found.path.name == CHECKSUMS_FILE else self._sources).add(relative)
+        return found.place
 
     def easyconfigs_named(self, name: str) -> list[Path]:
         return self._easyconfigs.get(name, [])
+
+    def installed_easyconfig(self, name: str) -> Path | None:
+        """The one that a stack's software was built from."""
+        return self._origins.get(f"stack/{name}")
 
     def is_shipped(self, path: Path) -> bool:
         return any(path.is_relative_to(folder) for folder in [self._shipped, *self._trees] if folder)
 
     def on_host(self, path: str) -> Path | None:
-        """What the container sees at this path, if it is a staged, shipped or mounted file."""
-        mounted = [(mount.target, mount.source) for mount in self._options.mount]
-        for inside, outside in [(layout.INPUTS, self.root), (layout.SHIPPED, self._shipped), *mounted]:
-            if outside and PurePosixPath(path).is_relative_to(inside) and ".." not in path.split("/"):
-                found = outside / PurePosixPath(path).relative_to(inside)
-                return found if os.path.isfile(found) else None
-        return None
-
-    def _content_digest(self, path: Path) -> str:
-        if path.stat().st_size < _ALWAYS_READ_BELOW or path.is_relative_to(self.root):
-            return file_digest(path)
-        return remembered_digest(path, cache_directory(self._options) / "digests")
+        return on_host(path, self.root, self._shipped, self._options.mount)
 
     def digest_of_all(self) -> str:
         """Of every easyconfig and option file that planning can see."""
@@ -173,86 +180,102 @@ class StagedInputs:
 
     def origin(self, path: str) -> Path | None:
         """The user's file behind a path in the container."""
-        return self._origins.get(path.removeprefix(f"{layout.INPUTS}/"))
+        return self._origins.get(_relative(path))
 
     def digest(self, path: str) -> str | None:
         """The SHA-256 of that file as the user has it."""
-        known = self._digests.get(path.removeprefix(f"{layout.INPUTS}/"))
+        known = self._digests.get(_relative(path))
         return known or (file_digest(found) if (found := self.on_host(path)) else None)
 
     def save_used(self, destination: Path) -> None:
         """Keep the easyconfigs, patches and hooks that the run used, and the smallest of its sources."""
-        saved = {relative: self.root / relative for relative in self._used}
-        room = _MOST_SAVED_SOURCES
-        for relative, path in sorted(self._sources.items(), key=lambda pair: pair[1].stat().st_size):
-            if (room := room - path.stat().st_size) >= 0:
-                saved[relative] = path
-        for relative, path in saved.items():
+        saved, room = list(self._used), _MOST_SAVED_SOURCES
+        for size, relative in sorted(((self.root / each).stat().st_size, each) for each in self._sources):
+            saved += [relative] * ((room := room - size) >= 0)
+        for relative in saved:
             (copy := destination / relative).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(path, copy)
-            copy.chmod(copy.stat().st_mode | path.stat().st_mode & 0o100)
+            shutil.copyfile(path := self.root / relative, copy)
+            if path.stat().st_mode & 0o100:
+                copy.chmod(copy.stat().st_mode | 0o100)
+
+    def _offer(self, folder: Path, relative: str) -> None:
+        software, name = os.path.basename(os.path.dirname(relative)), os.path.basename(relative)
+        if folder not in self._trees:
+            self._easyconfigs[name].append(folder / relative)
+        # EasyBuild also finds NAME/VERSION.eb, and nothing in a folder of another name.
+        usual = name if not software or name.startswith(f"{software}-") else f"{software}-{name}"
+        with suppress(FileExistsError):
+            os.symlink(f"../{self._folders[folder]}/{relative}", f"{self.root}/{layout.FOUND}/{usual}")
 
     def _option_file(self, name: str) -> str:
         if is_mounted(name, self._options):
             return name
         path = Path(name)
+        helpers = {str(each.relative_to(path.parent)): each for each in helpers_of(path)}
+        files, number = {plain_name(path.name): path, **helpers}, 0
         # The folder's name tells EasyBuild what kind of toolchain component a file is.
-        ending = f"{plain_name(path.parent.name)}/{plain_name(path.name)}"
-        number = 0
-        while self._origins.get(relative := f"option{number}/{ending}", path) != path:
+        while True:
+            folder = f"option{number}/{plain_name(path.parent.name)}"
+            if all(self._origins.get(f"{folder}/{place}", each) == each for place, each in files.items()):
+                break
             number += 1
-        self._used.add(relative)
-        return self._copy_text(path, relative)
+        self._used.update(f"{folder}/{place}" for place in files)
+        staged, *self._helpers[_in_container(f"{folder}/{plain_name(path.name)}")] = (
+            self._copy_text(each, f"{folder}/{place}") for place, each in files.items()
+        )
+        return staged
 
     def _copy_text(self, path: Path, relative: str) -> str:
-        copy = self.root / relative
-        copy.parent.mkdir(parents=True, exist_ok=True)
-        is_easyconfig = relative.endswith(".eb")
-        content = read_bytes("easyconfig" if is_easyconfig else "file", path)
-        copy.write_bytes(readable(content) if is_easyconfig else content.removeprefix(codecs.BOM_UTF8))
-        self._digests[relative] = hashlib.sha256(content).hexdigest()
-        self._origins[relative] = path
+        if self._origins.get(relative) != path:
+            copy = self._make_folder(os.path.dirname(relative)) / os.path.basename(relative)
+            content = read_bytes("easyconfig" if relative.endswith(".eb") else "file", path)
+            copy.write_bytes(readable(content))
+            self._digests[relative], self._origins[relative] = hashlib.sha256(content).hexdigest(), path
         return _in_container(relative)
 
-    def _add_from(self, folders: Iterable[tuple[Path, str]], file: NamedFile) -> list[Path]:
-        return [
-            self._add_file(folder / found, f"{name}/{found}", file)
-            for folder, name in dict.fromkeys(folders)
-            for found in self._places.of(file, folder)
-            if not self._is_signing_key(folder / found)
-        ]
+    def _make_folder(self, relative: str) -> Path:
+        if relative not in self._made:
+            self._made.add(relative)
+            os.makedirs(f"{self.root}/{relative}", exist_ok=True)
+        return self.root / relative
 
     def _is_signing_key(self, path: Path) -> bool:
         """It may lie in the repository of an easyconfig that names it as a source."""
         return bool(self._options.sign_key and path.resolve() == self._options.sign_key.resolve())
-
-    def _add_file(self, path: Path, relative: str, file: NamedFile) -> Path:
-        copy = self.root / relative
-        self._originals[copy] = path
-        if copy.exists():
-            return copy
-        if identity.for_root_alone(path):
-            identity.copy_for_stand_in(path, copy)
-        elif file.is_patch:
-            copy.parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy(path, copy)
-        else:
-            link_or_copy(path, copy)
-        if file.is_patch:
-            self._used.add(relative)
-        else:
-            self._sources[relative] = copy
-        return copy
 
 
 def _in_container(relative: str) -> str:
     return f"{layout.INPUTS}/{relative}"
 
 
-def _easyconfigs_in(folder: Path) -> Iterator[str]:
-    is_ours = cache(lambda relative: outputs.is_output(folder / relative))
-    for place in _SEARCHED:
-        for name in ("*.eb", _CHECKSUMS_FILE):
-            for found in sorted(glob.glob(place + name, root_dir=folder)):
-                if is_readable(folder / found) and not any(map(is_ours, Path(found).parents[:-1])):
-                    yield found
+def _relative(path: str) -> str:
+    return path.removeprefix(f"{layout.INPUTS}/")
+
+
+def _easyconfigs_in(top: Path) -> Iterator[str]:
+    """Where EasyBuild looks for a dependency, in its order: in NAME/, in LETTER/NAME/, and at the top."""
+    files, folders = _listed(top, "")
+    deeper = []
+    for folder in folders:
+        own, below = _listed(top, folder)
+        deeper += below if len(folder) == len("a/") else []
+        yield from own
+    for folder in deeper:
+        yield from _listed(top, folder)[0]
+    yield from files
+
+
+def _listed(top: Path, relative: str) -> tuple[list[str], list[str]]:
+    """The easyconfigs and the folders in it. One that ebrig wrote has neither."""
+    try:
+        entries = sorted(os.scandir(f"{top}/{relative}"), key=lambda entry: entry.name)
+    except OSError:
+        return [], []
+    if relative and outputs.is_output_with(f"{top}/{relative[:-1]}", [entry.name for entry in entries]):
+        return [], []
+    entries = [entry for entry in entries if not entry.name.startswith(".")]
+    files = [each for each in entries if each.name.endswith(".eb") or each.name == CHECKSUMS_FILE]
+    return (
+        [relative + each.name for each in files if each.is_file() and os.access(each, os.R_OK)],
+        [f"{relative}{each.name}/" for each in entries if each.is_dir()],
+    )

@@ -1,9 +1,11 @@
 """From a request to its target."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from ebrig.builds.actions import mounts as mount_inputs
+from ebrig.builds.actions.factory import ActionFactory, image_identity
 from ebrig.builds.agent import AgentRunner
 from ebrig.builds.resolve import mounts, work_directory
 from ebrig.builds.resolve.checkouts import Checkouts
@@ -11,9 +13,9 @@ from ebrig.builds.resolve.cpu import choose_cpu, cpu_warnings
 from ebrig.builds.resolve.easyconfigs import EasyconfigFinder, RequestedEasyconfig
 from ebrig.builds.resolve.gpus import probe_gpus
 from ebrig.builds.resolve.runtime import check_fit, ensure_runtime
-from ebrig.builds.resolve.shared_inputs import image_identity, shared_inputs
 from ebrig.builds.resolve.staging import StagedInputs
 from ebrig.builds.run import Run
+from ebrig.builds.stacks.modules import StackModules
 from ebrig.core.container import GpuRequest, Image
 from ebrig.core.errors import UsageError
 from ebrig.core.host import emulation, gpus
@@ -31,12 +33,16 @@ from ebrig.slurm import environment
 @dataclass(frozen=True)
 class Target:
     agent: AgentRunner  # the engine and the image
-    tasks: AgentTasks
+    actions: ActionFactory
     release: Release
     gpus: Sequence[Gpu]
     easyconfigs: Sequence[RequestedEasyconfig]
     stage: StagedInputs
-    shared_inputs: Mapping[str, str]  # what enters the cache key of every build
+    stacks: StackModules
+
+    @property
+    def tasks(self) -> AgentTasks:
+        return self.actions.tasks
 
 
 def resolve(run: Run, declared_arch: str | None = None) -> Target:
@@ -51,15 +57,20 @@ def resolve(run: Run, declared_arch: str | None = None) -> Target:
         run.scratch / "inputs", run.options, easyconfigs, release.easyconfigs, run.request.last_resort
     )
     agent, tasks = prepare_image(run, engine, stage.root, gpu_request)
-    tasks = replace(
-        tasks, input_folders=stage.folders, last_folders=stage.last_folders, declared_arch=declared_arch
-    )
+    tasks = replace(tasks, declared_arch=declared_arch)
     run.warn(cpu_warnings(choose_cpu(run.options), run.source.arch))
     if gpu_request:
         run.progress.phase("Looking for the GPUs from inside a container")
         run.note(gpus=probe_gpus(agent, tasks))
-    inputs = shared_inputs(tasks, release, image_identity(run.source, agent.image, tasks.facts.packages))
-    return Target(agent, tasks, release, run.provenance.gpus, easyconfigs, stage, inputs)
+    stacks = StackModules(tasks.stack_module_paths, run.cache.directory, run.watchdog.check)
+    return Target(
+        agent, action_factory(run, agent, tasks), release, run.provenance.gpus, easyconfigs, stage, stacks
+    )
+
+
+def action_factory(run: Run, agent: AgentRunner, tasks: AgentTasks) -> ActionFactory:
+    image = image_identity(run.source, agent.image, tasks.facts.packages)
+    return ActionFactory.make(tasks, obtain_release(run), image, mount_inputs.of(run), run.request.theirs)
 
 
 def connect(run: Run) -> Engine:
@@ -98,7 +109,6 @@ def prepare_image(
         optarch=run.provenance.optarch,
         qemu_model=cpu.qemu_model,
         gpus=gpu_request,
-        source_folders=given.source_folders,
         user_mounts=given.mounts,
         covers=given.covers,
         needs_root=bool(given.reason_for_root),

@@ -6,14 +6,16 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from ebrig.builds.actions.laying_out import lay_out
+from ebrig.builds.actions.os_packages import derived_image
 from ebrig.builds.execute.prefix import Prefix, Tree
 from ebrig.builds.finished_run import FinishedRun
-from ebrig.builds.key.os_packages import derived_image
 from ebrig.builds.resolve.step import connect, prepare_image
 from ebrig.builds.run import Run
 from ebrig.builds.shell import patches, tools
 from ebrig.builds.source_edits import SourceEdits
 from ebrig.cache.sources import SourceCache
+from ebrig.core.container import Mount
 from ebrig.core.errors import UsageError, suggestion
 from ebrig.core.files.publishing import scratch_in_cache
 from ebrig.core.files.trees import copy_files, reached_without_links
@@ -52,6 +54,7 @@ def shell(request: ShellRequest, flags: Mapping[str, Any], progress: Progress, q
             run.resources.enter_context(run.cache.using((each.key for each in needed), run.watchdog.check))
             trees = [earlier.tree_of(each, run.cache) for each in needed]
             copy_files(folder / "inputs", scratch / "inputs")
+            _link_large_sources(node, options, scratch / "inputs")
             gpu_request = gpus.request(options.gpus)
             agent, tasks = prepare_image(run, connect(run), scratch / "inputs", gpu_request)
             if report.image and report.image.digest != agent.image.digest:
@@ -75,7 +78,10 @@ def shell(request: ShellRequest, flags: Mapping[str, Any], progress: Progress, q
             try:
                 mounts = prefix.assemble(trees, tasks.stack_at_prefix)
                 mounts.append(tools.commands(tasks, node, scratch / "commands"))
-                task = tasks.build(node, needed, mounts, scratch / "sources")
+                mounts.append(Mount(scratch / "sources", layout.KEPT_SOURCES))
+                files = {f"{layout.FILES}/{path}": each for path, each in node.own_files.items()}
+                mounts += lay_out(files, needed, tasks, scratch / "files")
+                task = tasks.with_all_inputs({}, mounts, tasks.gpus_for(node))
                 task = replace(task, environment={**task.environment, "TERM": os.environ.get("TERM", "dumb")})
                 words = ["bash", "--norc", *([] if command is None else ["-c", command])]
                 if command is None and (failed := builds[node.id].failed_command):
@@ -90,6 +96,17 @@ def shell(request: ShellRequest, flags: Mapping[str, Any], progress: Progress, q
     for line in patches.write(edits.edits(), request.patch, node) if request.patch else []:
         progress.phase(line)
     return code
+
+
+def _link_large_sources(node: KeyedNode, options: Options, inputs: Path) -> None:
+    """A run directory keeps only the small ones."""
+    for given in node.own_files.values():
+        relative = Path(str(given.source).removeprefix(f"{layout.INPUTS}/{layout.SOURCES}/"))
+        link = inputs / layout.SOURCES / relative
+        for folder in options.sources if not relative.is_absolute() and ".." not in relative.parts else ():
+            if (folder / relative).is_file() and not link.exists():
+                link.parent.mkdir(parents=True, exist_ok=True)
+                link.symlink_to(folder / relative)
 
 
 def _chosen(plan: KeyedPlan, builds: Mapping[str, Build], folder: Path, name: str | None) -> KeyedNode:

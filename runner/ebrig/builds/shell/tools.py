@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from ebrig.builds.actions.os_packages import derived_image, packages_of
 from ebrig.builds.agent import AgentRunner
-from ebrig.builds.key.os_packages import derived_image, packages_of
 from ebrig.builds.run import Run
 from ebrig.core import templating
 from ebrig.core.container import Mount
@@ -21,6 +21,8 @@ START = ["bash", "--norc", f"{_COMMANDS}/start.sh"]  # followed by the command t
 def commands(tasks: AgentTasks, node: PlannedNode, folder: Path) -> Mount:
     assert tasks.facts.modules_tool
     python = [tasks.facts.python_path, "-O", "-E", "-s", f"{layout.LIBRARY}/agent/eb.py"]
+    saved = [f"{layout.INPUTS}/{folder.name}" for folder in sorted(tasks.inputs.glob("folder*"))]
+    node = node.replace(robot_paths=[f"{layout.FILES}/{layout.DEPENDENCIES}", *saved, *node.robot_paths])
     given = arguments.without(tasks.command_line(node)[2:], ["rebuild", "use-ccache", *arguments.REDUCING])
     context = {
         "commands": _COMMANDS,

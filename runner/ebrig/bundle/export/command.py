@@ -24,6 +24,7 @@ from ebrig.core.process import Watchdog
 from ebrig.core.progress import Progress
 from ebrig.core.report import Finding, Report
 from ebrig.core.settings import cache_directory, load_options
+from ebrig.core.text import at_most
 
 
 @dataclass(frozen=True)
@@ -135,7 +136,9 @@ class _ExportedRun:
             compression.compressing(file, method) as stream,
         ):
             manifest = packer.pack(self._requested, with_dependencies, stream, watchdog.check)
-        nodes = [node for node in self._plan.nodes if node.id in packer.packed]
+            nodes = [node for node in self._plan.nodes if node.id in packer.packed]
+            for node in nodes:
+                self._check_content(node, watchdog)
         findings = [
             *warnings.on_licences(nodes),
             *warnings.on_native_cpu(manifest),
@@ -158,6 +161,12 @@ class _ExportedRun:
         ):
             findings += [Finding(kind=kind, message=message, evidence=evidence)] if evidence else []
         return manifest, findings
+
+    def _check_content(self, node: PlannedNode, watchdog: Watchdog) -> None:
+        key = self._builds[node.id].cache_key
+        if key and (faults := self._cache.entry(Path(key).name).check(tick=watchdog.check)):
+            message = f"The installation of {node.easyconfig} in the cache is damaged."
+            raise UsageError(message, self._run.how_to_rebuild, at_most(10, faults))
 
     @contextmanager
     def _holding(self, watchdog: Watchdog) -> Iterator[None]:
@@ -196,11 +205,10 @@ class _ExportedRun:
                 )
         build = self._builds[name]
         tree = self._run.tree_of(node, self._cache)
-        is_damaged = build.cache_key and self._cache.entry(Path(build.cache_key).name).is_marked_damaged
         has_only_alias = not (tree.root / str(node.install_dir)).exists() and not modulefiles.file_of(
             tree.root / str(node.module_file)
         )
-        if is_damaged or not tree.has_module() or not (tree.installation() or has_only_alias):
+        if not tree.has_module() or not (tree.installation() or has_only_alias):
             raise UsageError(
                 f"The installation of {node.easyconfig} in {tree.root} is damaged.", self._run.how_to_rebuild
             )

@@ -46,12 +46,12 @@ def pull(
         raise
 
 
-def push(remotes: RemoteCaches, entry: Entry, is_new: bool) -> bool:
-    """Returns False if the remote cache has it already. One that is not new is checked first."""
+def push(remotes: RemoteCaches, entry: Entry) -> bool:
+    """Returns False if the remote cache has it already."""
     assert entry.record
     if remotes.pushed(entry.key):
         return False
-    if not is_new and entry.check():
+    if entry.check():
         raise RemoteFault("it is damaged in the local cache")
     if not remotes.pushed(marker := _marker(str(entry.record.cpu))):
         remotes.push([marker], entry.folder, [])

@@ -32,7 +32,7 @@ def walk_inputs(
     """As os.walk, in a fixed order, without ebrig's own folders. The root counts as input: it was named."""
     for parent, folders, files in os.walk(root):
         folders.sort()
-        if parent != str(root) and _is_output(parent, [*folders, *files]):
+        if parent != str(root) and is_output_with(parent, [*folders, *files]):
             folders.clear()
             if passed_over is not None:
                 passed_over.append(Path(parent))
@@ -49,7 +49,7 @@ def outputs_below(root: Path) -> list[Path]:
 
 def is_output(folder: Path) -> bool:
     with suppress(OSError):
-        return _is_output(str(folder), os.listdir(folder))
+        return is_output_with(str(folder), os.listdir(folder))
     return False
 
 
@@ -58,7 +58,7 @@ def among(folder: str, names: Iterable[str]) -> list[str]:
     return [name for name in names if is_output(Path(folder, name))]
 
 
-def _is_output(folder: str, names: Collection[str]) -> bool:
+def is_output_with(folder: str, names: Collection[str]) -> bool:
     name = os.path.basename(folder)
     if name == RUNS or re.match(r"\.scratch-[0-9a-f]{8}-\d+-", name) or _CACHE_MARK in names:
         return True

@@ -46,12 +46,6 @@ def read_text(what: str, path: Path) -> str:
         raise UsageError(f"The {what} {path} is not UTF-8 (line {line}).", "Save it as UTF-8.") from None
 
 
-def paste_damage(text: str) -> str | None:
-    """A code fence that has no partner, or is one of several, which a parser's message does not name."""
-    before, fence, _ = text.partition("```")
-    return f"Line {len(f'{before}.'.splitlines())} has a Markdown fence: take it out." if fence else None
-
-
 def settings_files() -> list[Path]:
     """Those that exist, the strongest first: the project's, the user's, the site's."""
     site_folders = platformdirs.site_config_dir("ebrig", multipath=True).split(os.pathsep)

@@ -1,6 +1,7 @@
 """What a matrix tells the builds that it starts, through their environment."""
 
 import os
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -8,6 +9,7 @@ from pathlib import Path
 _MATRIX_FILE = "EBRIG_CELL_OF"
 _FETCHED = "EBRIG_CELL_FETCHED"
 _NO_FILE = "-"
+_STARTED = time.time()
 
 
 def settled(file: Path | None) -> dict[str, str]:
@@ -16,8 +18,12 @@ def settled(file: Path | None) -> dict[str, str]:
 
 
 def fetched() -> dict[str, str]:
-    """Pull requests are in the cache, and the network is not to be asked again."""
-    return {_FETCHED: "1"}
+    """What this command has fetched is in the cache, and the network is not to be asked for it again."""
+    return {_FETCHED: os.environ.get(_FETCHED, str(_STARTED))}
+
+
+def fetched_since() -> float | None:
+    return float(os.environ[_FETCHED]) if is_fetched() else None
 
 
 def is_settled() -> bool:

@@ -4,7 +4,6 @@ import bisect
 import re
 import tomllib
 from collections.abc import Collection, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self, TypeVar
@@ -12,9 +11,9 @@ from typing import Any, Self, TypeVar
 from pydantic import BaseModel, ValidationError
 
 from ebrig.core.errors import UsageError, unknown
-from ebrig.core.files.reading import paste_damage, read_text
+from ebrig.core.files.reading import read_text
 from ebrig.core.model import first_complaint
-from ebrig.core.pasted_text import as_written
+from ebrig.core.pasted_text import damage_in
 
 Keys = Sequence[str | int]  # the way from the top of a file to one of its values
 _Model = TypeVar("_Model", bound=BaseModel)
@@ -29,13 +28,13 @@ class TomlFile:
     @classmethod
     def read(cls, path: Path, what: str = "settings file") -> Self:
         text = read_text(what, path)
-        with suppress(ValueError, RecursionError):
-            return cls(path, text, _parse(text))
-        text = as_written(text)
         try:
             return cls(path, text, _parse(text))
         except (ValueError, RecursionError) as error:
-            remedy = paste_damage(text) or 'Write each setting as name = "value".'
+            line = re.search(r"at line (\d+)", str(error))
+            remedy = (
+                damage_in(text, int(line[1]) if line else None) or 'Write each setting as name = "value".'
+            )
             raise UsageError(f"{path} is not valid TOML: {error}.", remedy) from None
 
     def place(self, *keys: str | int) -> str:

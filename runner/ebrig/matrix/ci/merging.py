@@ -10,7 +10,7 @@ from ebrig.builds.execute.outcome import Outcome
 from ebrig.builds.report import conclude
 from ebrig.core.errors import HostError
 from ebrig.core.files.trees import open_regular
-from ebrig.core.plan import BuildPlan, PlannedNode
+from ebrig.core.plan import KeyedNode, KeyedPlan, PlannedNode
 from ebrig.core.report import Build, Report
 from ebrig.core.run_directory import WHOLE_PLAN, RunDirectory, read_record
 from ebrig.core.text import plain_name
@@ -22,6 +22,7 @@ from ebrig.reports import stored
 PARTS = "parts"
 _SAID_OF_THE_WHOLE = ("partial", "reused", "mixed-cpus")
 _NO_VERDICT = "the job of {} gave no verdict"
+_NO_JOB = "{} has no job in this pipeline, and no cache has it"
 _UNSUCCESSFUL = ("failed", "skipped", "interrupted")
 
 
@@ -49,7 +50,7 @@ def merge_parts(cells: Sequence[Cell], parts: Sequence[str], directory: MatrixDi
         runs = {name: run for name, folder in folders.items() if (run := _read(folder))}
         if runs:
             (directory.run(cell) / "logs").mkdir(parents=True, exist_ok=True)
-            stored.save(_merged(runs, expected, RunDirectory(directory.run(cell))), directory.run(cell))
+            stored.save(_merged(cell, runs, expected, RunDirectory(directory.run(cell))), directory.run(cell))
 
 
 def _read(folder: Path) -> _PartRun | None:
@@ -59,26 +60,43 @@ def _read(folder: Path) -> _PartRun | None:
     return _PartRun(folder, report, dict(zip((node.name for node in nodes), report.builds, strict=False)))
 
 
-def _merged(runs: dict[str, _PartRun], expected: Sequence[str], run: RunDirectory) -> Report:
+def _merged(cell: Cell, runs: dict[str, _PartRun], expected: Sequence[str], run: RunDirectory) -> Report:
     planned = [each for each in runs.values() if each.builds and (each.folder / WHOLE_PLAN).is_file()]
     if not planned:
         return next(iter(runs.values())).report
-    whole = read_record(BuildPlan, planned[0].folder / WHOLE_PLAN)
+    plans = [read_record(KeyedPlan, each.folder / WHOLE_PLAN) for each in planned]
+    whole = plans[0]
+    # With GPUs, each requested build has a job, since the keys of the other jobs do not hold for it.
+    found = {
+        n.id: n
+        for plan in plans
+        for n in plan.nodes
+        if not n.decision.runs and (n.stack or not (n.requested and cell.request.options.gpus))
+    }
     outcomes: dict[str, Outcome] = {}
     for node in whole.nodes:
         witness = _witness(node, runs, expected)
-        outcomes[node.id] = _outcome_of(node, witness, outcomes, run, planned[0].report)
-        if node.name in expected and not witness and outcomes[node.id].build.status == "cached":
+        outcomes[node.id] = _outcome_of(node, witness, outcomes, run, found.get(node.id))
+        if node.name in expected and not witness and not _lacking(node, outcomes):
             outcomes[node.id] = Outcome.of(node, "skipped", reason=_NO_VERDICT.format(node.easyconfig))
     doomed = whole.with_dependants(lambda node: outcomes[node.id].build.status == "failed")
     possible = [node for node in whole.nodes if node.requested and node.id not in doomed]
     wanted = {node.id for node in [*possible, *whole.dependencies_of(possible)]}
-    absent = []
+    absent, jobless = [], []
     for node in whole.nodes:
-        if (build := outcomes[node.id].build).reason == _NO_VERDICT.format(node.easyconfig):
-            absent += [node.easyconfig] * (node.id in wanted and node.name not in runs)
-            build.reason = build.reason if node.id in wanted else "needed only by what cannot be built"
-    return conclude(_outline(list(runs.values()), planned, run), whole.nodes, outcomes, _fault(runs, absent))
+        build = outcomes[node.id].build
+        if node.id not in wanted and build.reason in (
+            _NO_VERDICT.format(node.easyconfig),
+            _NO_JOB.format(node.easyconfig),
+        ):
+            build.reason = "needed only by what cannot be built"
+        absent += [node.easyconfig] * (
+            build.reason == _NO_VERDICT.format(node.easyconfig) and node.name not in runs
+        )
+        jobless += [str(build.reason)] * (build.reason == _NO_JOB.format(node.easyconfig))
+    return conclude(
+        _outline(list(runs.values()), planned, run), whole.nodes, outcomes, _fault(runs, absent, jobless)
+    )
 
 
 def _witness(node: PlannedNode, runs: dict[str, _PartRun], expected: Sequence[str]) -> _PartRun | None:
@@ -91,22 +109,33 @@ def _witness(node: PlannedNode, runs: dict[str, _PartRun], expected: Sequence[st
     return next(itertools.chain(failures, own, fitting), None)
 
 
-def _outcome_of(
-    node: PlannedNode, witness: _PartRun | None, outcomes: dict[str, Outcome], run: RunDirectory, some: Report
-) -> Outcome:
-    lacking = [
+def _lacking(node: PlannedNode, outcomes: dict[str, Outcome]) -> list[Build]:
+    return [
         outcomes[name].build for name in node.dependencies if outcomes[name].build.status in _UNSUCCESSFUL
     ]
+
+
+def _outcome_of(
+    node: PlannedNode,
+    witness: _PartRun | None,
+    outcomes: dict[str, Outcome],
+    run: RunDirectory,
+    found: KeyedNode | None,
+) -> Outcome:
+    """`found` is the node as a job has found it in a cache or a stack."""
+    lacking = _lacking(node, outcomes)
     if witness and not (lacking and witness.builds[node.name].status == "skipped"):
         return witness.outcome(node, run)
     if lacking:
         has_failed = lacking[0].status == "failed"
         reason = f"needs {lacking[0].easyconfig}, which failed" if has_failed else lacking[0].reason
         return Outcome.of(node, "skipped", reason=reason)
-    if node.stack:
-        return Outcome.of(node, "cached", origin="stack", reason=f"from the stack {node.stack}")
-    urls = some.remote_cache.urls if some.remote_cache else []
-    return Outcome.of(node, "cached", origin=urls[0] if len(urls) == 1 else None, reason="in a remote cache")
+    if not found:
+        return Outcome.of(node, "skipped", reason=_NO_JOB.format(node.easyconfig))
+    origin = "stack" if found.stack else found.pull_from or "local"
+    return Outcome.of(
+        node, "cached", origin=origin, reason=found.decision.reason, differs=list(found.decision.differs)
+    )
 
 
 def _outline(runs: Sequence[_PartRun], planned: Sequence[_PartRun], run: RunDirectory) -> Report:
@@ -126,7 +155,7 @@ def _outline(runs: Sequence[_PartRun], planned: Sequence[_PartRun], run: RunDire
     )
 
 
-def _fault(runs: dict[str, _PartRun], absent: Sequence[str]) -> HostError | None:
+def _fault(runs: dict[str, _PartRun], absent: Sequence[str], jobless: Sequence[str]) -> HostError | None:
     if absent:
         message = f"The job of {absent[0]} never ran, or its report did not arrive."
         return HostError(message, "See that job in the pipeline.", absent[1:15], "not-run")
@@ -134,4 +163,7 @@ def _fault(runs: dict[str, _PartRun], absent: Sequence[str]) -> HostError | None
         if run.report.status in ("error", "interrupted"):
             cause = run.report.findings[0]
             return HostError(f"In the job of {name}: {cause.message}", cause.advice, cause.evidence, "job")
+    if jobless:
+        remedy = "It was added or changed after the pipeline was printed. Print the pipeline again."
+        return HostError(f"{jobless[0]}.", remedy, jobless[1:15], "not-run")
     return None

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from ebrig.builds.key.step import assign_keys
+from ebrig.builds.actions.step import plan_actions
 from ebrig.builds.plan.command import planning
 from ebrig.builds.plan.step import plan_builds
 from ebrig.builds.remote.transfers import Transfers
@@ -36,7 +36,7 @@ def parts_of(cell: Cell, progress: Progress) -> list[Part]:
     progress.phase(f"Planning {cell.name}")
     try:
         with planning(request, progress) as here:
-            plan = assign_keys(here.run, here.target, plan_builds(here.run, here.target))
+            plan = plan_actions(here.run, here.target, plan_builds(here.run, here.target), only_shows=True)
             on_gpus = plan.with_dependants(lambda node: options.gpus and (node.uses_gpus or node.requested))
             # Their keys depend on hardware that this host does not have.
             unknown = set(plan.positions) if here.declared_arch else on_gpus

@@ -1,13 +1,12 @@
-"""What a run takes from a site's existing installation, and whether that fits."""
+"""Whether a stack fits the image, and gave the run anything."""
 
-import re
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from ebrig.builds.stacks.modules import StackModules
 from ebrig.core.errors import UsageError
-from ebrig.core.files.hashing import listing_digest, text_digest
-from ebrig.core.plan import KeyedPlan, PlannedNode
+from ebrig.core.plan import KeyedPlan
 from ebrig.core.report import Finding, System
 from ebrig.easybuild.tasks import AgentTasks
 from ebrig.reports import parsing
@@ -16,17 +15,7 @@ _MOST_LOOKED_AT = 5
 _ADVICE = "Check stack_module_path, stack_naming_scheme and stack_hidden against how it was built."
 
 
-def inputs_of(node: PlannedNode) -> dict[str, str]:
-    # EasyBuild writes a new log there each time that it installs.
-    records = _own_records(node)
-    return {
-        "the stack": str(node.stack),
-        "its module": text_digest(_module_text(node)),
-        "its installation": listing_digest(records) if records else "",
-    }
-
-
-def findings(plan: KeyedPlan, tasks: AgentTasks) -> Iterator[Finding]:
+def of(plan: KeyedPlan, tasks: AgentTasks, stacks: StackModules) -> Iterator[Finding]:
     facts = tasks.facts
     for stack in tasks.options.stack:
         taken = [node for node in plan.nodes if node.stack == str(stack)]
@@ -40,7 +29,9 @@ def findings(plan: KeyedPlan, tasks: AgentTasks) -> Iterator[Finding]:
                 message=f"No dependency of this run was found in the stack {stack}.",
                 advice=advice,
             )
-        systems = filter(None, map(_built_on, taken[:_MOST_LOOKED_AT]))
+        systems = filter(
+            None, (_built_on(stacks.record(str(node.stack_module))) for node in taken[:_MOST_LOOKED_AT])
+        )
         if other := next((each for each in systems if not _fits(each, tasks)), None):
             yield Finding(
                 kind="stack",
@@ -63,20 +54,7 @@ def _fits(theirs: System, tasks: AgentTasks) -> bool:
     return theirs.glibc in (None, ours.glibc) and theirs.arch in (None, ours.arch) and same_release
 
 
-def _module_text(node: PlannedNode) -> str:
-    path = Path(str(node.stack_module))
-    with suppress(OSError):
-        return "" if ".." in path.parts else path.read_text(errors="replace")
-    return ""
-
-
-def _own_records(node: PlannedNode) -> Path | None:
-    root = re.search(r"""^(?:local root = "|set root "?)(/[^"\n]+)""", _module_text(node), re.MULTILINE)
-    return Path(root[1], "easybuild") if root else None
-
-
-def _built_on(node: PlannedNode) -> System | None:
-    records = _own_records(node)
+def _built_on(records: Path | None) -> System | None:
     for path in sorted(records.glob("*test_report.md"))[-1:] if records else []:
         with suppress(OSError, UsageError):
             return parsing.parse(path.read_text(errors="replace"))[0].system

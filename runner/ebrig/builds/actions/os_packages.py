@@ -1,9 +1,9 @@
 """OS dependencies that the image lacks. A build sees its own and its dependencies', and no others."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
+from ebrig.builds.actions.blockers import blocker
 from ebrig.builds.agent import AgentRunner
-from ebrig.builds.key.blockers import blocker
 from ebrig.builds.remote import images as remote_images
 from ebrig.builds.resolve.step import Target
 from ebrig.builds.run import Run
@@ -20,8 +20,11 @@ from ebrig.images.source import ImageSource
 Groups = Sequence[Sequence[str]]  # one name of each group will do
 
 
-def with_images(plan: BuildPlan, run: Run, target: Target) -> list[KeyedNode]:
-    """Nodes that need the same packages share an image. Nothing is added to a site's own image."""
+def with_images(plan: BuildPlan, own: Collection[str], run: Run, target: Target) -> list[KeyedNode]:
+    """Nodes that need the same packages share an image. Nothing is added to a site's own image.
+
+    No image is built for a node that is not the run's `own`: without one, no remote cache has its entry.
+    """
     images: dict[tuple[tuple[str, ...], ...], DerivedImage] = {}
     nodes: dict[str, KeyedNode] = {}
     for planned in plan.nodes:
@@ -30,17 +33,15 @@ def with_images(plan: BuildPlan, run: Run, target: Target) -> list[KeyedNode]:
         inherited = (group for name in node.dependencies for group in nodes[name].added_packages)
         if groups := tuple(sorted(set(map(tuple, [*lacking, *inherited])))):
             if isinstance(run.source, Recipe):
-                images[groups] = (
-                    images.get(groups)
-                    or _offered(run, target.agent, groups)
-                    or derive(run, target.agent, target.tasks, groups)
-                )
+                image = images.get(groups) or _offered(run, target.agent, groups)
+                if not image and (node.id in own or run.options.own_image):
+                    image = derive(run, target.agent, target.tasks, groups)
                 node = node.replace(
-                    derived_image=images[groups],
-                    added_packages=list(map(list, groups)),
-                    needs_os_packages=True,
+                    derived_image=image, added_packages=list(map(list, groups)), needs_os_packages=True
                 )
-                lacking = [group for group in lacking if images[groups].packages.keys().isdisjoint(group)]
+                if image:
+                    images[groups] = image
+                    lacking = [group for group in lacking if image.packages.keys().isdisjoint(group)]
             node = node.replace(blockers=[_blocker(node, lacking, run.source)] if lacking else [])
         nodes[node.id] = node
     return list(nodes.values())

@@ -1,8 +1,8 @@
-"""`--ccache`: which builds use a compiler cache, and an image that has the program. No key changes."""
+"""`--ccache`: which builds use a compiler cache, and an image that has the program. They are not cached."""
 
 from collections.abc import Sequence
 
-from ebrig.builds.key.os_packages import derive
+from ebrig.builds.actions.os_packages import derive
 from ebrig.builds.resolve.step import Target
 from ebrig.builds.run import Run
 from ebrig.core.plan import KeyedNode

@@ -1,17 +1,18 @@
 """What would stop a build, found before any has started."""
 
+import re
 import shutil
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from ebrig.builds.execute.durations import expected_seconds
-from ebrig.builds.key.missing_files import (
+from ebrig.builds.actions.missing_files import (
     absent_files,
     explain,
     has_fetching_hook,
     reachable_urls,
 )
-from ebrig.builds.plan.parts import OTHER_JOB
+from ebrig.builds.actions.parts import OTHER_JOB
+from ebrig.builds.execute.durations import expected_seconds
 from ebrig.builds.resolve.step import Target
 from ebrig.builds.run import Run
 from ebrig.cache.sources import SourceCache
@@ -20,6 +21,7 @@ from ebrig.core.plan import KeyedNode, KeyedPlan, Problem
 from ebrig.core.report import Finding
 from ebrig.core.text import at_most, version_numbers
 from ebrig.easybuild import arguments, history
+from ebrig.easybuild.easyconfig import syntax_fault
 from ebrig.easybuild.tasks import AgentTasks
 from ebrig.reports.diagnosis import diagnose
 
@@ -39,13 +41,13 @@ _GIB_FOR = {"any run": 1.0, "a build": 0.1, "a long build": 5.0}
 
 def with_blockers(plan: KeyedPlan, run: Run, target: Target) -> KeyedPlan:
     """A cached node needs no sources and no licence, so these are known only now."""
-    tasks, sources = target.tasks, SourceCache(run.cache.directory, only_pinned=run.options.no_cache)
-    fresh = [node for node in plan.nodes if not node.cached and not node.stack]
-    missing = {node.id: absent_files(node, target.stage, sources) for node in fresh}
+    tasks, sources = target.tasks, SourceCache(run.cache.directory)
+    fresh = [node for node in plan.nodes if node.decision.runs]
+    missing = {node.id: absent_files(node, sources) for node in fresh}
     reachable = reachable_urls([file for files in missing.values() for file in files], run, target)
     nodes = []
     for node in plan.nodes:
-        found = [_of_problem(node, node.problem, tasks.easybuild)] if node.problem else []
+        found = [_of_problem(node, node.problem, tasks)] if node.problem else []
         found += node.blockers
         if node.id in missing:
             only_fetches = arguments.only_fetch(node.arguments)
@@ -77,7 +79,8 @@ def blocker(node: KeyedNode, kind: str, summary: str, evidence: list[str], advic
     return Finding(kind=kind, message=message, evidence=shown, advice=advice, easyconfig=node.easyconfig)
 
 
-def _of_problem(node: KeyedNode, problem: Problem, version: str) -> Finding:
+def _of_problem(node: KeyedNode, problem: Problem, tasks: AgentTasks) -> Finding:
+    version, file = tasks.easybuild, tasks.on_host(node.path)
     if problem.kind == OTHER_JOB:
         return blocker(node, OTHER_JOB, problem.message, [], "See the log of that job.")
     crashed = problem.message.startswith("Traceback") and "UnicodeDecodeError" not in problem.message
@@ -86,6 +89,17 @@ def _of_problem(node: KeyedNode, problem: Problem, version: str) -> Finding:
     if problem.external and not problem.missing:
         summary = f"the container does not have the external module {', '.join(problem.external)}"
         return blocker(node, cause.kind, summary, cause.evidence, _FOR_EXTERNAL_MODULES)
+    # Python 2 has a syntax of its own, so only an easyconfig that EasyBuild could not parse is looked at.
+    if (
+        file
+        and not node.module
+        and re.search(r"line \d", problem.message)
+        and (fault := syntax_fault(file.read_bytes()))
+    ):
+        summary = fault[0].lower() + fault[1:-1]
+        return blocker(
+            node, "easyconfig-error", summary, cause.evidence, "EasyBuild reads an easyconfig as Python."
+        )
     if not problem.missing:
         return blocker(node, cause.kind, cause.message, cause.evidence, cause.advice)
     lacking = ", ".join(problem.missing[:3]) + (" and others" if problem.missing[3:] else "")
@@ -150,7 +164,7 @@ def _may_stop_early(node: KeyedNode) -> bool:
 
 def _little_room(plan: KeyedPlan, folders: Sequence[Path | None]) -> Iterator[Finding]:
     wanted = plan.worth_building()
-    fresh = [node for node in plan.nodes if node.id in wanted and not node.cached and not node.stack]
+    fresh = [node for node in plan.nodes if node.id in wanted and node.decision.runs]
     needed = _GIB_FOR["any run"] + sum(
         _GIB_FOR["a long build" if expected_seconds(node) > 1000 else "a build"] for node in fresh
     )

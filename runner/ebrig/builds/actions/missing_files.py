@@ -1,10 +1,10 @@
 """The sources and patches that a build would not find."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from ebrig.builds.resolve.source_search import is_plain
+from ebrig.builds.plan.own_files import place_of
 from ebrig.builds.resolve.staging import StagedInputs
 from ebrig.builds.resolve.step import Target
 from ebrig.builds.run import Run
@@ -16,20 +16,23 @@ from ebrig.easybuild import arguments, layout
 _WITHOUT_FETCHING = ("--module-only", "--sanity-check-only")
 
 
-def absent_files(node: KeyedNode, stage: StagedInputs, sources: SourceCache) -> list[NamedFile]:
+def absent_files(node: KeyedNode, sources: SourceCache) -> list[NamedFile]:
     utility = arguments.utility_option_among(node.arguments)
     if any(word in _WITHOUT_FETCHING for word in node.arguments) or (
         utility and utility not in arguments.INJECTING
     ):
         return []
-    files = [
-        f for f in dict.fromkeys(node.files) if f.is_certain and is_plain(f) and not stage.copies_of(node, f)
-    ]
+    return not_at_hand(node, sources)
+
+
+def not_at_hand(node: KeyedNode, sources: SourceCache) -> list[NamedFile]:
+    listed = ((file, node.own_files.get(place_of(file))) for file in dict.fromkeys(node.files))
+    files = [file for file, given in listed if given and not given.source]
     kept = sources.names(node) if files else set()
     return [file for file in files if Path(file.name).name not in kept]
 
 
-def reachable_urls(files: list[NamedFile], run: Run, target: Target) -> set[str]:
+def reachable_urls(files: Sequence[NamedFile], run: Run, target: Target) -> set[str]:
     """A patch is rarely a download, though it is looked for at the sources' addresses. So try those now."""
     groups = [file.urls for file in files if file.is_patch and file.urls]
     if not groups or run.options.offline:

@@ -1,0 +1,1 @@
+"""Step 3: the action of each node, whether it has to run, and what would stop it."""

@@ -1,0 +1,135 @@
+"""All that goes into one build. The same value gives its container and its key, so the two cannot part."""
+
+import json
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from ebrig.builds.actions import mounts, unkeyed
+from ebrig.builds.actions.laying_out import lay_out
+from ebrig.builds.actions.unkeyed import Surroundings
+from ebrig.core.container import Mount
+from ebrig.core.files.contents import content_digest
+from ebrig.core.files.hashing import short_digest, text_digest
+from ebrig.core.plan import Input, PlannedNode
+from ebrig.core.settings import cache_directory
+from ebrig.core.text import plain_name
+from ebrig.easybuild import arguments, layout
+from ebrig.easybuild.tasks import AgentTasks, Task
+
+FORMAT = "2"
+# The names of some parts.
+IMAGE, OS_PACKAGES, EASYBUILD = "the image", "the set of OS packages", "EasyBuild"
+CPU_TARGET, HOST_CPU, GPUS, SLURM_ENV = (
+    "the CPU target",
+    "the host's CPU",
+    "the GPUs",
+    "the option --slurm-env",
+)
+EASYCONFIG, MODULE = "the easyconfig", "what it resolves to"
+OPTION, DEPENDENCY = "the option --", "the dependency "
+
+_NATIVE = re.compile(r"native|xHost")
+
+
+@dataclass(frozen=True)
+class Action:
+    image: Mapping[str, str]  # the OS and its packages, and the EasyBuild that is mounted into it
+    platform: Mapping[str, str]
+    command: Sequence[str]  # the arguments of eb
+    environment: Mapping[str, str]
+    inputs: Mapping[str, Input]  # by their paths in the container
+    dependencies: Mapping[str, str]  # for each module, the digest of the action that made it
+    outputs: Sequence[str] = ()  # its module file and its installation
+    uncacheable: str | None = None  # completes the sentence "It is not cached, because ..."
+    not_secret: tuple[str, ...] = ()
+
+    @cached_property
+    def parts(self) -> dict[str, str]:
+        """Every field above, under names that tell a user why a key is new."""
+        parts = {"format": FORMAT, **self.image, **self.platform, MODULE: short_digest(*self.outputs)}
+        for name, value in self._options():
+            parts[name] = f"{parts[name]} {value}" if name in parts else value
+        for name, value in self.environment.items():
+            if (keyed := unkeyed.keyed_value(name, value, self.not_secret)) is not None:
+                parts[f"the variable {name}"] = keyed
+        for path, each in self.inputs.items():
+            parts[f"{each.title} in {path}" if each.title in parts else each.title] = short_digest(
+                path, each.digest
+            )
+        return parts | {f"{DEPENDENCY}{name}": digest for name, digest in self.dependencies.items()}
+
+    @cached_property
+    def digest(self) -> str:
+        """The same for every CPU that builds it."""
+        return text_digest(json.dumps({**self.parts, HOST_CPU: None}, sort_keys=True))[:32]
+
+    def key(self, node: PlannedNode) -> str:
+        return key_of(node, self.digest, self.platform[HOST_CPU])
+
+    def container(self, tasks: AgentTasks, node: PlannedNode, around: Surroundings, folder: Path) -> Task:
+        """It lays out its files in the new `folder`."""
+        seen = [*lay_out(self.inputs, around.dependencies, tasks, folder), *around.prefix]
+        seen += tasks.mounts_at(
+            {path for path, each in self.inputs.items() if each.kind in ("mount", "stack")}
+        )
+        seen += [Mount(around.kept_sources, layout.KEPT_SOURCES), Mount(around.cores, layout.SHARES)]
+        seen += [Mount(around.ccache, layout.CCACHE, writable=True)] if around.ccache else []
+        environment = {**(tasks.slurm_variables if around.is_in_the_job else {}), **self.environment}
+        return tasks.build(
+            node, self.command, environment, seen, around.may_download_config_guess, around.resumes
+        )
+
+    def changed_input(self, tasks: AgentTasks, tick: Callable[[], None]) -> Input | None:
+        """What is only mounted or linked can be edited, or written to, while a build runs."""
+        cache, given = cache_directory(tasks.options), {mount.target: mount for mount in tasks.options.mount}
+        for path, each in self.inputs.items():
+            if each.kind == "mount" and mounts.as_input(given[path], cache, tick) != each:
+                return each
+            if each.sha256:
+                file = tasks.on_host(str(each.source))
+                if not file or content_digest(file, cache, tick) != each.sha256:
+                    return each
+        return None
+
+    def _options(self) -> Iterator[tuple[str, str]]:
+        """By name, so that their order does not count."""
+        for word in self.command:
+            flag, _, value = word.partition("=")
+            name = arguments.Argument(flag).name
+            # The easyconfig, too, is among the inputs.
+            if flag.startswith("-") and unkeyed.is_keyed_option(name):
+                yield "the prefix" if name == "installpath" else f"{OPTION}{name}", value or word
+
+
+def key_of(node: PlannedNode, digest: str, builder: str) -> str:
+    name = plain_name(node.module or node.easyconfig).replace("_", "-")
+    return f"{name}-{text_digest(digest, builder)[:24]}"
+
+
+def is_native(parts: Mapping[str, str]) -> bool:
+    return bool(_NATIVE.search(parts[CPU_TARGET]))
+
+
+def changes(old: Mapping[str, str], new: Mapping[str, str]) -> list[str]:
+    """Between the parts of two actions, in words."""
+    if old.get("format", FORMAT) != new.get("format", FORMAT):
+        return ["an earlier release of ebrig made it"]
+    names = [name for name in {**old, **new} if old.get(name) != new.get(name)]
+    # These follow from other parts, unless they are all that differs.
+    implied = (
+        MODULE,
+        *(f"{OPTION}{name}" for name in (*arguments.FILE_OPTIONS, *["optarch"] * (CPU_TARGET in names))),
+    )
+    return [
+        _change(name, old.get(name), new.get(name))
+        for name in [n for n in names if n not in implied] or names
+    ]
+
+
+def _change(name: str, old: str | None, new: str | None) -> str:
+    if old is None or new is None:
+        return f"{name} {'is gone' if new is None else 'is new'}"
+    return f"{name} changed" if re.search(r"[0-9a-f]{24}$", new) else f"{name} changed from {old} to {new}"

@@ -1,0 +1,109 @@
+"""Sources and patches without a checksum. An address may give another file tomorrow, so each run asks it."""
+
+from collections.abc import Callable, Iterator, Sequence
+from datetime import UTC, datetime
+from pathlib import Path
+
+from ebrig.builds.actions.missing_files import reachable_urls
+from ebrig.builds.plan.own_files import at_hand, place_of
+from ebrig.builds.resolve.step import Target
+from ebrig.builds.run import Run
+from ebrig.cache.sources import SourceCache
+from ebrig.core.files.hashing import file_digest
+from ebrig.core.files.publishing import scratch_folder
+from ebrig.core.files.trees import link_or_copy, regular_files
+from ebrig.core.plan import UNKNOWN, KeyedNode, NamedFile, PlannedNode
+from ebrig.core.report import Finding
+from ebrig.core.settings import matrix_cell
+from ebrig.core.text import at_most
+from ebrig.easybuild import arguments, layout
+from ebrig.easybuild.events import AgentEvents
+from ebrig.easybuild.tasks import AgentTasks
+
+LOG_NAME = "download"
+
+
+def with_downloads(
+    run: Run, target: Target, node: KeyedNode, is_wanted: Callable[[KeyedNode], bool]
+) -> KeyedNode:
+    """What cannot be had stays unknown. Its build then tries for itself, and is not cached."""
+    lacking = [file for file in dict.fromkeys(node.files) if _is_unknown(node, file)]
+    if not lacking or node.stack or node.problem:
+        return node
+    sources, since = SourceCache(run.cache.directory), matrix_cell.fetched_since()
+    oldest = None if run.options.no_cache and since is None else 0.0 if run.options.offline else since
+    for file in lacking if oldest is not None else ():
+        if (kept := sources.without_checksum(node, file)) and (time := kept.stat().st_mtime) >= (oldest or 0):
+            is_earlier = since is None or time < since
+            node = _with_file(
+                node, target.tasks, file, kept, datetime.fromtimestamp(time, UTC) if is_earlier else None
+            )
+    lacking = [file for file in lacking if file.urls and file.is_certain and _is_unknown(node, file)]
+    if lacking and not run.options.offline and arguments.fetches_to_build(node.arguments) and is_wanted(node):
+        node = _download(run, target, node, lacking)
+        if since is not None:  # the jobs and cells of this command are to get the same
+            keep(run, target.tasks, node)
+    return node
+
+
+def keep(run: Run, tasks: AgentTasks, node: PlannedNode) -> None:
+    """For a later run that is --offline."""
+    if (folder := tasks.inputs / layout.DOWNLOADS / node.name / "new").is_dir() and not run.secrets.places_in(
+        folder, run.watchdog.check_signals
+    ):
+        SourceCache(run.cache.directory).keep(node, folder, lambda _: True)
+
+
+def findings(nodes: Sequence[KeyedNode]) -> Iterator[Finding]:
+    dates = {
+        each.name: each.downloaded for node in nodes for each in node.own_files.values() if each.downloaded
+    }
+    if lines := [f"{name} was downloaded on {date:%Y-%m-%d at %H:%M} UTC" for name, date in dates.items()]:
+        yield Finding(
+            kind="kept-source",
+            message=f"{lines[0]}, and has no checksum. That copy is used, because the run is --offline.",
+            evidence=at_most(15, lines[1:]),
+            advice="Its address may give another file by now. Add a checksum to the easyconfig.",
+        )
+
+
+def _is_unknown(node: PlannedNode, file: NamedFile) -> bool:
+    known = node.own_files.get(place_of(file))
+    return known.digest == UNKNOWN if known else file.is_guess
+
+
+def _download(run: Run, target: Target, node: KeyedNode, files: Sequence[NamedFile]) -> KeyedNode:
+    reachable = reachable_urls(files, run, target)
+    if not (files := [file for file in files if not file.is_patch or not reachable.isdisjoint(file.urls)]):
+        return node
+    names = {Path(file.name).name: file for file in files}
+    run.progress.phase(f"Downloading what has no checksum: {', '.join(at_most(3, list(names)))}")
+    with scratch_folder(run.scratch) as scratch:
+        (scratch / "prefix").mkdir()
+        task = target.tasks.download(node, list(names), scratch / "prefix")
+        target.agent.perform(LOG_NAME, task, scratch / "work", record := AgentEvents())
+        downloads = scratch / "work" / layout.DOWNLOADS
+        for path in regular_files(downloads) if record.ended_well else ():
+            for file in (
+                each
+                for each in files
+                if path.as_posix().endswith(place_of(each).removeprefix(layout.SOURCES))
+                or (each.is_from_git and path.name == each.name)
+            ):
+                node = _with_file(node, target.tasks, file, path, None, f"new/{path.relative_to(downloads)}")
+    return node
+
+
+def _with_file(
+    node: KeyedNode,
+    tasks: AgentTasks,
+    file: NamedFile,
+    path: Path,
+    downloaded: datetime | None,
+    place: str = "",
+) -> KeyedNode:
+    relative = f"{layout.DOWNLOADS}/{node.name}/{place or place_of(file)}"
+    link_or_copy(path, staged := tasks.inputs / relative)
+    given = at_hand(file, staged, file_digest(staged))
+    given = given.replace(source=f"{layout.INPUTS}/{relative}", sha256=None, downloaded=downloaded)
+    return node.replace(own_files=node.own_files | {place_of(file): given})

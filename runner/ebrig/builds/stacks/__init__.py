@@ -1,0 +1,1 @@
+"""`--stack`: what a run takes from an existing installation."""

@@ -1,0 +1,1 @@
+"""`--changed`: leaving out the easyconfigs whose actions list no file that has changed."""
