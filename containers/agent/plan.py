@@ -1,5 +1,6 @@
 """The task that resolves the requested easyconfigs into a graph, with EasyBuild's own API."""
 
+import gc
 import logging
 import os
 import shutil
@@ -36,6 +37,7 @@ if MYPY:
 
 def run(task, events):
     # type: (Dict[str, Any], Events) -> None
+    gc.set_threshold(100000)  # all that is parsed stays in use, and each collection would go through it again
     environment = configuration.recordable_environment(task)
     configuration.point_to_modules_tool()
     parser, settings = set_up_configuration(args=task["arguments"], silent=True)

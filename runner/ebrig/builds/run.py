@@ -66,6 +66,7 @@ class Run:
         )
         self.journal = Journal(self.directory.path, self.secrets)
         self.provenance = Provenance(without_secrets(request), self.directory, self.source)
+        self.keeps_inputs = True
         self._warning = threading.Lock()
         self.resources = ExitStack()  # released when `using_cache` ends
 
@@ -77,7 +78,9 @@ class Run:
         cache = cache_directory(request.options)
         out = request.options.out or cache / "logs" / f"{purpose}-{uuid4().hex[:8]}"
         with sharing(cache):
-            return cls(request.with_options(out=out), progress, watchdog=watchdog)
+            run = cls(request.with_options(out=out), progress, watchdog=watchdog)
+        run.keeps_inputs = bool(request.options.out)
+        return run
 
     @contextmanager
     def reporting(self) -> Iterator[Self]:

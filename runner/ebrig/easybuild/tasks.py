@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ebrig.core.container import ContainerSpec, GpuRequest, Image, Mount
+from ebrig.core.files.contents import Scan
 from ebrig.core.plan import PlannedNode
 from ebrig.core.request import Options, UserMount
 from ebrig.easybuild import arguments, layout, mpi
@@ -92,6 +93,7 @@ class AgentTasks:
     qemu_model: str | None = None
     gpus: GpuRequest | None = None
     user_mounts: Sequence[Mount] = ()
+    mount_scans: Mapping[str, Scan] = field(default_factory=dict)  # by their targets
     needs_root: bool = False  # to use them
     covers: Mapping[Path, Mount] = field(default_factory=dict)  # over ebrig's own folders in those mounts
     slurm_variables: Mapping[str, str] = field(default_factory=dict)  # for the requested builds

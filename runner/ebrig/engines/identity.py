@@ -3,7 +3,7 @@
 import os
 import shutil
 import stat
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -56,23 +56,18 @@ def user_for(spec: ContainerSpec, mounts: Sequence[Mount]) -> Iterator[User]:
         _give_back(owners)
 
 
-def for_root_alone(path: Path, depth: int = 1000, skip: Iterable[Path] = ()) -> Path | None:
+def for_root_alone(path: Path, depth: int = 1000) -> Path | None:
     """A file or folder here that root can use and its stand-in cannot. None if the caller is not root."""
     if os.getuid():
         return None
-    top, groups = path.resolve(), {os.getgid(), *os.getgroups()}
-    if _is_roots_alone(top.lstat(), groups):
-        return top
-    pending, skipped = [(str(top), 1)] * (top.is_dir() and depth > 0), {str(each.resolve()) for each in skip}
+    pending, groups = [(path.resolve(), 0)], {os.getgid(), *os.getgroups()}
     while pending:
-        folder, level = pending.pop()
-        for entry in os.scandir(folder) if os.access(folder, os.R_OK | os.X_OK) else ():
-            if entry.path in skipped:
-                continue
-            if _is_roots_alone(entry.stat(follow_symlinks=False), groups):
-                return Path(entry.path)
-            if level < depth and entry.is_dir(follow_symlinks=False):
-                pending.append((entry.path, level + 1))
+        current, level = pending.pop()
+        status = current.lstat()
+        if _is_roots_alone(status, groups):
+            return current
+        if stat.S_ISDIR(status.st_mode) and level < depth and os.access(current, os.R_OK | os.X_OK):
+            pending += [(entry, level + 1) for entry in current.iterdir()]
     return None
 
 

@@ -11,7 +11,7 @@ from ebrig.builds.actions import mounts, unkeyed
 from ebrig.builds.actions.laying_out import lay_out
 from ebrig.builds.actions.unkeyed import Surroundings
 from ebrig.core.container import Mount
-from ebrig.core.files.contents import content_digest
+from ebrig.core.files.contents import Scan, content_digest
 from ebrig.core.files.hashing import short_digest, text_digest
 from ebrig.core.plan import Input, PlannedNode
 from ebrig.core.settings import cache_directory
@@ -86,8 +86,10 @@ class Action:
         """What is only mounted or linked can be edited, or written to, while a build runs."""
         cache, given = cache_directory(tasks.options), {mount.target: mount for mount in tasks.options.mount}
         for path, each in self.inputs.items():
-            if each.kind == "mount" and mounts.as_input(given[path], cache, tick) != each:
-                return each
+            if each.kind == "mount":
+                source = given[path].source
+                if not source.exists() or mounts.as_input(given[path], Scan(source), cache, tick) != each:
+                    return each
             if each.sha256:
                 file = tasks.on_host(str(each.source))
                 if not file or content_digest(file, cache, tick) != each.sha256:

@@ -9,7 +9,7 @@ from pathlib import Path
 from pydantic import BaseModel, TypeAdapter
 
 from ebrig.builds.run import Run
-from ebrig.core.files.contents import content_digest, touched_since
+from ebrig.core.files.contents import Scan
 from ebrig.core.files.publishing import write_atomically
 from ebrig.core.plan import Input
 from ebrig.core.request import UserMount
@@ -28,19 +28,18 @@ class _Written(BaseModel):
 _NOTES = TypeAdapter(dict[str, _Written])
 
 
-def as_input(mount: UserMount, cache: Path, tick: Callable[[], None]) -> Input:
-    digest = "absent"
-    if mount.source.exists():
-        digest = content_digest(mount.source, cache, tick) + "*" * os.access(mount.source, os.X_OK)
+def as_input(mount: UserMount, scan: Scan, cache: Path, tick: Callable[[], None]) -> Input:
+    digest = scan.digest(cache, tick) + "*" * os.access(mount.source, os.X_OK)
     return Input(kind="mount", name=mount.target, digest=digest)
 
 
-def of(run: Run) -> dict[str, Input]:
+def of(run: Run, scans: Mapping[str, Scan]) -> dict[str, Input]:
     """For a run that is resumed, the files that the earlier run has written are no input."""
-    inputs, earlier = {}, _of_the_earlier_run(run)
+    inputs, earlier, cache = {}, _of_the_earlier_run(run), run.cache.directory
     for mount in run.options.mount:
-        inputs[mount.target] = given = as_input(mount, run.cache.directory, run.watchdog.check)
-        if (left := earlier.get(mount.target)) and _rest(run, mount, left.names) == left.digest_of_the_rest:
+        scan, left = scans[mount.target], earlier.get(mount.target)
+        inputs[mount.target] = given = as_input(mount, scan, cache, run.watchdog.check)
+        if left and scan.digest(cache, run.watchdog.check, left.names) == left.digest_of_the_rest:
             inputs[mount.target] = given.replace(digest=left.digest_at_start)
     return inputs
 
@@ -49,18 +48,16 @@ def note_as_left(run: Run, at_start: Mapping[str, Input]) -> None:
     notes, earlier = {}, _of_the_earlier_run(run)
     with suppress(OSError, ValueError):  # a full disk is the build's to report
         for mount in (mount for mount in run.options.mount if mount.writable):
-            names = touched_since(mount.source, int(run.provenance.started.timestamp() * 10**9))
+            names = (scan := Scan(mount.source)).touched_since(
+                int(run.provenance.started.timestamp() * 10**9)
+            )
             names |= earlier[mount.target].names if mount.target in earlier else set()
-            start, rest = at_start[mount.target].digest, _rest(run, mount, names)
+            start, rest = at_start[mount.target].digest, scan.digest(run.cache.directory, lambda: None, names)
             notes[mount.target] = _Written(digest_at_start=start, names=names, digest_of_the_rest=rest)
         if notes:
             write_atomically(
                 run.directory.path / _AS_LEFT, json.dumps(_NOTES.dump_python(notes, mode="json"))
             )
-
-
-def _rest(run: Run, mount: UserMount, names: set[str]) -> str:
-    return content_digest(mount.source, run.cache.directory, without=names)
 
 
 def _of_the_earlier_run(run: Run) -> dict[str, _Written]:

@@ -32,6 +32,7 @@ def plan_actions(run: Run, target: Target, plan: BuildPlan, only_shows: bool = F
     run.warn(findings.of(keyed, target.tasks, target.stacks))
     run.warn([] if target.gpus else cuda_without_gpu(keyed))
     run.write(PLAN, keyed)
-    target.stage.save_used(run.directory.inputs())
-    run.secrets.scrub(run.directory.inputs())
+    if run.keeps_inputs:
+        target.stage.save_used(run.directory.inputs())
+        run.secrets.scrub(run.directory.inputs())
     return keyed

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from ebrig.core.container import Mount
 from ebrig.core.files import outputs
+from ebrig.core.files.contents import Scan
 from ebrig.core.report import Finding
 from ebrig.core.request import Options
 from ebrig.engines import identity
@@ -19,6 +20,7 @@ _DEPTH_IN_A_STACK = 4  # to its modules, and to the top of each installation
 class UserMounts:
     mounts: list[Mount] = field(default_factory=list)
     covers: dict[Path, Mount] = field(default_factory=dict)  # empty, over what ebrig itself wrote in them
+    scans: dict[str, Scan] = field(default_factory=dict)  # by their targets
     reason_for_root: str | None = None
 
     def findings(self) -> list[Finding]:
@@ -32,10 +34,11 @@ def arrange(options: Options, scratch: Path) -> UserMounts:
     arranged = UserMounts()
     for number, mount in enumerate(options.mount):
         source = mount.source
-        ours = [] if mount.writable else outputs.outputs_below(source)
+        scan = arranged.scans[mount.target] = Scan(source)
+        ours = [] if mount.writable else scan.outputs
         if mount.writable and not os.getuid():
             arranged.reason_for_root = f"the files that they write to {source} must belong to root"
-        elif closed := identity.for_root_alone(source, skip=ours):
+        elif closed := _closed_in(scan):
             if _is_worth_copying(source):
                 identity.copy_for_stand_in(source, source := scratch / "mounts" / str(number))
                 ours = []
@@ -58,6 +61,13 @@ def reason_for_root_in(folders: Iterable[Path]) -> str | None:
     """These are too large to copy, and to look all through."""
     closed = (identity.for_root_alone(folder, _DEPTH_IN_A_STACK) for folder in folders)
     return next((f"only root can read {path}" for path in closed if path), None)
+
+
+def _closed_in(scan: Scan) -> Path | None:
+    suspects = map(Path, scan.with_unusual_modes) if not os.getuid() else ()
+    return next(
+        (path for path in suspects if path not in scan.outputs and identity.for_root_alone(path, 0)), None
+    )
 
 
 def _is_worth_copying(source: Path) -> bool:

@@ -6,6 +6,7 @@ fixes what is built, whatever is edited during the hours that follow.
 
 import hashlib
 import os
+import re
 import shutil
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -59,7 +60,7 @@ class StagedInputs:
         self._trees = list(dict.fromkeys(target.tree for target in targets if target.tree))
         own_folders = [folder for target in targets for folder in target.folders]
         searched = dict.fromkeys([*own_folders, *options.robot_path, *self._trees])
-        self._folders = {folder: f"folder{number}" for number, folder in enumerate(searched)}
+        self._folders = _staged_names(list(searched), targets)
         self._last = {
             path: f"last{number}" for number, path in enumerate(last_resort) if path not in searched
         }
@@ -242,6 +243,22 @@ class StagedInputs:
     def _is_signing_key(self, path: Path) -> bool:
         """It may lie in the repository of an easyconfig that names it as a source."""
         return bool(self._options.sign_key and path.resolve() == self._options.sign_key.resolve())
+
+
+def _staged_names(folders: Sequence[Path], targets: Sequence[RequestedEasyconfig]) -> dict[Path, str]:
+    """A target's NAME/ or LETTER/NAME/ in another searched folder stays in there, and is copied once."""
+    names = {folder: f"folder{number}" for number, folder in enumerate(folders)}
+    tops = {str(folder): name for folder, name in names.items()}
+    for target in (target for target in targets if target.folders):
+        parent, name = os.path.split(target.folders[0])
+        top, letter = os.path.split(parent)
+        for above, rest in [
+            (parent, name),
+            *[(top, f"{letter}/{name}")] * bool(re.fullmatch("[a-z0]", letter)),
+        ]:
+            if above in tops and target.name.startswith(f"{name}-") and plain_name(name) == name:
+                names[target.folders[0]] = f"{tops[above]}/{rest}"
+    return names
 
 
 def _in_container(relative: str) -> str:

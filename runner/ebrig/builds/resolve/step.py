@@ -70,7 +70,9 @@ def resolve(run: Run, declared_arch: str | None = None) -> Target:
 
 def action_factory(run: Run, agent: AgentRunner, tasks: AgentTasks) -> ActionFactory:
     image = image_identity(run.source, agent.image, tasks.facts.packages)
-    return ActionFactory.make(tasks, obtain_release(run), image, mount_inputs.of(run), run.request.theirs)
+    return ActionFactory.make(
+        tasks, obtain_release(run), image, mount_inputs.of(run, tasks.mount_scans), run.request.theirs
+    )
 
 
 def connect(run: Run) -> Engine:
@@ -110,6 +112,7 @@ def prepare_image(
         qemu_model=cpu.qemu_model,
         gpus=gpu_request,
         user_mounts=given.mounts,
+        mount_scans=given.scans,
         covers=given.covers,
         needs_root=bool(given.reason_for_root),
         slurm_variables=environment.of_this_job() if options.slurm_env else {},

@@ -40,13 +40,6 @@ def walk_inputs(
             yield parent, folders, sorted(files)
 
 
-def outputs_below(root: Path) -> list[Path]:
-    found: list[Path] = []
-    for _ in walk_inputs(root, found):
-        pass
-    return found
-
-
 def is_output(folder: Path) -> bool:
     with suppress(OSError):
         return is_output_with(str(folder), os.listdir(folder))
