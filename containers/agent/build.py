@@ -20,7 +20,7 @@ from agent.cores import Cores
 from agent.events import describe_error, shortened, text
 from agent.hashes import hashes_of
 from agent.output import Output
-from agent.resuming import Steps
+from agent.resuming import Steps, as_written
 from agent.shell_script import ShellScript, quote
 from agent.wrapping import wrap
 
@@ -103,7 +103,7 @@ class _Observer(object):
         """A hook, or module_only in the easyconfig, leaves steps out without any option to show for it."""
         result = original(block, *args, **kwargs)
         steps = [step[0] for step in block.get_steps(run_test_cases=False)]
-        written = set(block.cfg.parser.get_config_dict().get("skipsteps") or [])
+        written = set(as_written(block).get("skipsteps") or [])
         excused = set() if written.issuperset(_STEPS_THAT_SHOW_ANYTHING) else written
         self._steps_left_out = [step for step in steps if step not in self._steps_run | excused]
         return result

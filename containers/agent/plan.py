@@ -21,6 +21,7 @@ from easybuild.tools.module_naming_scheme.utilities import det_full_ec_version
 from easybuild.tools.modules import modules_tool
 from easybuild.tools.options import set_up_configuration
 from easybuild.tools.systemtools import check_os_dependency
+from easybuild.tools.toolchain.utilities import search_toolchain
 
 from agent import configuration, needs, stack
 from agent.events import describe_error, text
@@ -58,7 +59,7 @@ def run(task, events):
     # The host adds what is lacking to the image, so it must not stop the parsing.
     EasyConfig.validate_os_deps = lambda _: True
     graph = Graph(task["known_modules"], task["stack_module_paths"])
-    looked_up = _note_lookups()
+    looked_up = _note_lookups(only_toolchains=not task["stack_module_paths"])
     requested = []  # type: List[Any]
     for path in det_easyconfig_paths(task["easyconfigs"]):
         # One at a time: EasyBuild would let one bad file cancel all the others.
@@ -79,19 +80,20 @@ def run(task, events):
         if not node.get("stack_module") and not node["path"].startswith(tuple(task["lasting_folders"])):
             node["path"] = _keep_generated(node, task["generated"], task["generated_later"])
         events.emit("node", node=node)
-    for path in sorted(looked_up) if task["stack_module_paths"] else []:
+    for path in sorted(looked_up):
         events.emit("looked_up", path=text(path))
 
 
-def _note_lookups():
-    # type: () -> Set[str]
-    """The graph ends at a stack, but EasyBuild reads the easyconfigs of its toolchains all the same."""
+def _note_lookups(only_toolchains):
+    # type: (bool) -> Set[str]
+    """EasyBuild also reads easyconfigs that are in no graph: those of subtoolchains, and of a stack."""
     paths = set()  # type: Set[str]
+    toolchains = {each.NAME for each in search_toolchain("")[1]}
 
     def find(original, name, version):
         # type: (Any, str, str) -> Any
         path = original(name, version)
-        paths.update([path] if path else [])
+        paths.update([path] if path and (name in toolchains or not only_toolchains) else [])
         return path
 
     wrap(parsing, "robot_find_easyconfig", find)

@@ -245,7 +245,7 @@ def _remove_unpacked(block, extension):
 def _describe(block):
     # type: (Any) -> Record
     """What the easyconfig asks for, in the parts that can be compared with an edited one."""
-    written = {_usual_name(name): value for name, value in block.cfg.parser.get_config_dict().items()}
+    written = as_written(block)
     commands = written.get("postinstallcmds")
     return {
         "parameters": {name: _as_text(value) for name, value in written.items() if name in block.cfg},
@@ -261,6 +261,12 @@ def _describe(block):
         "builddir": str(block.builddir),
         "temporary": tempfile.gettempdir(),
     }
+
+
+def as_written(block):
+    # type: (Any) -> Dict[str, Any]
+    """The parameters in the easyconfig's text, before any hook or easyblock has changed them."""
+    return {_usual_name(name): value for name, value in block.cfg.parser.get_config_dict().items()}
 
 
 def _usual_name(parameter):

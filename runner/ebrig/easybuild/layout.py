@@ -20,7 +20,7 @@ DEPENDENCIES = "dependencies"  # their easyconfigs, from which EasyBuild learns 
 
 # Within the inputs.
 FOUND = "found"  # a link to the first easyconfig of each name
-LOOKED_UP = "looked-up"  # the easyconfigs that EasyBuild read for the modules of a stack
+LOOKED_UP = "looked-up"  # the easyconfigs that EasyBuild read for toolchains, and for the modules of a stack
 
 # Within the work folder.
 HOME = "home"

@@ -211,6 +211,11 @@ def test_a_build_whose_steps_were_left_out_is_partial(project, how):
     assert " build " in result.report["reductions"][0]
 
 
+@pytest.mark.slow
+def test_an_easyconfigs_own_skipped_steps_are_no_reduction_under_their_other_name(project):
+    project.build(project.easyconfig("app", skip_steps=["configure", "build"])).assert_status("success")
+
+
 def test_an_easyconfig_with_a_sentence_above_it_is_not_repaired(project):
     app = project.easyconfig("app")
     project.write(app, "Here is my easyconfig:\n\n" + (project.folder / app).read_text())

@@ -21,6 +21,7 @@ from ebrig.easybuild.events import AgentEvents
 from ebrig.easybuild.tasks import AgentTasks
 
 LOG_NAME = "download"
+_NEW = "new"  # the folder of what this run has downloaded
 
 
 def with_downloads(
@@ -30,14 +31,16 @@ def with_downloads(
     lacking = [file for file in dict.fromkeys(node.files) if _is_unknown(node, file)]
     if not lacking or node.stack or node.problem:
         return node
-    sources, since = SourceCache(run.cache.directory), matrix_cell.fetched_since()
-    oldest = None if run.options.no_cache and since is None else 0.0 if run.options.offline else since
-    for file in lacking if oldest is not None else ():
-        if (kept := sources.without_checksum(node, file)) and (time := kept.stat().st_mtime) >= (oldest or 0):
-            is_earlier = since is None or time < since
-            node = _with_file(
-                node, target.tasks, file, kept, datetime.fromtimestamp(time, UTC) if is_earlier else None
-            )
+    since = matrix_cell.fetched_since()
+    for file in lacking:
+        if kept := SourceCache(run.cache.directory).without_checksum(node, file):
+            time = kept.stat().st_mtime
+            if since is not None and time >= since:
+                node = _with_file(node, target.tasks, file, kept, place_of(file))
+            elif run.options.offline and not run.options.no_cache:
+                node = _with_file(
+                    node, target.tasks, file, kept, place_of(file), datetime.fromtimestamp(time, UTC)
+                )
     lacking = [file for file in lacking if file.urls and file.is_certain and _is_unknown(node, file)]
     if lacking and not run.options.offline and arguments.fetches_to_build(node.arguments) and is_wanted(node):
         node = _download(run, target, node, lacking)
@@ -48,9 +51,8 @@ def with_downloads(
 
 def keep(run: Run, tasks: AgentTasks, node: PlannedNode) -> None:
     """For a later run that is --offline."""
-    if (folder := tasks.inputs / layout.DOWNLOADS / node.name / "new").is_dir() and not run.secrets.places_in(
-        folder, run.watchdog.check_signals
-    ):
+    folder = tasks.inputs / layout.DOWNLOADS / node.name / _NEW
+    if folder.is_dir() and not run.secrets.places_in(folder, run.watchdog.check_signals):
         SourceCache(run.cache.directory).keep(node, folder, lambda _: True)
 
 
@@ -84,14 +86,19 @@ def _download(run: Run, target: Target, node: KeyedNode, files: Sequence[NamedFi
         target.agent.perform(LOG_NAME, task, scratch / "work", record := AgentEvents())
         downloads = scratch / "work" / layout.DOWNLOADS
         for path in regular_files(downloads) if record.ended_well else ():
-            for file in (
-                each
-                for each in files
-                if path.as_posix().endswith(place_of(each).removeprefix(layout.SOURCES))
-                or (each.is_from_git and path.name == each.name)
-            ):
-                node = _with_file(node, target.tasks, file, path, None, f"new/{path.relative_to(downloads)}")
+            place = path.relative_to(downloads)
+            for file in (each for each in files if _is_at(each, place)):
+                node = _with_file(node, target.tasks, file, path, f"{_NEW}/{place}")
     return node
+
+
+def _is_at(file: NamedFile, download: Path) -> bool:
+    """EasyBuild puts it into LETTER/NAME/, and an extension's that is not from git into extensions/ there."""
+    places = [
+        place_of(file),
+        *[place_of(file.model_copy(update={"is_of_extension": False}))] * file.is_from_git,
+    ]
+    return "/".join([layout.SOURCES, *download.parts[1:]]) in places
 
 
 def _with_file(
@@ -99,10 +106,10 @@ def _with_file(
     tasks: AgentTasks,
     file: NamedFile,
     path: Path,
-    downloaded: datetime | None,
-    place: str = "",
+    place: str,
+    downloaded: datetime | None = None,
 ) -> KeyedNode:
-    relative = f"{layout.DOWNLOADS}/{node.name}/{place or place_of(file)}"
+    relative = f"{layout.DOWNLOADS}/{node.name}/{place}"
     link_or_copy(path, staged := tasks.inputs / relative)
     given = at_hand(file, staged, file_digest(staged))
     given = given.replace(source=f"{layout.INPUTS}/{relative}", sha256=None, downloaded=downloaded)

@@ -18,12 +18,8 @@ from ebrig.engines import identity
 def lay_out(
     inputs: Mapping[str, Input], dependencies: Sequence[PlannedNode], tasks: AgentTasks, folder: Path
 ) -> list[Mount]:
-    files: dict[str, Path | None] = {}
-    if any(each.stack for each in dependencies):
-        files |= {
-            f"{layout.DEPENDENCIES}/{path.name}": path
-            for path in regular_files(tasks.inputs / layout.LOOKED_UP)
-        }
+    looked_up = regular_files(tasks.inputs / layout.LOOKED_UP) if dependencies else ()
+    files: dict[str, Path | None] = {f"{layout.DEPENDENCIES}/{path.name}": path for path in looked_up}
     for each in (each for each in dependencies if not each.stack):
         for name in {Path(each.path).name, Path(each.usual_name or each.path).name}:
             files[f"{layout.DEPENDENCIES}/{name}"] = tasks.on_host(each.path)

@@ -18,6 +18,8 @@ Equivalent CPUs
     With an explicit CPU target, an entry also serves a CPU that has every feature of its builder's.
 The kernel, the network, the clock, the host's name and the user
     They differ between any two hosts, so no cache could be shared. What EasyBuild downloads is in the key.
+The names of the included easyblocks that a build does not get
+    They only make it fail if it tries to import one.
 The agent
     It only observes. `action.FORMAT` is raised when that changes what a build installs.
 
@@ -61,7 +63,8 @@ def keyed_value(name: str, value: str, not_secret: Collection[str]) -> str | Non
 class Surroundings:
     # Its own folders, which start empty, and the trees of its dependencies, which the key names.
     prefix: Sequence[Mount]
-    # EasyBuild reads their easyconfigs for the names of their modules, and those names are in the key.
+    # EasyBuild reads their easyconfigs, and those of toolchains, for the names of their modules. Those
+    # names are in the key.
     dependencies: Sequence[PlannedNode]
     # Earlier downloads that match a checksum, and config.guess, which EasyBuild pins in the same way.
     kept_sources: Path
