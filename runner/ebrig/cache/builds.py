@@ -1,6 +1,7 @@
 """Dependencies that were built, each under the key of all that shaped it. An entry is never changed."""
 
 import json
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
@@ -24,6 +25,8 @@ from ebrig.core.files.publishing import (
 from ebrig.core.files.trees import copy_tree, move_tree
 from ebrig.core.plan import KeyedNode
 
+_KEY = re.compile(r".+-[0-9a-f]{24}")
+
 
 class BuildCache:
     def __init__(self, cache: Path) -> None:
@@ -37,7 +40,8 @@ class BuildCache:
         return Entry(self._folder / key)
 
     def entries(self) -> list[Entry]:
-        return [Entry(folder) for folder in sorted(self._folder.glob("[!.]*"))]
+        """The cache directory may be a folder that is in other use too."""
+        return [Entry(folder) for folder in sorted(self._folder.glob("[!.]*")) if _KEY.fullmatch(folder.name)]
 
     def is_whole(self, entry: Entry) -> bool:
         """Whether it has all its files, at their sizes. A run looks once."""
@@ -128,7 +132,7 @@ class BuildCache:
 
     def _in_use(self) -> set[str]:
         keys: set[str] = set()
-        for lease in self._leases.glob("[!.]*"):
+        for lease in self._leases.glob("[0-9a-f]" * 32):
             if abandoned := try_lock(lease):
                 _drop(lease)
                 abandoned.release()

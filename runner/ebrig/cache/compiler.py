@@ -28,7 +28,8 @@ def held(cache: Path, name: str) -> Iterator[Path | None]:
 
 def prune(cache: Path, unused_seconds: float) -> None:
     for folder in _parent(cache).glob("[!.]*"):
-        if time.time() - folder.stat().st_mtime >= unused_seconds and (lock := try_lock(folder)):
+        is_ours = folder.with_name(f".{folder.name}.lock").exists()
+        if is_ours and time.time() - folder.stat().st_mtime >= unused_seconds and (lock := try_lock(folder)):
             discard(folder)
             lock.release()
 

@@ -23,6 +23,7 @@ RECORD = "entry.json"
 FILES = "files.json"
 TREE = "tree"
 USED = "used"
+UNVERIFIED = "unverified"  # no trusted key had signed it when it was pulled
 _DAMAGED = "damaged"
 
 

@@ -33,6 +33,6 @@ def keep(cache: Path, key: str, work: Path, log: str, secrets: Secrets) -> None:
 
 
 def prune(cache: Path, unused_seconds: float) -> None:
-    for folder in (cache / "plans").glob("[!.]*"):
+    for folder in (cache / "plans").glob("[0-9a-f]" * 64):
         if time.time() - folder.stat().st_mtime > max(unused_seconds, 600):  # a run may be reading it
             discard(folder)

@@ -22,6 +22,19 @@ class Entry:
     words: list[str]  # its own options, as they would be typed
 
 
+class _Loader(yaml.BaseLoader):
+    """It keeps every value as text, so version 8.10 stays 8.10."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        """YAML would keep only the last of a key."""
+        seen = set()
+        for key in (key for key, _ in node.value if isinstance(key, yaml.ScalarNode)):
+            if key.value in seen:
+                raise yaml.YAMLError(f"line {key.start_mark.line + 1} has '{key.value}:' a second time")
+            seen.add(key.value)
+        return super().construct_mapping(node, deep)
+
+
 def read(path: Path) -> list[Entry]:
     return parse(read_text("easystack file", path), path)
 
@@ -36,8 +49,9 @@ def parse(text: str, path: Path) -> list[Entry]:
 
 def _entries(text: str, path: Path) -> list[Entry]:
     try:
-        # This loader keeps every value as text, so version 8.10 stays 8.10.
-        document = yaml.load(text, Loader=yaml.BaseLoader)
+        document = yaml.load(text, Loader=_Loader)
+    except RecursionError:
+        raise UsageError(f"{path} is nested too deeply to be an easystack file.", _LAYOUT) from None
     except yaml.YAMLError as error:
         raise UsageError(f"{path} is not valid YAML: {' '.join(str(error).split())}.", _LAYOUT) from None
     if isinstance(document, dict) and "easyconfigs" not in document:

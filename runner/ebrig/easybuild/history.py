@@ -35,6 +35,11 @@ def shipping(easyconfig: str) -> list[str]:
     return names[names.index(row[1]) : names.index(row[2]) + 1] if row else []
 
 
+def software_of(easyconfig: str) -> str:
+    """From its file name: netCDF-Fortran is not netCDF. A version starts with a digit, or with v and one."""
+    return re.split(r"-v?\d", easyconfig.removesuffix(".eb"), maxsplit=1)[0]
+
+
 def toolchain_of(easyconfig: str) -> str | None:
     """The file name of its toolchain, read from its text or else its name. Nothing is run to find it."""
     if Path(easyconfig).is_file():

@@ -121,11 +121,9 @@ def _is_of_the_target_alone(part: Part, failing: Setup) -> bool:
     if part.aspect == "option" and not part.role:
         name = str(part.name).removeprefix("--")
         return easybuild_options.is_harmless(name) or name in arguments.REDUCING
-    software = tuple(Path(name).name.partition("-")[0] for name in shlex.split(failing[setups.TARGET]))
+    software = {history.software_of(Path(name).name).lower() for name in shlex.split(failing[setups.TARGET])}
     is_its_file = (
-        part.aspect == "file"
-        and not part.role
-        and str(part.name).lower().startswith(tuple(map(str.lower, software)))
+        part.aspect == "file" and not part.role and history.software_of(str(part.name)).lower() in software
     )
     return part.role == setups.OF_THE_TARGET or is_its_file or part == setups.GPUS
 

@@ -13,6 +13,7 @@ from ebrig.core.run_directory import RunDirectory
 from ebrig.core.secrets import is_secret
 from ebrig.core.settings import cache_directory, load_options
 from ebrig.easybuild import arguments, history, releases
+from ebrig.easybuild.history import software_of
 from ebrig.images.selection import catalogue, options_with_system
 from ebrig.isolate import run_files, setups
 from ebrig.isolate.setups import Part, Requests, Setup
@@ -164,7 +165,7 @@ def _counterpart(report: Report, failed: Build | None, names: Sequence[str]) -> 
     name = failed.easyconfig if failed and failed.easyconfig else Path(names[0]).name
     builds = sorted((each for each in report.builds if not each.stack), key=lambda each: not each.requested)
     same = [each for each in builds if each.easyconfig == name]
-    alike = [each for each in builds if each.easyconfig.partition("-")[0] == name.partition("-")[0]]
+    alike = [each for each in builds if software_of(each.easyconfig) == software_of(name)]
     return next(iter(same or alike), None)
 
 

@@ -105,3 +105,16 @@ def test_endless_input_is_refused_while_it_is_read(here, words):
     assert (result.returncode, "Traceback" in result.stderr, os.listdir(here)) == (2, False, []), (
         result.stderr
     )
+
+
+def test_pruning_leaves_what_ebrig_did_not_make(ebrig, here):
+    shutil.copytree(FIXTURES / "cache-1", here / "work", symlinks=True)
+    theirs = ["builds/thesis/main.tex", "plans/2027/a", "leases/flat", f"ccache/{os.getuid()}/x/a"]
+    for name in theirs:
+        write(here / "work" / name)
+        os.utime((here / "work" / name).parent, (0, 0))
+
+    assert ebrig("cache", "prune", "--all", "--yes", "--cache-dir=work").code == 0
+
+    assert [name for name in theirs if not (here / "work" / name).exists()] == []
+    assert not list(here.glob("work/builds/base-*"))

@@ -1,3 +1,4 @@
+import base64
 import functools
 import http.server
 import ipaddress
@@ -14,8 +15,9 @@ from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec, rsa
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
+from ebrig.cache.builds import BuildCache
 from ebrig.cache.entry import Entry
-from ebrig.cache.remote import patience
+from ebrig.cache.remote import entries, patience
 from ebrig.cache.remote.faults import RemoteFault
 from ebrig.cache.remote.remotes import RemoteCaches
 from ebrig.core.process import Watchdog
@@ -100,6 +102,71 @@ def test_only_what_a_trusted_key_signed_for_that_name_is_offered(here, keys):
         "absent": "",
     }
     assert pull(remotes(trust="any"), "stranger") == "stranger"
+
+
+@pytest.mark.parametrize(
+    ("marker", "reason"), [("@revoked *", "is revoked"), ("* cert-authority", "do not trust")]
+)
+def test_a_marked_key_is_no_signers(here, keys, marker, reason):
+    push(sign_key=keys[0])
+    (here / "marked").write_text(f"{marker} {keys[1].read_text()}")
+
+    assert reason in pull(remotes(trust=[here / "marked", *[keys[1], "any"] * ("revoked" in marker)]))
+
+
+def test_what_only_trust_any_let_through_is_never_signed(here, keys):
+    source, cache = (
+        remotes(CHECKOUT / "tests/fixtures/remote-cache-1", trust="any"),
+        BuildCache(here / "cache"),
+    )
+    [offer] = source.offers([key := "base-1.0-abfc3967f0104bcf38ea75ec"], "it")
+    entries.pull(source, cache, offer, lambda: True, lambda: None)
+
+    with pytest.raises(RemoteFault, match="must not vouch"):
+        entries.push(remotes(push=True, sign_key=keys[0]), cache.entry(key))
+    assert entries.push(remotes(push=True, trust="any"), cache.entry(key))
+
+
+def test_a_registry_gets_no_cookie_no_other_login_and_patience_when_it_asks_for_it(here, monkeypatch):
+    seen = []
+    (here / "netrc").write_text("machine 127.0.0.1 login git password other\n")
+
+    class Registry(http.server.BaseHTTPRequestHandler):
+        def answer(self):
+            content = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            login = base64.b64decode(self.headers.get("Authorization", "").removeprefix("Basic "))
+            code = 403 if "Cookie" in self.headers else 201 if login == b"gitlab-ci-token:new" else 401
+            if code == 201 and self.command == "PUT":
+                seen.append(content)
+                code = 429 if len(seen) == 1 else code
+            self.send_response(code)
+            for name, value in {
+                "Set-Cookie": "sid=1",
+                "Location": "/v2/up",
+                "WWW-Authenticate": "Basic",
+            }.items():
+                self.send_header(name, value)
+            self.send_header("Retry-After", "0")
+            self.end_headers()
+
+        do_POST = do_PUT = answer
+
+    with serving(Registry) as host:
+        earlier = base64.b64encode(b"gitlab-ci-token:of an earlier job").decode()
+        (here / "config.json").write_text(json.dumps({"auths": {host: {"auth": earlier}}}))
+        given = {
+            "NETRC": here / "netrc",
+            "DOCKER_CONFIG": here,
+            "CI_REGISTRY": host,
+            "CI_REGISTRY_PASSWORD": "new",
+        }
+        for name, value in given.items():
+            monkeypatch.setenv(name, str(value))
+        push(url=f"oci://{host}/cache", trust="any")
+
+    refused, archive, config, _ = seen
+    assert refused == archive != b""
+    assert datetime.now(UTC) - datetime.fromisoformat(json.loads(config)["created"]) < timedelta(minutes=5)
 
 
 def test_a_replaced_archive_is_not_unpacked(here, keys):

@@ -174,3 +174,14 @@ def test_any_log_has_a_diagnosis_that_is_safe_to_show(insert, place):
     [finding, *_] = diagnose([LOG[:place].encode(), insert, LOG[place:].encode()], "build").findings
 
     assert not set("".join(finding.evidence)) & set("\0\x07\x1b\r\n")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [(EASYSTACK * 2, "line 6 has 'easyconfigs:' a second time"), ("[" * 5000, "too deeply")],
+)
+def test_an_easystack_loses_no_entry_in_silence(here, text, message):
+    (here / "stack.yml").write_text(text)
+
+    with pytest.raises(UsageError, match=message):
+        easystack.read(here / "stack.yml")

@@ -2,6 +2,9 @@ import json
 
 import pytest
 
+from ebrig.core.report import Build, Report
+from ebrig.isolate.sides import _counterpart
+
 DEBIAN = "n - Linux Debian GNU/Linux {}, x86_64, UNKNOWN, Python 3.11.2"
 
 
@@ -52,3 +55,13 @@ def test_bad_input_starts_nothing(ebrig, here, sides, arguments, message):
 
     assert (printed.code, message in printed.err) == (2, True), printed
     assert not (here / "ebrig-runs").exists()
+
+
+def test_software_is_paired_by_its_whole_name():
+    names = ["netCDF-4.9.2-gompi-2023a.eb", "netCDF-Fortran-4.6.0-gompi-2023a.eb"]
+    builds = [Build(easyconfig=name, status="built") for name in names]
+    failed = Build(easyconfig="netCDF-Fortran-4.6.1-gompi-2023a.eb", status="failed")
+
+    found = _counterpart(Report(status="success", succeeded=2, total=2, builds=builds), failed, ["any.eb"])
+
+    assert found.easyconfig == names[1]

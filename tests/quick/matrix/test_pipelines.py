@@ -153,3 +153,12 @@ def test_a_part_that_left_no_report_is_never_taken_for_cached(ebrig, here, repor
 
     [cell] = json.loads(printed.out)["cells"]
     assert (cell["status"], [build["status"] for build in cell["builds"]]) == (status, expected)
+
+
+@pytest.mark.parametrize("system", ["gitlab", "github"])
+def test_a_password_in_an_address_is_not_printed(ebrig, system):
+    printed = ebrig(
+        "ci", system, "a.eb", "--os=debian-12", "--", "--extra-source-urls=https://me:hunter22@host/a"
+    )
+
+    assert (printed.code, "hunter22" in printed.out + printed.err) == (2, False)

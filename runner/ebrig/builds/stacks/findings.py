@@ -19,7 +19,7 @@ def of(plan: KeyedPlan, tasks: AgentTasks, stacks: StackModules) -> Iterator[Fin
     facts = tasks.facts
     for stack in tasks.options.stack:
         taken = [node for node in plan.nodes if node.stack == str(stack)]
-        if not taken:
+        if not taken and any(node.dependencies for node in plan.nodes):
             roots = [root for root in tasks.stack_module_paths if root.is_relative_to(stack)]
             in_lua = any(next(root.glob("**/*.lua"), None) for root in roots)
             unreadable = in_lua and facts.modules_tool and facts.modules_tool.name != "Lmod"

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
 
 from ebrig.cache.builds import BuildCache
-from ebrig.cache.entry import FILES, RECORD, TREE, Entry
+from ebrig.cache.entry import FILES, RECORD, TREE, UNVERIFIED, Entry
 from ebrig.cache.remote.faults import RemoteFault
 from ebrig.cache.remote.remotes import Offer, RemoteCaches
 from ebrig.core.files.trees import is_real_folder
@@ -39,6 +39,8 @@ def pull(
         with cache.receiving(offer.statement.name, tick) as draft:
             remotes.pull(offer, draft)
             _check_layout(draft)
+            if offer.statement.name in offer.remote.unverified:
+                (draft / UNVERIFIED).touch()
         if not is_sound():
             raise RemoteFault("it does not hold the expected module")
     except RemoteFault:
@@ -51,6 +53,8 @@ def push(remotes: RemoteCaches, entry: Entry) -> bool:
     assert entry.record
     if remotes.pushed(entry.key):
         return False
+    if remotes.signs and (entry.folder / UNVERIFIED).exists():
+        raise RemoteFault("it was pulled under --trust any, so your key must not vouch for it")
     if entry.check():
         raise RemoteFault("it is damaged in the local cache")
     if not remotes.pushed(marker := _marker(str(entry.record.cpu))):

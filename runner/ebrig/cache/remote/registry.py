@@ -7,6 +7,7 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import IO, Any
 from urllib.parse import urljoin
@@ -21,6 +22,7 @@ from pydantic import BaseModel
 from ebrig.cache.remote.archive import Archive
 from ebrig.cache.remote.stores import Session, Store, body, small_body
 from ebrig.core.request import Options, is_loopback
+from ebrig.core.text import timestamp
 
 # GitLab's registry refuses any other media types.
 _MANIFEST = "application/vnd.oci.image.manifest.v1+json"
@@ -58,7 +60,10 @@ class RegistryStore(Store):
 
     def add_statement(self, name: str, statement: str, archive: Archive) -> None:
         layers = {"type": "layers", "diff_ids": [f"sha256:{archive.tar_sha256}"]}
-        config = json.dumps({"architecture": "unknown", "os": "unknown", "rootfs": layers}).encode()
+        created = timestamp(datetime.now(UTC))  # without it, GitLab's cleanup keeps a tag for ever
+        config = json.dumps(
+            {"architecture": "unknown", "os": "unknown", "created": created, "rootfs": layers}
+        ).encode()
         self._upload(config_sha256 := hashlib.sha256(config).hexdigest(), io.BytesIO(config))
         manifest = {
             "schemaVersion": 2,
@@ -121,15 +126,18 @@ def _tag(name: str) -> str:
 
 
 def _credentials(host: str) -> tuple[str, str] | None:
+    of_this_job = None
+    if os.environ.get("CI_REGISTRY") == host and (password := os.environ.get("CI_REGISTRY_PASSWORD")):
+        of_this_job = os.environ.get("CI_REGISTRY_USER", "gitlab-ci-token"), password
     for config in _login_files():
         with suppress(docker.errors.DockerException, ValueError, AttributeError, TypeError):
             found = docker.auth.load_config(config_dict=json.loads(config)).resolve_authconfig(host) or {}
             found = {name.lower(): value for name, value in found.items()}
-            if found.get("username") and found.get("password"):
+            # A job's token dies with it, and a shell runner keeps the login of an earlier job.
+            is_of_another_job = of_this_job and found.get("username") == of_this_job[0]
+            if found.get("username") and found.get("password") and not is_of_another_job:
                 return found["username"], found["password"]
-    if os.environ.get("CI_REGISTRY") == host and (password := os.environ.get("CI_REGISTRY_PASSWORD")):
-        return os.environ.get("CI_REGISTRY_USER", "gitlab-ci-token"), password
-    return None
+    return of_this_job
 
 
 def _login_files() -> Iterator[Any]:

@@ -26,6 +26,7 @@ class RemoteCache:
     def __init__(self, url: str, options: Options, keyring: Keyring) -> None:
         self.url, self._keyring = url, keyring
         self._store = _kind_of_store(url)(url, options)
+        self.unverified: set[str] = set()  # the names that only --trust any has let through
         self._left_alone: tuple[float, str] = 0, ""  # until when, and why
 
     def find(self, name: str, tick: Callable[[], None]) -> Statement | None:
@@ -40,6 +41,7 @@ class RemoteCache:
             raise RemoteFault("it is damaged, or a newer ebrig wrote it") from None
         if statement.name != name:
             raise RemoteFault("it was signed for another name")
+        self.unverified.update([name] if self._keyring.doubt_about(signed) else [])
         return statement
 
     def download(self, statement: Statement, path: Path, tick: Callable[[], None]) -> None:

@@ -32,6 +32,7 @@ class RemoteCaches:
         _check(options)
         self.all = [] if options.no_cache else _connect(options)
         self.destination = self.all[0] if self.all and options.push else None
+        self.signs = bool(options.sign_key)
         self.pull_faults = Faults(
             "remote-cache",
             "Could not pull {names} from {url}: {reason}.",

@@ -28,8 +28,12 @@ class Keyring:
     def __init__(self, options: Options) -> None:
         self._private = _private_key(options.sign_key) if options.sign_key else None
         self._trusts_any = TRUST_ANY in options.trust
-        keys = [key for path in options.trust if path != TRUST_ANY for key in _public_keys(Path(path))]
-        keys += [self._private.public_key()] if self._private else []
+        listed = [each for path in options.trust if path != TRUST_ANY for each in _public_keys(Path(path))]
+        self._revoked = {_as_text(key) for key, marker in listed if marker == "@revoked"}
+        # An authority only signs other keys.
+        keys = [key for key, marker in listed if not marker] + (
+            [self._private.public_key()] if self._private else []
+        )
         self._trusted = {_as_text(key): key for key in keys}
 
     def sign(self, statement: Statement) -> SignedStatement:
@@ -43,8 +47,12 @@ class Keyring:
         )
 
     def objection_to(self, signed: SignedStatement) -> str | None:
-        if self._trusts_any:
-            return None
+        if signed.public_key in self._revoked:
+            return "it is signed with a key that is revoked"
+        return None if self._trusts_any else self.doubt_about(signed)
+
+    def doubt_about(self, signed: SignedStatement) -> str | None:
+        """As if --trust any were not given."""
         if not signed.signature:
             return "it is not signed"
         if not (key := self._trusted.get(signed.public_key or "")):
@@ -85,7 +93,8 @@ def _private_key(path: Path) -> Any:
     return key
 
 
-def _public_keys(path: Path) -> Iterator[Any]:
+def _public_keys(path: Path) -> Iterator[tuple[Any, str | None]]:
+    """Each with the word that makes it no signer's key, if its line has one."""
     text = read_text("--trust file", path)
     if "PRIVATE KEY" in text:
         raise UsageError(f"{path} is a private key.", "Give --trust its public half, which ends in .pub.")
@@ -96,7 +105,9 @@ def _public_keys(path: Path) -> Iterator[Any]:
     for number, line in lines:
         try:
             found = _PUBLIC_KEY.search(line)
-            yield serialization.load_ssh_public_key(" ".join(found[0].split() if found else []).encode())
+            key = serialization.load_ssh_public_key(" ".join(found[0].split() if found else []).encode())
+            marker = re.search(r"@revoked|cert-authority", line[: found.start() if found else 0].lower())
+            yield key, marker[0] if marker else None
         except (ValueError, UnsupportedAlgorithm):
             raise UsageError(
                 f"Line {number} of {path} is not an OpenSSH public key of type Ed25519, ECDSA or RSA.",

@@ -1,7 +1,6 @@
 """Where a remote cache keeps its statements and archives. A store checks nothing."""
 
 import shutil
-import ssl
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import suppress
@@ -14,6 +13,7 @@ import requests
 import urllib3
 
 from ebrig.cache.remote.archive import Archive
+from ebrig.core import web
 from ebrig.core.archive.compression import CHUNK
 from ebrig.core.files.publishing import write_atomically
 from ebrig.core.request import Options, is_loopback
@@ -21,6 +21,16 @@ from ebrig.core.request import Options, is_loopback
 FAULTS = (OSError, ValueError, urllib3.exceptions.HTTPError)  # those of requests are OSErrors
 LARGEST_STATEMENT = 1 << 20
 _SECONDS_TO_CONNECT, _SECONDS_TO_ANSWER, _SECONDS_TO_STORE = 10, 30, 600
+_WHEN_ASKED_TO_WAIT = urllib3.Retry(
+    total=3,
+    connect=0,
+    read=False,
+    other=0,
+    status_forcelist=[429],
+    allowed_methods=None,
+    backoff_factor=1,
+    raise_on_status=False,
+)
 
 
 class Store(ABC):
@@ -91,33 +101,18 @@ class WebStore(Store):
         return body(self._session.get(f"{self.url}/{_archive_path(sha256)}"))
 
 
-class Session(requests.Session):
+class Session(web.Session):
     """With time limits, and with the site's proxy and certificates."""
 
     def __init__(self, url: str, options: Options) -> None:
-        super().__init__()
+        super().__init__(options.ca_certificate, _WHEN_ASKED_TO_WAIT)
         is_direct = not options.proxy or is_loopback(url) or requests.utils.should_bypass_proxies(url, None)
         self._proxies = {} if is_direct else dict.fromkeys(["http", "https"], options.proxy)
-        if options.ca_certificate:
-            self.mount("https://", _TrustingAlso(options.ca_certificate))
 
     def request(self, method: Any, url: Any, **given: Any) -> requests.Response:  # type: ignore[override]
         waiting = _SECONDS_TO_STORE if method == "PUT" else _SECONDS_TO_ANSWER
         given |= {"timeout": (_SECONDS_TO_CONNECT, waiting), "stream": True, "proxies": dict(self._proxies)}
         return super().request(method, url, **given)
-
-
-class _TrustingAlso(requests.adapters.HTTPAdapter):
-    """requests can only replace its certificates, and a site's proxy may serve a public registry."""
-
-    def __init__(self, certificates: Path) -> None:
-        self._context = ssl.create_default_context()
-        self._context.load_verify_locations(certificates)
-        super().__init__()
-
-    def build_connection_pool_key_attributes(self, *given: Any, **named: Any) -> Any:
-        host, pool = super().build_connection_pool_key_attributes(*given, **named)
-        return host, {**pool, "ssl_context": self._context}
 
 
 def body(response: requests.Response) -> Iterator[bytes]:

@@ -10,6 +10,7 @@ from urllib.parse import urljoin, urlsplit
 import requests
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
+from ebrig.core import web
 from ebrig.core.choices import GITHUB
 from ebrig.core.errors import EbrigError, HostError, UsageError
 from ebrig.core.request import Options
@@ -63,7 +64,7 @@ class GitHub:
         tokens = (os.environ.get(name, "").strip() for name in _TOKEN_VARIABLES)
         self._token = next(filter(None, tokens), None) if url == options.github_url else None
         self._proxies = {name.removesuffix("_proxy"): value for name, value in proxies(options).items()}
-        self._session = requests.Session()
+        self._session = web.Session(options.ca_certificate)
 
     def comments(self, repository: str, number: int) -> Iterator[Comment]:
         url: str | None = f"{self._api}/repos/{repository}/issues/{number}/comments?per_page=100"
