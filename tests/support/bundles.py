@@ -49,7 +49,7 @@ class LaidOutRun:
         self.builds.append(Build(status="built", **names))
         return tree / "software" / module
 
-    def save(self, status="success", optarch="GENERIC", microarch=None):
+    def save(self, status="success", optarch="GENERIC", microarch=None, reductions=()):
         system = System(arch=machine.architecture(), microarch=microarch)
         easybuild = EasyBuildInfo(version="5.4.1", optarch=optarch)
         count = len(self.builds)
@@ -59,6 +59,7 @@ class LaidOutRun:
                 succeeded=count,
                 total=count,
                 builds=self.builds,
+                reductions=list(reductions),
                 system=system,
                 easybuild=easybuild,
             ),

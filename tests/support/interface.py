@@ -12,7 +12,7 @@ import ebrig
 from ebrig.builds.plan.summary import PlanSummary
 from ebrig.bundle.comparison import BundleComparison
 from ebrig.bundle.export.command import Exported
-from ebrig.bundle.install import Installed
+from ebrig.bundle.install.installing import Installed
 from ebrig.bundle.manifest import Manifest
 from ebrig.bundle.verify.results import Verification
 from ebrig.cli import app

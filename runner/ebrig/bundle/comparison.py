@@ -55,6 +55,8 @@ def _files(manifest: Manifest) -> dict[str, str]:
     described |= {path: f"link to {target}" for path, target in manifest.links.items()}
     for path, file in manifest.files.items():
         described[path] = f"{file.sha256}, {file.size} bytes" + ", executable" * file.executable
+    for path in manifest.modes.keys() & described.keys():
+        described[path] += f", mode {manifest.modes[path]:03o}"
     return described
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Annotated, Self
 
-from pydantic import AfterValidator, BaseModel, Field, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, PlainSerializer, model_validator
 
 from ebrig.core.model import Model, load_stored, parse_json
 from ebrig.core.plan import Sha256
@@ -19,6 +19,8 @@ FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
 CHECKSUMS = "SHA256SUMS"
 OWN_NAMES = ".ebrig"  # how the names of an installation's lock and drafts begin
+
+KEPT_MODES = 0o775  # never setuid, and never writable by all
 
 LARGEST_MANIFEST = 256 << 20
 LARGEST_CONTENT = 500 << 30
@@ -70,6 +72,11 @@ def _absolute(path: str) -> str:
 Text = Annotated[str, AfterValidator(_text)]
 Absolute = Annotated[Text, AfterValidator(_absolute)]
 ModuleName = Annotated[Text, matching(r"[^\s-]\S*", "the name of a module")]
+Mode = Annotated[
+    int,
+    BeforeValidator(lambda octal: int(str(octal), 8) & KEPT_MODES),
+    PlainSerializer(lambda mode: f"{mode:03o}"),
+]
 
 
 @dataclass(slots=True)
@@ -118,6 +125,10 @@ class Origin(BaseModel):
     arguments: list[Text] = []  # EasyBuild's options that shaped it
     reductions: list[Text] = []
 
+    @property
+    def makes_only_modules(self) -> bool:
+        return any(re.search(r"^--module-only|^skipped steps:.* install\b", each) for each in self.reductions)
+
 
 class Cpu(BaseModel):
     target: Text | None  # archspec's name
@@ -154,6 +165,7 @@ class Contents(BaseModel):
     folders: list[str] = []
     links: dict[str, Text] = {}
     files: dict[str, File] = {}
+    modes: dict[str, Mode] = {}  # of what has neither 644 nor 755
 
 
 class Manifest(Contents):
@@ -191,6 +203,20 @@ class Manifest(Contents):
         return {self.relative(each.installation) for each in self.software if each.installation}
 
     @cached_property
+    def hollow_installations(self) -> set[str]:
+        """Those that hold no software, because their run made only the modules."""
+        return self.installations - self._with_software if self.origin.makes_only_modules else set()
+
+    def is_hollow(self, software: Software) -> bool:
+        installation = self.relative(software.installation or "")
+        return self.origin.makes_only_modules and installation not in self._with_software
+
+    @cached_property
+    def _with_software(self) -> set[str]:
+        owners = ((self.installation_of(path), path) for path in [*self.files, *self.links])
+        return {each for each, path in owners if each and not path.startswith(f"{each}/easybuild/")}
+
+    @cached_property
     def _module_trees(self) -> tuple[str, ...]:
         return tuple({self.relative(each.module_path).partition("/")[0] + "/" for each in self.software})
 
@@ -205,7 +231,8 @@ class Manifest(Contents):
 
     def encode(self) -> bytes:
         """With one line for each file, which keeps it quick to write and fit for grep and diff."""
-        first = ("format_version", "origin", "software", "left_out", "needs", "folders", "links")
+        first = ["format_version", "origin", "software", "left_out", "needs", "folders", "links"]
+        first += ["modes"] * bool(self.modes)
         described = self.model_dump(include=set(first))
         head = json.dumps({name: described[name] for name in first}, indent=1).removesuffix("\n}")
         rows = ",\n".join(

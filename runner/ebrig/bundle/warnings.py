@@ -14,7 +14,7 @@ def on_licences(nodes: Sequence[PlannedNode]) -> Iterator[Finding]:
             yield Finding(
                 kind="licence",
                 message=f"{node.module} may not be free to redistribute: {reason}.",
-                advice="Read its licence before you distribute it. In a bundle, every user can read it.",
+                advice="Read its licence before you distribute it. Whoever has the bundle has all its files.",
                 easyconfig=node.easyconfig,
             )
 

@@ -11,7 +11,7 @@ from uuid import uuid4
 
 from filelock import BaseFileLock
 
-from ebrig.cache.entry import FILES, RECORD, TREE, Entry, EntryRecord, listing
+from ebrig.cache.entry import FILES, MODES, RECORD, TREE, Entry, EntryRecord, listing
 from ebrig.cache.pending import PendingEntries
 from ebrig.core.files.publishing import (
     discard,
@@ -75,6 +75,7 @@ class BuildCache:
         """Yields a folder to fill with a whole entry from elsewhere. The caller holds the claim."""
         with self._replacing(self.entry(key)) as draft:
             yield draft
+            (draft / MODES).write_text(json.dumps(open_to_group(draft / TREE, self.directory, tick)))
             open_to_group(draft, self.directory, tick)
 
     def publish(
@@ -88,7 +89,7 @@ class BuildCache:
         with self._replacing(entry) as draft:
             if stays:
                 copy_tree(tree, tree := draft / TREE, tick)
-            open_to_group(tree, self.directory, tick)
+            (draft / MODES).write_text(json.dumps(open_to_group(tree, self.directory, tick)))
             files, record.bytes = listing(tree, tick)
             (draft / FILES).write_text(json.dumps(files))
             (draft / RECORD).write_text(record.model_dump_json(indent=2), encoding="utf-8")

@@ -21,6 +21,7 @@ from ebrig.core.report import Build, Finding
 
 RECORD = "entry.json"
 FILES = "files.json"
+MODES = "modes.json"  # those that the build gave, where the cache has opened a file to its group
 TREE = "tree"
 USED = "used"
 UNVERIFIED = "unverified"  # no trusted key had signed it when it was pulled
@@ -65,6 +66,16 @@ class Entry:
     def record(self) -> EntryRecord | None:
         with suppress(OSError, ValueError):
             return EntryRecord.model_validate_json((self.folder / RECORD).read_bytes())
+        return None
+
+    def mode_as_built(self, name: str, mode: int) -> int:
+        """Of a path below the tree. Format 1 of an entry does not say who let the group write."""
+        return mode & ~stat.S_IWGRP if self._modes is None else self._modes.get(name, mode)
+
+    @cached_property
+    def _modes(self) -> dict[str, int] | None:
+        with suppress(OSError, ValueError):
+            return dict(json.loads((self.folder / MODES).read_bytes()))
         return None
 
     def last_used(self) -> datetime:

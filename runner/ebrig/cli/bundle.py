@@ -84,7 +84,7 @@ def install(
     no_host_check: Annotated[bool, switch("--no-host-check", "Install even if it cannot run here.")] = False,
 ) -> None:
     """Install a bundle at the prefix that it was built for, after checking it and this host."""
-    from ebrig.bundle.install import install as install_bundle
+    from ebrig.bundle.install.installing import install as install_bundle
     from ebrig.cli.console.bundles import show_installed
 
     with call.progress() as progress:

@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 import zstandard
 
-from ebrig.bundle import manifest, placement
+from ebrig.bundle import manifest
 from ebrig.core.archive import tar
 from ebrig.core.host import machine
 from tests.support import testbed
@@ -22,29 +22,6 @@ from tests.support.bundles import LaidOutRun, forge, manifest_of, member, member
 
 APP = "software/app/1.0"
 FIXTURES = Path(__file__).parents[2] / "fixtures"
-
-
-@pytest.fixture
-def prefix(tmp_path):
-    return tmp_path / "site/apps"
-
-
-@pytest.fixture
-def run(here, prefix):
-    run = LaidOutRun(here / "run", prefix)
-    run.add("lib", requested=False)
-    run.app = run.add("app", files={"bin/app": "#!/bin/sh\necho app\n"}, needs=["lib/1.0"])
-    return run
-
-
-@pytest.fixture
-def export(ebrig, run):
-    def export(name="app.tar.zst", *options, source=run, **report):
-        printed = ebrig("export", source.save(**report), "-o", name, *options)
-        assert printed.code == 0, printed
-        return Path(name).absolute()
-
-    return export
 
 
 def snapshot(folder):
@@ -95,7 +72,7 @@ def test_any_name_survives_both_ways_of_installing(ebrig, run, export, prefix, t
     assert "Nothing to do" in ebrig("install", bundle).out
 
 
-def test_times_owners_modes_and_logs_leave_no_trace(run, export):
+def test_times_owners_setuid_and_logs_leave_no_trace(run, export):
     def stamp(when):
         for name in (
             f"easybuild-app-1.0-{when}.log.bz2",
@@ -112,7 +89,7 @@ def test_times_owners_modes_and_logs_leave_no_trace(run, export):
     stamp(1700000000)
     first = export("1.tar.zst")
     stamp(1800000000)
-    (run.app / "bin/app").chmod(0o4700)
+    (run.app / "bin/app").chmod(0o4755)
 
     assert export("2.tar.zst").read_bytes() == first.read_bytes()
     described = manifest_of(first)
@@ -130,18 +107,6 @@ def test_the_openssl_wrapper_needs_the_os_package_and_no_server(run, export):
     assert described["needs"]["os_packages"] == [["openssl"]]
     assert described["software"][-1]["sanity_commands"] == ["openssl version"]
     assert ".example" not in json.dumps(described)
-
-
-def test_bytecode_is_still_fresh_once_installed(ebrig, run, export, prefix):
-    write(run.app / "m.py", "x = 1")
-    py_compile.compile(run.app / "m.py", invalidation_mode=py_compile.PycInvalidationMode.TIMESTAMP)
-    ebrig("install", export())
-
-    said = subprocess.run(
-        [sys.executable, "-vBc", "import m"], cwd=prefix / APP, capture_output=True, text=True
-    )
-
-    assert f".pyc matches {prefix / APP}/m.py" in said.stderr
 
 
 def test_compare_names_what_differs(ebrig, run, export):
@@ -411,13 +376,15 @@ def test_a_kill_at_any_step_leaves_no_module_without_its_software(ebrig, run, ex
             os.rename(source, place)
 
         if not (child := os.fork()):
-            placement.Path.rename = rename
+            Path.rename = rename
             os._exit(ebrig("install", new, "--force").code)
         return os.waitpid(child, 0)[1]
 
     for step in range(99):
         subprocess.run(["rm", "-rf", prefix], check=True)
-        assert not replacing or ebrig("install", old).code == 0
+        if replacing:
+            assert ebrig("install", old).code == 0
+            write(prefix / APP / "bin/license.dat", "ours")
         if install_until(step) == 0:
             break
         if list(prefix.glob("modules/all/app/1.0*")):
@@ -425,6 +392,7 @@ def test_a_kill_at_any_step_leaves_no_module_without_its_software(ebrig, run, ex
             assert (prefix / "modules/all/lib/1.0.lua").exists()
         assert ebrig("install", new, "--force").code == 0
         assert not list(prefix.rglob(".ebrig-*"))
+        assert (prefix / APP / "bin/license.dat").exists() == replacing
     assert 3 < step < 98
 
 

@@ -326,6 +326,42 @@ def test_a_verification_that_is_stopped_leaves_a_true_report(project):
     assert not list((project.rig.cache / "work").glob(".scratch-*"))
 
 
+@pytest.mark.slow
+def test_a_closed_build_stays_closed_although_its_cache_is_shared(project, folder):
+    project.build(project.software("warm")).assert_status("success")
+    (shared := folder / "shared").mkdir()
+    shared.chmod(0o2770)
+    prefix, easybuild = project.folder / "apps", (project.rig.cache / "easybuild/5.4.1").resolve()
+    project.software("base")
+    app = project.software(
+        "app", dependencies=[("base", "1.0")], sanity_check_commands=["cat $EBROOTBASE/done"]
+    )
+    options = ["--cache-dir", shared, "--easybuild", easybuild, "--prefix", prefix, "--", "--umask=027"]
+    bundle = export(project, project.build(app, *options), "closed.tar.zst", "--cache-dir", shared).file
+
+    verify(project, bundle).assert_status("success")
+    assert project.ebrig("install", bundle).code == 0
+
+    for name in ("base", "app"):
+        paths = [f"software/{name}/1.0", f"software/{name}/1.0/done", f"modules/all/{name}/1.0.lua"]
+        assert [(prefix / path).stat().st_mode & 0o777 for path in paths] == [0o750, 0o640, 0o640]
+
+
+@pytest.mark.slow
+def test_a_bundle_of_only_a_module_is_no_software(project):
+    prefix = project.folder / "apps"
+    arguments = [project.software("app"), "--prefix", prefix]
+    full = export(project, project.build(*arguments)).file
+    partial = project.build(*arguments, "--", "--module-only", "--force").assert_status("partial")
+    assert project.ebrig("export", partial.directory, "-o", "module.tar.zst", "--allow-partial").code == 0
+
+    checked = verify(project, "module.tar.zst").assert_status("failed")
+
+    assert checked.cause["kind"] == "no-software"
+    assert [project.ebrig("install", each, "--force").code for each in (full, "module.tar.zst")] == [0, 0]
+    assert (prefix / "software/app/1.0/done").exists()
+
+
 def test_runs_that_did_not_pass_in_full_are_refused(project):
     broken, fine = project.software("broken", build="false"), project.software("fine")
 

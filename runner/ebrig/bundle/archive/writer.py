@@ -17,6 +17,10 @@ from ebrig.easybuild.layout import SOURCE_DATE_EPOCH
 
 _SPLIT_IT = "Export the dependencies and the software separately, with --no-deps."
 
+AsBuilt = Callable[
+    [str, int], int
+]  # from a path and the mode that it has now, to the one that its build gave
+
 
 class Writer:
     def __init__(self, stream: IO[bytes], arch: str, tick: Callable[[], None]) -> None:
@@ -30,8 +34,10 @@ class Writer:
         self._held = bytearray()
         self._size = 0
 
-    def add_tree(self, name: str, folder: Path, is_left_out: Callable[[str], bool]) -> None:
-        self.add_folder(name)
+    def add_tree(
+        self, name: str, folder: Path, is_left_out: Callable[[str], bool], as_built: AsBuilt
+    ) -> None:
+        self.add_folder(name, as_built(name, folder.stat().st_mode))
         pending = [(name, os.fsencode(folder))]
         while pending:
             parent, path = pending.pop()
@@ -40,12 +46,12 @@ class Writer:
                 if is_left_out(child := f"{parent}/{as_name(entry.name)}"):
                     continue
                 if entry.is_dir(follow_symlinks=False):
-                    self.add_folder(child)
+                    self.add_folder(child, as_built(child, entry.stat().st_mode))
                     below.append((child, entry.path))
                 elif entry.is_symlink():
                     self.add_link(child, as_name(os.readlink(entry.path)))
                 elif entry.is_file():
-                    self.add_file(child, entry.path)
+                    self.add_file(child, entry.path, as_built)
                 else:
                     self.unpackable.append(child)
             pending += reversed(below)
@@ -53,9 +59,9 @@ class Writer:
     def holds(self, name: str) -> bool:
         return name in self._folders or name in self.contents.files or name in self.contents.links
 
-    def add_folder(self, name: str) -> None:
+    def add_folder(self, name: str, mode: int = 0o755) -> None:
         if name not in self._folders:
-            self._begin(name, tar.Member(as_bytes(f"{name}/"), tar.FOLDER, 0o755))
+            self._begin(name, tar.Member(as_bytes(f"{name}/"), tar.FOLDER, self._noted(name, mode, 0o755)))
             self._folders.add(name)
             self.contents.folders.append(name)
 
@@ -63,16 +69,17 @@ class Writer:
         self._begin(name, tar.Member(as_bytes(name), tar.LINK, 0o777, target=as_bytes(target)))
         self.contents.links[name] = target
 
-    def add_text(self, name: str, content: bytes) -> None:
-        self._add_bytes(name, content)
+    def add_text(self, name: str, content: bytes, mode: int) -> None:
+        self._add_bytes(name, content, self._noted(name, mode & 0o666, 0o644))
         self.contents.files[name] = File(hashlib.sha256(content).hexdigest(), len(content), False)
 
-    def add_file(self, name: str, path: bytes) -> None:
+    def add_file(self, name: str, path: bytes, as_built: AsBuilt) -> None:
         descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
         try:
             status = os.fstat(descriptor)
             size, executable = status.st_size, bool(status.st_mode & stat.S_IXUSR)
-            self._begin(name, tar.Member(as_bytes(name), tar.FILE, 0o755 if executable else 0o644, size))
+            mode = self._noted(name, as_built(name, status.st_mode), 0o755 if executable else 0o644)
+            self._begin(name, tar.Member(as_bytes(name), tar.FILE, mode, size))
             digest, left = hashlib.sha256(), size
             while left:
                 if not (data := os.read(descriptor, min(left, CHUNK))):
@@ -102,8 +109,13 @@ class Writer:
         if facts and facts.arch == self._arch:
             self.elves[name] = facts
 
-    def _add_bytes(self, name: str, content: bytes) -> None:
-        self._begin(name, tar.Member(as_bytes(name), tar.FILE, 0o644, len(content)))
+    def _noted(self, name: str, mode: int, usual: int) -> int:
+        if (kept := mode & manifest.KEPT_MODES) != usual:
+            self.contents.modes[name] = kept
+        return kept
+
+    def _add_bytes(self, name: str, content: bytes, mode: int = 0o644) -> None:
+        self._begin(name, tar.Member(as_bytes(name), tar.FILE, mode, len(content)))
         self._write(content)
         self._held += bytes(tar.padding(len(content)))
 

@@ -12,7 +12,7 @@ from ebrig.builds import journal
 from ebrig.builds.finished_run import FinishedRun
 from ebrig.bundle import modulefiles, warnings
 from ebrig.bundle.export.packing import Built, Packer
-from ebrig.bundle.manifest import Manifest
+from ebrig.bundle.manifest import Manifest, on_disk
 from ebrig.cache.builds import BuildCache
 from ebrig.core.archive import compression
 from ebrig.core.errors import EbrigError, HostError, UsageError, unknown
@@ -212,7 +212,12 @@ class _ExportedRun:
             raise UsageError(
                 f"The installation of {node.easyconfig} in {tree.root} is damaged.", self._run.how_to_rebuild
             )
-        return Built(build, tree.root, tree.installation())
+        entry = self._cache.entry(Path(build.cache_key).name) if build.cache_key else None
+
+        def mode_as_built(name: str, mode: int) -> int:
+            return entry.mode_as_built(on_disk(name), mode) if entry else mode
+
+        return Built(build, tree.root, tree.installation(), mode_as_built)
 
 
 def _narrowed(run: FinishedRun, names: Sequence[str]) -> KeyedPlan:

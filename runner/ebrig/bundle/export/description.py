@@ -84,7 +84,8 @@ def manifest(
         arguments=_shaping_arguments(nodes),
         reductions=report.reductions,
     )
-    return Manifest(origin=origin, software=all_software, left_out=left_out, needs=needs, **dict(contents))
+    listed = dict(contents) | contents.model_dump(include={"modes"})
+    return Manifest(origin=origin, software=all_software, left_out=left_out, needs=needs, **listed)
 
 
 def _cpu(report: Report) -> Cpu:

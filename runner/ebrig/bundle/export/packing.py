@@ -9,7 +9,7 @@ from typing import IO
 
 from ebrig.builds.finished_run import FinishedRun
 from ebrig.bundle import modulefiles
-from ebrig.bundle.archive.writer import Writer
+from ebrig.bundle.archive.writer import AsBuilt, Writer
 from ebrig.bundle.export import description
 from ebrig.bundle.export.description import modules_of_stacks
 from ebrig.bundle.linking import Linker
@@ -37,6 +37,7 @@ class Built:
     build: Build
     root: Path  # its own part of the prefix
     installation: Path | None
+    mode_as_built: AsBuilt
 
 
 class Packer:
@@ -50,6 +51,7 @@ class Packer:
         self._by_installation = {f"{self._prefix}/{node.install_dir}": node for node in own}
         self._find, self._is_available = find, is_available
         self._texts: dict[str, bytes] = {}
+        self._modes: dict[str, int] = {}  # of those texts
         self._links: dict[str, str] = {}
         self.packed: dict[str, Software] = {}  # by the node's id
         self.linked_to: list[PlannedNode] = []  # declared as needed only to build, but needed to run
@@ -102,7 +104,9 @@ class Packer:
         # A hidden module and its visible twin share one directory.
         if built.installation and not writer.holds(name := str(node.install_dir)):
             records = re.compile(f"{re.escape(name)}/easybuild/({_RECORDS_OF_A_RUN})")
-            writer.add_tree(name, built.installation, lambda path: bool(records.fullmatch(path)))
+            writer.add_tree(
+                name, built.installation, lambda path: bool(records.fullmatch(path)), built.mode_as_built
+            )
         lacking = []
         modules = str(node.module_file).partition("/")[0]
         for path in walk(built.root, skip=[built.installation] if built.installation else []):
@@ -113,12 +117,14 @@ class Packer:
                 texts, only_in_lua = modulefiles.in_both_languages(name, path.read_bytes())
                 lacking += only_in_lua
                 for each, text in texts.items():
+                    if not modulefiles.is_shared(each):
+                        self._modes[each] = built.mode_as_built(name, path.stat().st_mode)
                     earlier = self._texts.get(each, b"")
                     self._texts[each] = (
                         modulefiles.joined(earlier, text) if modulefiles.is_shared(each) else text
                     )
             elif not writer.holds(name):
-                writer.add_file(name, os.fsencode(path))
+                writer.add_file(name, os.fsencode(path), built.mode_as_built)
         software = description.software(node, built.build, self._module(node), lacking)
         # EasyBuild's wrapper, which most stacks have, stands for this package without declaring it.
         if writer.contents.links.get(f"{node.install_dir}/bin/openssl", "").startswith(("/usr/", "/bin/")):
@@ -167,7 +173,7 @@ class Packer:
 
     def _add_modules(self, writer: Writer) -> None:
         for name, text in sorted(self._texts.items()):
-            writer.add_text(name, text)
+            writer.add_text(name, text, self._modes.get(name, 0o644))
         for name, target in sorted(
             modulefiles.links_in_both_languages(self._links, self._texts, self._prefix).items()
         ):

@@ -23,6 +23,17 @@ def check_architecture(manifest: Manifest, arch: str, results: Results) -> bool:
     return arch == manifest.needs.arch
 
 
+def check_has_software(manifest: Manifest, software: Software, is_there: bool, results: Results) -> None:
+    if manifest.is_hollow(software) and not is_there:
+        finding = Finding(
+            kind="no-software",
+            message=f"The bundle has the module {software.module}, but not its software.",
+            evidence=[f"Its run did less than a full build: {', '.join(manifest.origin.reductions)}"],
+            advice="Build it in full, or install the bundle where that software is already.",
+        )
+        results.fail(software, "dependencies", finding)
+
+
 def has_module(module_file: Path) -> bool:
     """A ModuleRC easyconfig gives only an alias."""
     aliases = modulefiles.file_of(module_file.with_name(".modulerc"))

@@ -39,6 +39,8 @@ def check(manifest: Manifest, results: Results, root: Path | None = None) -> Non
 
     all_uses = libraries.by_installation(manifest.needs.libraries, manifest)
     for software in manifest.software:
+        installations = places(software.installation) if software.installation else []
+        compatibility.check_has_software(manifest, software, any(map(Path.is_dir, installations)), results)
         absent = compatibility.check_left_out(manifest, software, is_there, "Install that first.", results)
         uses = compatibility.not_from(absent, all_uses[software.installation])
         libraries.judge(manifest, software, uses, find, system, results)

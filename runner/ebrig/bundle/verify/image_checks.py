@@ -93,6 +93,7 @@ class ImageChecks:
     def _check(self, software: Software) -> list[_CommandResult] | None:
         """Its sanity commands as they ran on this CPU; None if its module was not loaded."""
         results, system, manifest = self._results, self._probe.system, self._manifest
+        compatibility.check_has_software(manifest, software, False, results)
         absent = compatibility.check_left_out(
             manifest, software, lambda each: each.module in self._unpacked.provided, _GIVE_A_STACK, results
         )

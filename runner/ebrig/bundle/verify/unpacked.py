@@ -10,7 +10,7 @@ from ebrig.bundle import elf
 from ebrig.bundle.archive.reader import Bundle
 from ebrig.bundle.linking import Linker
 from ebrig.bundle.manifest import Module, lies_in, on_disk
-from ebrig.bundle.placement import Placement, readable_by_all
+from ebrig.bundle.unpacking import unpack
 from ebrig.bundle.verify.compatibility import has_module
 from ebrig.core.container import Mount
 from ebrig.core.files.trees import reached_without_links
@@ -23,9 +23,7 @@ class UnpackedBundle:
         self.manifest = manifest = bundle.manifest
         self.folder = folder
         prefix = manifest.needs.prefix
-        with readable_by_all():
-            folder.mkdir()
-            Placement(bundle, folder, tick).carry_out()
+        unpack(bundle, folder, tick)
         # The files are read again, rather than the manifest believed.
         self.elves: dict[str, elf.Elf] = {}
         self.foreign: list[str] = []

@@ -8,6 +8,7 @@ from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
+from ebrig.cache.entry import TREE, Entry
 from ebrig.core.archive import compression, tar
 from ebrig.core.archive.compression import CHUNK, Decompressed
 from ebrig.core.files.hashing import file_digest
@@ -69,10 +70,12 @@ def unpack(path: Path, folder: Path, tick: Callable[[], None]) -> None:
 
 def _tar_pieces(folder: Path, names: Iterable[str]) -> Iterator[bytes]:
     first_names: dict[int, bytes] = {}  # of the files that have several
+    entry = Entry(folder)
     for top in (folder / name for name in names):
         for path in [top, *(walk(top, with_folders=True) if is_real_folder(top) else [])]:
             status, name = path.lstat(), os.fsencode(path.relative_to(folder))
-            member = tar.Member(name, tar.FILE, status.st_mode & 0o777, time=int(status.st_mtime))
+            mode = entry.mode_as_built(os.fsdecode(name).removeprefix(f"{TREE}/"), status.st_mode)
+            member = tar.Member(name, tar.FILE, mode & 0o777, time=int(status.st_mtime))
             if stat.S_ISDIR(status.st_mode):
                 yield tar.encode(member._replace(name=name + b"/", kind=tar.FOLDER))
             elif stat.S_ISLNK(status.st_mode):

@@ -113,10 +113,14 @@ def sharing(cache: Path) -> Iterator[None]:
         os.umask(previous)
 
 
-def open_to_group(root: Path, cache: Path, tick: Callable[[], None] = lambda: None) -> None:
-    """Let all who share a cache read and remove these files, whatever modes and group a build gave them."""
+def open_to_group(root: Path, cache: Path, tick: Callable[[], None] = lambda: None) -> dict[str, int]:
+    """Let all who share a cache read and remove these files, whatever modes and group a build gave them.
+
+    Returns the modes that it changed, by their paths below `root`.
+    """
+    changed: dict[str, int] = {}
     if not is_shared(cache):
-        return
+        return changed
     group = cache.stat().st_gid
     for path in itertools.chain([root], walk(root, with_folders=True) if is_real_folder(root) else []):
         tick()
@@ -130,6 +134,8 @@ def open_to_group(root: Path, cache: Path, tick: Callable[[], None] = lambda: No
         wanted = 0o770 if stat.S_ISDIR(mode) else 0o450 if mode & stat.S_IXUSR else 0o440
         if mode & wanted != wanted:
             path.chmod(mode | wanted)
+            changed[str(path.relative_to(root))] = mode & 0o777
+    return changed
 
 
 def is_shared(cache: Path) -> bool:

@@ -10,8 +10,10 @@ from typing import Any, Literal
 
 from ebrig.bundle import warnings
 from ebrig.bundle.archive.reader import Bundle, opened
+from ebrig.bundle.install.placement import Placement
+from ebrig.bundle.install.survey import Survey
 from ebrig.bundle.manifest import OWN_NAMES, Manifest
-from ebrig.bundle.placement import Placement, readable_by_all
+from ebrig.bundle.unpacking import readable_by_all
 from ebrig.bundle.verify import host
 from ebrig.bundle.verify.results import Results, Verification
 from ebrig.core.errors import HostError, UsageError
@@ -20,6 +22,7 @@ from ebrig.core.process import Watchdog
 from ebrig.core.progress import Progress
 from ebrig.core.report import Finding
 from ebrig.core.settings import load_options
+from ebrig.core.text import at_most, counted, printable
 
 Status = Literal["installed", "unchanged", "failed"]
 
@@ -56,7 +59,11 @@ def install(
         results = Results(Verification(bundle=bundle.name))
         if checks_host:
             host.check(manifest, results, root)
-        status = "failed" if results.faults else _place(bundle, destination, force, progress, watchdog)
+        status: Status = "failed"
+        if not results.faults:
+            placement = _place(bundle, destination, force, progress, watchdog)
+            status = "installed" if placement else "unchanged"
+            results.notes += _on_files_set_aside(placement) if placement else []
     requested = [each for each in manifest.software if each.requested]
     closure = [each for software in requested for each in manifest.closure(software)]
     return Installed(
@@ -77,31 +84,48 @@ def _destination(prefix: str, root: Path | None) -> Path:
     return destination
 
 
-def _place(bundle: Bundle, destination: Path, force: bool, progress: Progress, watchdog: Watchdog) -> Status:
+def _place(
+    bundle: Bundle, destination: Path, force: bool, progress: Progress, watchdog: Watchdog
+) -> Placement | None:
+    """None if there was nothing to do."""
+
     def look() -> Placement:
-        placement = Placement(bundle, destination, watchdog.check)
-        if (different := sorted(placement.different)) and not force:
+        survey = Survey(bundle, destination, force, watchdog.check)
+        if (different := sorted(survey.different)) and not force:
             raise UsageError(
-                f"{destination} already has different content at {len(different)} of the bundle's paths.",
+                f"{destination} already has different content at {counted(len(different), 'path')}.",
                 "Nothing was changed. Add --force to replace it.",
                 different[:10],
             )
-        return placement
+        return Placement(bundle, survey, watchdog.check)
 
     try:
         if not look().is_needed:
-            return "unchanged"
+            return None
         progress.phase(f"Installing into {destination}")
         with readable_by_all(), _alone_in(destination, watchdog):
-            if not (placement := look()).is_needed:  # another installation has just done it
-                return "unchanged"
+            if (placement := look()).left_over:
+                placement.clear(placement.left_over)
+                placement = look()
+            elif not placement.is_needed:  # another installation has just done it
+                return None
             placement.carry_out()
     except OSError as error:
         remedy = "Check that it has room and that this user may write there, or stage it with --root DIR."
         raise HostError(
             f"Could not install into {destination}: {error.strerror}.", remedy, [str(error)]
         ) from None
-    return "installed"
+    return placement
+
+
+def _on_files_set_aside(placement: Placement) -> Iterator[Finding]:
+    for folder, paths in placement.set_aside.items():
+        yield Finding(
+            kind="set-aside",
+            message=printable(f"{counted(len(paths), 'file')} that may be the site's own went to {folder}."),
+            evidence=at_most(10, list(map(printable, paths))),
+            advice="Copy back what you need, and then remove that folder.",
+        )
 
 
 @contextmanager

@@ -1,0 +1,1 @@
+"""Installing a bundle in a site's tree."""

@@ -1,0 +1,46 @@
+"""The list that lies beside each installation, of what a bundle brought. All else there is the site's."""
+
+import json
+from contextlib import suppress
+from pathlib import Path
+from typing import Literal, Self
+
+from ebrig.bundle.manifest import LARGEST_MANIFEST, OWN_NAMES, Contents, Manifest
+from ebrig.core.files.publishing import write_atomically
+from ebrig.core.files.trees import read_regular
+
+
+class Record(Contents):
+    """Paths are relative to the prefix, as in the manifest."""
+
+    format_version: Literal[1] = 1
+    time: int = 0  # that its files were given
+
+    @classmethod
+    def beside(cls, installation: Path) -> Self | None:
+        with suppress(ValueError, RecursionError):
+            return cls.model_validate(json.loads(read_regular(_file_of(installation), LARGEST_MANIFEST)))
+        return None
+
+    def write_beside(self, installation: Path) -> None:
+        write_atomically(_file_of(installation), json.dumps(self.model_dump()) + "\n")
+
+
+def records_of(manifest: Manifest) -> dict[str, Record]:
+    """By installation."""
+    records = {installation: Record() for installation in manifest.installations}
+    for path in [*sorted(manifest.folders), *manifest.links, *manifest.files]:
+        if record := records.get(manifest.installation_of(path) or ""):
+            if path in manifest.files:
+                record.files[path] = manifest.files[path]
+            elif path in manifest.links:
+                record.links[path] = manifest.links[path]
+            else:
+                record.folders.append(path)
+            if path in manifest.modes:
+                record.modes[path] = manifest.modes[path]
+    return records
+
+
+def _file_of(installation: Path) -> Path:
+    return installation.with_name(f"{OWN_NAMES}.{installation.name}.json")
