@@ -38,6 +38,7 @@ class JobState:
     name: str
     detail: str = ""  # its node, or why it waits
     job_name: str = ""
+    has_several_partitions: bool = False
 
     @property
     def has_ended(self) -> bool:
@@ -116,7 +117,7 @@ def states(
     for cluster, jobs in ({each: list[str]() for each in clusters} | _by_cluster(logs)).items():
         # Asking by id fails once Slurm has forgotten a job, which it does some minutes after the end.
         query = ["squeue", "--noheader", "--all", "--array", "--states=all", f"--user={os.getuid()}"]
-        code, text = _ask([*query, "--format=%i|%T|%R|%j", *cluster_option(cluster)], tick)
+        code, text = _ask([*query, "--format=%i|%T %P|%R|%j", *cluster_option(cluster)], tick)
         if code:
             raise Unreachable.after(text.splitlines())
         found |= _parse(text, cluster)
@@ -174,10 +175,10 @@ def _without_filters() -> dict[str, str]:
 
 
 def _parse(text: str, cluster: str) -> dict[str, JobState]:
-    rows = re.findall(r"^([\d_+]+)\|([A-Z_]+)[^|\n]*\|\(?([^|\n]*?)\)?(?:\|(.*))?$", text, re.MULTILINE)
+    rows = re.findall(r"^([\d_+]+)\|([A-Z_]+)([^|\n]*)\|\(?([^|\n]*?)\)?(?:\|(.*))?$", text, re.MULTILINE)
     return {
-        _whole(job, cluster): JobState(state, "" if said == "None" else said, name)
-        for job, state, said, name in rows
+        _whole(job, cluster): JobState(state, "" if said == "None" else said, name, "," in partitions)
+        for job, state, partitions, said, name in rows
     }
 
 

@@ -3,6 +3,7 @@ import functools
 import http.server
 import ipaddress
 import json
+import shutil
 import socket
 import ssl
 import time
@@ -151,6 +152,9 @@ def test_a_registry_gets_no_cookie_no_other_login_and_patience_when_it_asks_for_
 
         do_POST = do_PUT = answer
 
+        def do_GET(self):
+            self.send_error(404)
+
     with serving(Registry) as host:
         earlier = base64.b64encode(b"gitlab-ci-token:of an earlier job").decode()
         (here / "config.json").write_text(json.dumps({"auths": {host: {"auth": earlier}}}))
@@ -268,3 +272,48 @@ def test_a_remote_cache_of_format_version_1_still_gives_its_entry(here):
     source.pull(offer, here)
 
     assert Entry(here).check() == []
+
+
+def test_a_colleagues_push_leaves_the_sites_entry(here):
+    keys = {name: key_pair(here / name) for name in ("site", "colleague")}
+    for name, (private, _) in keys.items():
+        Path("content").write_text(name)
+        remotes(push=True, sign_key=private).push(["app+1"], here, ["content"])
+    Path("content").write_text("nobody")
+    remotes(push=True, trust=["any"]).push(["app+1"], here, ["content"])
+
+    for name, (_, public) in keys.items():
+        source = remotes(trust=[str(public)])
+        assert (pull(source), list(source.pull_faults.new_findings())) == (name, [])
+        shutil.rmtree("pulled")
+    both = remotes(trust=[str(public) for _, public in keys.values()])
+    both.note_unusable(next(both.offers(["app+1"], "app")))
+    assert pull(both) == "colleague"
+
+
+def test_the_newest_image_of_any_trusted_signer_is_current(here):
+    keys = [key_pair(here / name) for name in ("old", "new")]
+    for number, (private, _) in enumerate(keys):
+        image = {
+            "name": "os",
+            "id": str(number) * 32,
+            "reference": f"localhost/ebrig/os:{'0' * 12}",
+            "labels": {},
+        }
+        remotes(push=True, sign_key=private).push(["os"], here, [], image=image)
+
+    def current(*pairs):
+        return next(
+            remotes(trust=[str(public) for _, public in pairs]).offers(["os"], "")
+        ).statement.image.id[0]
+
+    assert (current(keys[0]), current(*keys)) == ("0", "1")
+
+
+def test_an_entry_whose_archive_is_gone_is_not_there(here):
+    push(trust=["any"])
+    assert remotes(push=True, trust=["any"]).pushed("app+1")
+
+    shutil.rmtree("remote/archives")
+
+    assert not remotes(push=True, trust=["any"]).pushed("app+1")

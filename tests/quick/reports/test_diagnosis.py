@@ -142,3 +142,33 @@ def test_the_collected_real_failures():
         diagnosis = diagnose([row["log"].encode()])
         assert diagnosis.findings[0].kind in row["expect"]["kinds"], row["id"]
         assert set(row["expect"]["failed_tests"] or []) <= set(diagnosis.failed_tests), row["id"]
+
+
+@pytest.mark.parametrize(
+    ("step", "output", "kind", "words"),
+    [
+        ("test", "/bin/bash: line 1: ./run_tests.sh: No such file or directory", "test-failures", "runtest"),
+        ("test", "make: tests/all.sh: No such file or directory", "test-failures", "runtest"),
+        (
+            "test",
+            "python3: can't open file 't.py': [Errno 2] No such file or directory",
+            "test-failures",
+            "runtest",
+        ),
+        (
+            "configure",
+            "/bin/bash: line 1: ./configure: No such file or directory",
+            "configure-error",
+            "start_dir",
+        ),
+        ("configure", "Unknown option --prefix", "configure-error", "configopts"),
+        ("test", "CUDA error: no kernel image is available for execution", "cuda-capabilities", "capability"),
+        ("test", "AssertionError: libcuda.so cannot found!\nFAILED t.py::test_compile", "gpu-driver", "host"),
+        ("build", "/usr/bin/ld: cannot find -lcuda: No such file or directory", "gpu-driver", "host"),
+    ],
+)
+def test_advice_follows_from_the_evidence(step, output, kind, words):
+    findings = diagnose([output.encode()], step).findings
+
+    assert (findings[0].kind, words in findings[0].advice) == (kind, True)
+    assert not any(each in finding.advice for finding in findings for each in ("config.log", "--ignore-test"))

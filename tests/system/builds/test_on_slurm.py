@@ -2,6 +2,7 @@ import json
 import os
 import signal
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -251,6 +252,21 @@ def test_wrong_settings_are_an_error_and_leave_no_job(project, start_slurm, sett
     result = project.build(project.easyconfig("empty"), SLURM).assert_status("error")
 
     assert words in result.cause["message"] and not cluster.jobs(states="pending")
+
+
+@pytest.mark.slow
+def test_a_job_waits_for_the_one_of_its_partitions_that_will_do(project, start_slurm):
+    cluster = start_slurm()
+    project.write("ebrig.toml", '[slurm]\npartition = "closed,short"\noptions = ["--time=90"]\n')
+    arguments, _ = project.command(project.easyconfig("empty"), SLURM)
+
+    with ThreadPoolExecutor() as pool:
+        building = pool.submit(project.ebrig, *arguments)
+        wait_until(lambda: "(PartitionTimeLimit)" in cluster.jobs("%R", states="pending") or building.done())
+        time.sleep(15)
+        cluster.run("scontrol", "update", "PartitionName=closed", "State=UP")
+
+    assert building.result().code == 0, building.result()
 
 
 @pytest.mark.slow

@@ -27,7 +27,9 @@ _AGAIN = "Run the same command again. It submits only what is missing."
 
 
 def would_wait_for_ever(state: queue.JobState) -> bool:
-    return state.name == "PENDING" and bool(_WAITS_FOR_EVER.search(state.detail))
+    """Of several partitions, Slurm shows only why the last one that it tried would not do."""
+    is_certain = state.name == "PENDING" and not state.has_several_partitions
+    return is_certain and bool(_WAITS_FOR_EVER.search(state.detail))
 
 
 def may_wait_for_ever(state: queue.JobState) -> bool:

@@ -55,6 +55,9 @@ class RegistryStore(Store):
     def archive(self, sha256: str) -> Iterator[bytes]:
         return body(self._send("GET", f"blobs/sha256:{sha256}"))
 
+    def has_archive(self, sha256: str, size: int) -> bool:
+        return small_body(self._send("HEAD", f"blobs/sha256:{sha256}")) is not None
+
     def add_archive(self, archive: Archive, content: IO[bytes]) -> None:
         self._upload(archive.sha256, content)
 

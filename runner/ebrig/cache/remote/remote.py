@@ -2,7 +2,8 @@
 
 import hashlib
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -15,6 +16,7 @@ from ebrig.cache.remote.faults import RemoteFault
 from ebrig.cache.remote.patience import CountedFile, Moved, within_patience
 from ebrig.cache.remote.signing import Keyring
 from ebrig.cache.remote.statement import SignedStatement, Statement
+from ebrig.core.files.hashing import text_digest
 from ebrig.core.request import Options
 
 _Result = TypeVar("_Result")
@@ -29,9 +31,34 @@ class RemoteCache:
         self.unverified: set[str] = set()  # the names that only --trust any has let through
         self._left_alone: tuple[float, str] = 0, ""  # until when, and why
 
-    def find(self, name: str, tick: Callable[[], None]) -> Statement | None:
-        if (stored := self._ask(lambda _: self._store.statement(name), tick)) is None:
-            return None
+    def find(self, name: str, tick: Callable[[], None], but_not: Container[str] = ()) -> Statement | None:
+        """The first to push a name keeps its place, and each later signer gets one beside it.
+
+        `but_not` has the hashes of archives.
+        """
+        found: list[Statement] = []
+        faults: list[RemoteFault] = []
+        for place in [name, *(_place_beside(name, signer) for signer in self._keyring.signers)]:
+            if (stored := self._stored_at(place, tick)) is None and place == name:
+                break
+            try:
+                if stored is not None and (statement := self._checked(stored, name)).sha256 not in but_not:
+                    found.append(statement)
+            except RemoteFault as fault:
+                faults.append(fault)
+            if found and not found[0].image:  # any entry of a key will do, but an image has successors
+                break
+        if faults and not found:
+            raise faults[0]
+        return max(found, key=lambda statement: statement.pushed_at, default=None)
+
+    def has_archive(self, statement: Statement, tick: Callable[[], None]) -> bool:
+        return self._ask(lambda _: self._store.has_archive(statement.sha256, statement.bytes), tick)
+
+    def _stored_at(self, place: str, tick: Callable[[], None]) -> bytes | None:
+        return self._ask(lambda _: self._store.statement(place), tick)
+
+    def _checked(self, stored: bytes, name: str) -> Statement:
         try:
             signed = SignedStatement.model_validate_json(stored)
             if objection := self._keyring.objection_to(signed):
@@ -61,17 +88,25 @@ class RemoteCache:
 
     def upload(self, names: Sequence[str], archive: Archive, tick: Callable[[], None], **facts: Any) -> None:
         """`facts` are further fields of its statement."""
+        size, now = archive.path.stat().st_size, time.time()
 
         def transfer(moved: Moved) -> None:
             with CountedFile(archive.path, moved) as content:
                 self._store.add_archive(archive, content)
             for name in names:
-                statement = Statement(
-                    name=name, sha256=archive.sha256, bytes=archive.path.stat().st_size, **facts
-                )
-                self._store.add_statement(name, self._keyring.sign(statement).model_dump_json(), archive)
+                statement = Statement(name=name, sha256=archive.sha256, bytes=size, pushed_at=now, **facts)
+                signed = self._keyring.sign(statement)
+                self._store.add_statement(self._place_for(name, signed), signed.model_dump_json(), archive)
 
         self._ask(transfer, tick)
+
+    def _place_for(self, name: str, ours: SignedStatement) -> str:
+        """Never that of another signer, whose runners may trust nobody else."""
+        with suppress(ValueError):
+            theirs = SignedStatement.model_validate_json(self._store.statement(name) or b"")
+            if theirs.public_key not in (None, ours.public_key):
+                return _place_beside(name, ours.public_key)
+        return name
 
     def _ask(self, transfer: Callable[[Moved], _Result], tick: Callable[[], None]) -> _Result:
         until, reason = self._left_alone
@@ -84,6 +119,10 @@ class RemoteCache:
             if isinstance(error, _TOO_SLOW):
                 self._left_alone = time.monotonic() + _SECONDS_LEFT_ALONE, reason
             raise RemoteFault(reason) from None
+
+
+def _place_beside(name: str, public_key: str | None) -> str:
+    return f"{name}-by-{text_digest(public_key or '')[:16]}"
 
 
 def _kind_of_store(url: str) -> type[stores.Store]:

@@ -1,5 +1,6 @@
 """All the remote caches of a run: any may be pulled from, and the first may be pushed to."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -43,19 +44,23 @@ class RemoteCaches:
         )
         self._watchdog, self._work = watchdog, cache_directory(options) / "work"
         self._answers: dict[tuple[str, str], Statement | None] = {}
-        self._damaged: set[tuple[str, str]] = set()
+        self._unusable: dict[tuple[str, str], set[str]] = defaultdict(set)  # the hashes of archives
 
     def offers(self, names: Iterable[str], title: str) -> Iterator[Offer]:
         """Asks only as far as it is read. `title` is what a warning calls the thing."""
         for name in names:
             for remote in self.all:
-                if (remote.url, name) not in self._answers:
-                    statement = None
-                    with self.pull_faults.noting(remote.url, title):
-                        statement = remote.find(name, self._watchdog.check)
-                    self._answers[remote.url, name] = statement
-                if statement := self._answers[remote.url, name]:
+                while statement := self._answer(remote, name, title):
                     yield Offer(remote, statement)
+                    if statement.sha256 not in self._unusable[remote.url, name]:
+                        break
+
+    def _answer(self, remote: "RemoteCache", name: str, title: str) -> Statement | None:
+        if (asked := (remote.url, name)) not in self._answers:
+            self._answers[asked] = None
+            with self.pull_faults.noting(remote.url, title):
+                self._answers[asked] = remote.find(name, self._watchdog.check, self._unusable[asked])
+        return self._answers[asked]
 
     def pull(self, offer: Offer, folder: Path) -> None:
         """Into an empty folder. Nothing is unpacked before it is known to be what was signed."""
@@ -67,15 +72,20 @@ class RemoteCaches:
                 raise RemoteFault("its archive is damaged or unsafe") from None
 
     def note_unusable(self, offer: Offer) -> None:
-        """A push then replaces it."""
-        self._damaged.add((offer.remote.url, offer.statement.name))
+        """Another signer's may be offered next, and a push does not count on it."""
+        asked = offer.remote.url, offer.statement.name
+        self._unusable[asked].add(offer.statement.sha256)
+        self._answers.pop(asked, None)
 
     def pushed(self, name: str) -> Statement | None:
         """What the destination has by now under this name, if this run could use it."""
         assert self.destination
+        tick, unusable = self._watchdog.check_signals, set(self._unusable[self.destination.url, name])
         with suppress(RemoteFault):
-            if (self.destination.url, name) not in self._damaged:
-                return self.destination.find(name, self._watchdog.check_signals)
+            while statement := self.destination.find(name, tick, unusable):
+                if self.destination.has_archive(statement, tick):
+                    return statement
+                unusable.add(statement.sha256)
         return None
 
     def push(self, names: Sequence[str], folder: Path, contents: Sequence[str], **facts: Any) -> None:

@@ -35,6 +35,7 @@ class Keyring:
             [self._private.public_key()] if self._private else []
         )
         self._trusted = {_as_text(key): key for key in keys}
+        self.signers: list[str | None] = [*self._trusted, *[None] * self._trusts_any]  # None does not sign
 
     def sign(self, statement: Statement) -> SignedStatement:
         text = statement.model_dump_json()

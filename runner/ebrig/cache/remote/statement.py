@@ -22,6 +22,7 @@ class Statement(Model, frozen=True):
     name: str  # a cache key, or the name of an image
     sha256: Sha256  # of the archive
     bytes: int = Field(ge=0)
+    pushed_at: float = 0  # in seconds since 1970
     cpu_features: list[str] = []  # of the host that built the entry
     image: ImageDescription | None = None
     packages: dict[str, str] = {}  # of a derived image, so that keys can be made without pulling it

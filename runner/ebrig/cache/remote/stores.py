@@ -45,6 +45,9 @@ class Store(ABC):
     @abstractmethod
     def archive(self, sha256: str) -> Iterator[bytes]: ...
 
+    def has_archive(self, sha256: str, size: int) -> bool:
+        raise NotImplementedError
+
     def add_archive(self, archive: Archive, content: IO[bytes]) -> None:
         raise NotImplementedError
 
@@ -68,6 +71,9 @@ class FolderStore(Store):
     def archive(self, sha256: str) -> Iterator[bytes]:
         with Path(self.url, _archive_path(sha256)).open("rb") as file:
             yield from iter(lambda: file.read(CHUNK), b"")
+
+    def has_archive(self, sha256: str, size: int) -> bool:
+        return (path := Path(self.url, _archive_path(sha256))).is_file() and path.stat().st_size == size
 
     def add_archive(self, archive: Archive, content: IO[bytes]) -> None:
         path = self._prepared(_archive_path(archive.sha256))
