@@ -262,7 +262,9 @@ def test_a_job_waits_for_the_one_of_its_partitions_that_will_do(project, start_s
 
     with ThreadPoolExecutor() as pool:
         building = pool.submit(project.ebrig, *arguments)
-        wait_until(lambda: "(PartitionTimeLimit)" in cluster.jobs("%R", states="pending") or building.done())
+        wait_until(
+            lambda: "(PartitionTimeLimit)" in cluster.jobs("%R", states="pending") or building.done(), 120
+        )
         time.sleep(15)
         cluster.run("scontrol", "update", "PartitionName=closed", "State=UP")
 
