@@ -34,7 +34,7 @@ CHECKS = [
     "grep -qx good /linked && grep -qx good /writable/file",
     'test "$OWN $INNER $BASE $SITE" = "good good good go""od"',
     "grep -q good /ebrig/files/modules-footer/footer.txt",
-    "! grep -q 'GENERIC\\|umask=077\\|subdir-software' /ebrig/work/task.json",
+    "! grep -q 'GENERIC\\|umask=002\\|subdir-software' /ebrig/work/task.json",
     'grep -q "\'5[.]" /ebrig/runtime/lib/easybuild/tools/version.py',
 ]
 
@@ -67,7 +67,7 @@ EDITS = [
     Edit("stack", "stack/modules/all/inner/1.0.lua"),
     Edit("dependencies", "e/base-1.0.eb"),
     Edit("environment", "ebrig.toml", "SITE=good", "SITE=evil"),
-    Edit("command", "ebrig.toml", "--umask=022", "--umask=077"),
+    Edit("command", "ebrig.toml", "--umask=022", "--umask=002"),
     Edit("outputs", "ebrig.toml", "--disable-rpath", "--subdir-software=apps"),
     Edit("platform", "ebrig.toml", "# optarch", "optarch"),
     Edit("image", "ebrig.toml", "5.4.1", "4.9.4", kept_as="easybuild"),
