@@ -40,6 +40,7 @@ def test_the_modes_of_the_build_are_kept_without_setuid(ebrig, run, export, pref
     assert {name: mode_of(prefix / APP / name) for name in kept} == kept
     assert {name: members_of(bundle)[f"{APP}/{name}".rstrip("/")][0].mode for name in kept} == kept
     assert {mode_of(path) for path in prefix.glob("modules/all/app/*")} == {0o640}
+    assert (mode_of(prefix / RECORD), mode_of(prefix / "software/lib/.ebrig.1.0.json")) == (0o600, 0o644)
     assert "Nothing to do" in ebrig("install", bundle).out
 
 

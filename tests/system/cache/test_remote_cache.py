@@ -65,7 +65,7 @@ def test_a_damaged_entry_costs_a_build_and_licensed_software_stays_at_home(proje
     assert messages(first, "licence") == ["vendor may not be free to redistribute, and was not pushed."]
     assert not list(project.folder.glob("remote/statements/vendor*"))
     for path in project.folder.glob("remote/archives/*"):
-        path.write_bytes(path.read_bytes()[:-1])
+        path.write_bytes(path.read_bytes()[::-1])  # of the same size, or a push would notice
     named = project.ebrig("cache", "push", first.directory, *pushing, "--push-licensed=vendor", "--json").json
     assert [len(named["pushed"]), len(named["already_there"])] == [1, 1]
 

@@ -1,7 +1,9 @@
 """The list that lies beside each installation, of what a bundle brought. All else there is the site's."""
 
 import json
+import os
 from contextlib import suppress
+from functools import reduce
 from pathlib import Path
 from typing import Literal, Self
 
@@ -23,7 +25,13 @@ class Record(Contents):
         return None
 
     def write_beside(self, installation: Path) -> None:
-        write_atomically(_file_of(installation), json.dumps(self.model_dump()) + "\n")
+        """It has the names and hashes of all files, so it is as closed as the most closed of them."""
+        previous = os.umask(0o077)
+        os.umask(reduce(lambda mask, mode: mask | ~mode & 0o044, self.modes.values(), previous))
+        try:
+            write_atomically(_file_of(installation), json.dumps(self.model_dump()) + "\n")
+        finally:
+            os.umask(previous)
 
 
 def records_of(manifest: Manifest) -> dict[str, Record]:
