@@ -138,7 +138,8 @@ def test_two_builds_export_the_same_bytes(project, release):
     program(project, "stamp", stamped, "-g -O2", **parameters)
     third = export(project, project.build(*arguments), "3.tar.gz")
     differences = json.loads(project.ebrig("compare", first.file, third.file, "--json").stdout)
-    assert [each["name"] for each in differences["files"]] == ["software/stamp/1.0/bin/stamp"]
+    names = [each["name"].removeprefix("software/stamp/1.0/") for each in differences["files"]]
+    assert names == ["bin/stamp", "easybuild/ebrig-inputs.json"]  # the second has the source's hash
 
 
 @pytest.mark.slow
