@@ -21,6 +21,11 @@ def files_in(folder):
     return {str(path.relative_to(folder)): path.read_text() for path in folder.rglob("*") if path.is_file()}
 
 
+def write_all(folder, files):
+    for name, text in files.items():
+        write(folder / name, text)
+
+
 def mode_of(path):
     return stat.S_IMODE(path.stat().st_mode)
 
@@ -60,8 +65,7 @@ def test_an_update_keeps_the_sites_files_and_removes_the_dropped(ebrig, run, exp
     write(run.app / "gone/library", "old")
     ebrig("install", export())
     the_sites = {"license.dat": "ours", "old/note": "ours", "data/more/table": "ours"}
-    for name, text in the_sites.items():
-        write(prefix / APP / name, text)
+    write_all(prefix / APP, the_sites)
     (prefix / APP / "data").chmod(0o710)
     shutil.rmtree(run.app / "old")
     shutil.rmtree(run.app / "gone")
@@ -83,8 +87,7 @@ def test_what_the_site_edited_or_has_no_room_is_set_aside(ebrig, run, export, pr
     write(run.app / "share/old", "old")
     ebrig("install", export())
     the_sites = {"config": "edited", "new": "ours", "share/note": "ours"}
-    for name, text in the_sites.items():
-        write(prefix / APP / name, text)
+    write_all(prefix / APP, the_sites)
     write(run.app / "new", "theirs")
     shutil.rmtree(run.app / "share")
     (tmp_path / "outside").mkdir()
