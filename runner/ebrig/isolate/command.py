@@ -130,6 +130,6 @@ def _estimate(investigation: Investigation, repeat: int) -> Estimate:
     passing = sum(step.seconds for step in passed.steps[:reached]) if passed else 0
     seconds = (
         builds * (failed.seconds + max(failed.seconds, passing)) / 2
-        + math.ceil(searching * costly) * dependencies
+        + math.ceil((searching + 2 * repeat) * costly) * dependencies
     )
     return Estimate(builds=builds, hours=round(seconds / 3600, 3))

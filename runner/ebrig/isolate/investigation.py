@@ -171,7 +171,7 @@ class Investigation:
 
         has_dependencies = bool(self._failure.report.builds[1:])
         candidates = differences.as_candidates(self.differences, self._failure.cause, has_dependencies)
-        conclusion = search.search(candidates, run, self._repeat)
+        conclusion = search.search(candidates, run, self._repeat, self._rebuild_what_differs)
         if conclusion.flaky is not None:
             self._conclude_flaky(self._setup(conclusion.flaky))
         elif conclusion.is_proven:
@@ -183,6 +183,18 @@ class Investigation:
             self.result.summary = "The proof did not hold: one of its trials did not end as it should."
             if conclusion.is_out_of_budget:
                 self._end_early()
+
+    def _rebuild_what_differs(self, failing: Mixture, passing: Mixture) -> bool:
+        """A dependency that the factors affect may be bad by chance, and would be so in every repeat."""
+        assert self.passing
+
+        def keys(setup: Setup) -> set[str]:
+            return {key for trial in self._trials_of(setup) for key in trial.dependency_keys()}
+
+        affected = keys(self._setup(failing)) - keys(self.passing.setup)
+        affected |= keys(self._setup(passing)) - keys(self.failing.setup)
+        self._runner.afresh = tuple(sorted(affected))
+        return bool(affected)
 
     def _conclude_isolated(self, conclusion: Conclusion) -> None:
         assert conclusion.proof
@@ -196,7 +208,7 @@ class Investigation:
         failing, passing = (self._trials_of(self._setup(each))[-1].report for each in conclusion.proof)
         assert failing and failing.run and passing and passing.run
         result.verdict, result.factors = "isolated", _as_factors(factors)
-        result.summary = wording.isolated(self._subject, factors, others)
+        result.summary = wording.isolated(self._subject, factors, others, self._runner.stop_after)
         result.failing_command, result.passing_command = failing.run.command, passing.run.command
         if any(each.part == setups.OS for each, _, _ in factors):
             result.notes += wording.behind_the_os(passing, failing)
@@ -208,6 +220,7 @@ class Investigation:
             result.notes.append(f"The causes are independent: without the others, it still fails {second}.")
         if step := self._runner.stop_after:
             result.notes.append(f"The trials were stopped after the {step} step, in which it had failed.")
+            result.untested.append(f"the steps after the {step} step")
         if conclusion.companions:
             undone = wording.listed(
                 [wording.condition(found[number], 0) for number in sorted(conclusion.companions)]

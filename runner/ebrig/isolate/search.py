@@ -52,11 +52,19 @@ class _Flaky(Exception):
 RunTrials = Callable[[Sequence[Mixture]], Sequence[Result]]
 
 
-def search(candidates: Sequence[Candidate], run: RunTrials, repeat: int) -> Conclusion:
-    """The caller has seen the passing side pass and the failing side fail. Each call of `run` builds anew."""
+def search(
+    candidates: Sequence[Candidate],
+    run: RunTrials,
+    repeat: int,
+    before_proof: Callable[[Mixture, Mixture], bool] = lambda failing, passing: False,
+) -> Conclusion:
+    """The caller has seen the passing side pass and the failing side fail. Each call of `run` builds anew.
+
+    `before_proof` says whether the trials so far have shared a build that the factors affect.
+    """
     searcher = _Search(candidates, run)
     try:
-        searcher.isolate(repeat)
+        searcher.isolate(repeat, before_proof)
     except _Flaky as flaky:
         searcher.conclusion.flaky = flaky.args[0]
     except OutOfBudget:
@@ -77,9 +85,11 @@ class _Search:
         self._candidates, self._run = candidates, run
         self._all = frozenset(range(len(candidates)))
         self._seen = {self._mixture(()): [Result.PASSES], self._mixture(self._all): [Result.FAILS]}
+        # The two sides count as not yet tried: they were chosen because of how they ended.
+        self._uncounted = dict.fromkeys(self._seen, 1)
         self.conclusion = Conclusion(suspects=self._all)
 
-    def isolate(self, repeat: int) -> None:
+    def isolate(self, repeat: int, before_proof: Callable[[Mixture, Mixture], bool]) -> None:
         factors = self._smallest(frozenset(), self._causes_failure)
         undone = self._with_what_else_must_go(factors, repeat)
         values = {number: self._first_failing_value(number, factors) for number in sorted(factors)}
@@ -91,6 +101,9 @@ class _Search:
         passing = self._mixture(self._all - undone, {number: last for number, (last, _) in values.items()})
         self.conclusion.proof = failing, passing
         expected = {failing: Result.FAILS, passing: Result.PASSES}
+        self._try([each for each in expected if each not in self._seen])
+        if before_proof(failing, passing):
+            self._uncounted = {each: len(self._seen[each]) for each in expected}
         self.conclusion.is_proven = self._holds(expected, repeat)
         for mixture, result in expected.items():
             # The search has led here, so chance is the likeliest reason for a surprise.
@@ -182,13 +195,9 @@ class _Search:
         return last, first
 
     def _holds(self, expected: Mapping[Mixture, Result], repeat: int) -> bool:
-        """One trial of each first, since the others are wasted if that goes wrong.
-
-        The two sides count as not yet tried: they were chosen because of how they ended.
-        """
-        sides = (self._mixture(()), self._mixture(self._all))
+        """One trial of each first, since the others are wasted if that goes wrong."""
         for wanted in (1, repeat):
-            tried = {each: len(self._seen.get(each, ())) - (each in sides) for each in expected}
+            tried = {each: len(self._seen.get(each, ())) - self._uncounted.get(each, 0) for each in expected}
             self._try([each for turn in range(wanted) for each in expected if turn >= tried[each]])
             if any(set(self._seen[each]) != {result} for each, result in expected.items()):
                 return False

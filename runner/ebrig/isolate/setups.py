@@ -68,7 +68,8 @@ class Requests:
         options = options_with_system(given)
         everywhere, overridden = _variables(setup)
         options = options.replace(
-            **{name: values[name] for name in ("python", "gpus") if not values[name]},
+            gpus=values["gpus"] or "none",
+            **({} if values["python"] else {"python": None}),
             **({} if values["optarch"] else {"optarch": None}),
             packages=tuple(sorted(part.name for part in setup if part.aspect == "package" and part.name)),
             env=(*self.settings["env"], *everywhere),

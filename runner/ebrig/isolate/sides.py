@@ -98,6 +98,8 @@ class SideReader:
     def _side(self, chosen: Attempt, run: Path | None, build: Build | None) -> Side:
         report, options = chosen.theirs, options_with_system(chosen.settings)
         setup: Setup = {part: value for part in setups.SETTINGS if (value := getattr(options, part.aspect))}
+        if not options.demanded_gpus:
+            setup.pop(setups.GPUS, None)
         is_native = not chosen.carried.optarch and "optarch" not in self.overrides.flags
         if options.compile_for:
             setup[setups.OPTARCH] = setups.COMPILE_ONLY + options.compile_for

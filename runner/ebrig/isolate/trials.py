@@ -18,6 +18,7 @@ from ebrig.core.process import TICK_SECONDS, Watchdog
 from ebrig.core.progress import SIGN_OF_LIFE_SECONDS, Progress
 from ebrig.core.report import ImageInfo, Report
 from ebrig.core.request import BuildRequest
+from ebrig.core.run_directory import RunDirectory
 from ebrig.core.settings.layers import BASE_CHOICES
 from ebrig.core.text import duration
 from ebrig.isolate import setups
@@ -38,6 +39,11 @@ class Trial:
     report: Report | None = None
     refusal: EbrigError | None = None
 
+    def dependency_keys(self) -> set[str]:
+        has_plan = self.directory and RunDirectory(self.directory).has_plan()
+        nodes = RunDirectory(self.directory).read_plan().nodes if self.directory and has_plan else []
+        return {node.key for node in nodes if not (node.requested or node.stack)}
+
 
 @dataclass
 class TrialRunner:
@@ -48,6 +54,7 @@ class TrialRunner:
     images: dict[str | None, ImageInfo]  # of the two sides, by their OS; the engine may still have them
     jobs: int | None  # builds at once, over all trials
     stop_after: str | None = None
+    afresh: tuple[str, ...] = ()  # the keys of dependencies that each trial builds again
     signal_number: int | None = None  # that ended the search
     finished: list[Trial] = field(default_factory=list)
     _times_built: Counter[str] = field(default_factory=Counter)
@@ -102,7 +109,9 @@ class TrialRunner:
         if trial.directory.exists():
             discard(trial.directory)
         self.progress.phase(f"Trial {trial.number}: {trial.description}")
-        request = request.with_options(out=trial.directory, jobs=self.jobs and self.jobs // self._at_once())
+        request = request.replace(afresh=self.afresh).with_options(
+            out=trial.directory, jobs=self.jobs and self.jobs // self._at_once()
+        )
         chose_a_base = any(getattr(request.options, name) for name in BASE_CHOICES)
         return ChildBuild(request, None if chose_a_base else self.images.get(trial.setup.get(setups.OS)))
 

@@ -75,7 +75,10 @@ def mixture(differences: Sequence[Difference], positions: Mixture) -> str:
 
 
 def isolated(
-    subject: str, factors: Sequence[tuple[Difference, int, int]], others: Iterable[Difference]
+    subject: str,
+    factors: Sequence[tuple[Difference, int, int]],
+    others: Iterable[Difference],
+    last_step: str | None,
 ) -> str:
     """Each factor comes with its last passing and its first failing value."""
     fails = listed([condition(each, first) for each, _, first in factors])
@@ -95,6 +98,11 @@ def isolated(
         for noun, count in counts.items()
     ]
     rest = f"; {listed(titles)} make{'s' * (len(harmless) == 1)} no difference" if harmless else ""
+    if last_step:
+        passes = f"the {last_step} step {passes}"
+        rest = f"; up to there, {listed(titles)} {'does' if len(harmless) == 1 else 'do'} not matter" * bool(
+            harmless
+        )
     return f"{subject} fails {fails}{',' * (len(factors) > 1)} and passes {passes}{rest}."
 
 

@@ -24,7 +24,6 @@ def factors(found):
     return [tuple(each.values()) for each in found["factors"]]
 
 
-@pytest.mark.slow
 def test_one_variable_among_fourteen_is_found_without_building_a_dependency_again(project):
     project.software("lib")
     app = project.software("app", build='test -z "$V9"', dependencies=[("lib", "1.0")])
@@ -35,7 +34,8 @@ def test_one_variable_among_fourteen_is_found_without_building_a_dependency_agai
 
     assert factors(found) == [("env", "V9", None, "on")]
     assert (
-        found["summary"] == "app-1.0 fails with V9=on and passes without V9; 13 variables make no difference."
+        found["summary"] == "app-1.0 fails with V9=on and passes the build step without V9; "
+        "up to there, 13 variables do not matter."
     )
     assert len(found["trials"]) <= 14
     assert not list(project.folder.glob("search/trials/*/logs/lib-1.0.log"))
@@ -56,8 +56,8 @@ def test_the_os_is_named_for_m4(project):
 
     assert factors(found) == [("os", None, "debian-11", "debian-12")]
     assert found["summary"] == (
-        "M4-1.4.18 fails on debian-12 and passes on debian-11; "
-        "the EasyBuild release and two variables make no difference."
+        "M4-1.4.18 fails on debian-12 and passes the build step on debian-11; "
+        "up to there, the EasyBuild release and two variables do not matter."
     )
     assert "glibc 2.36 against 2.31" in found["notes"][0]
 
@@ -221,3 +221,24 @@ def test_a_changed_hooks_file_or_patch_is_found(project, changed):
     found = isolate(project, *sides(project, *builds), "--repeat=1")
 
     assert [each[:2] for each in factors(found)] == [("file", changed)]
+
+
+@pytest.mark.slow
+def test_a_variable_is_not_blamed_for_a_dependency_that_was_bad_by_chance(project, web):
+    # The server's answer is no input of the build, so it stands for chance.
+    fetch = f"python3 -c \"import urllib.request as u; print(u.urlopen('{web.url}/luck').read().decode())\""
+    project.software("lib", install=f'{fetch} > "$PREFIX/luck"')
+    app = project.software("app", build="grep good $EBROOTLIB/luck", dependencies=[("lib", "1.0")])
+    project.write(
+        ".site/ebrig/ebrig.toml",
+        (project.folder / ".site/ebrig/ebrig.toml").read_text().replace("offline = true", 'network = "host"'),
+    )
+    runs = []
+    for luck, variables in (("good", []), ("bad", ["--env=HARMLESS=1"])):
+        project.write("www/luck", luck)
+        runs.append(project.build(app, "--os=debian-12", *variables, system=None, online=True).directory)
+    project.write("www/luck", "good")
+
+    found = isolate(project, *runs, verdict="flaky")
+
+    assert found["factors"] == []

@@ -19,7 +19,7 @@ _LOOKUPS_AT_ONCE = 8
 
 def shortcut_for(run: Run, node: PlannedNode, key: str = "") -> Shortcut | None:
     """What would let an entry stand for its build. What is requested is otherwise built afresh."""
-    if run.options.no_cache or not arguments.installs(node.arguments):
+    if run.options.no_cache or key in run.request.afresh or not arguments.installs(node.arguments):
         return None
     if not node.requested or node.is_for_another_job:
         return "cache"
@@ -62,6 +62,7 @@ def findings(plan: KeyedPlan) -> Iterator[Finding]:
 def _decide(run: Run, node: KeyedNode) -> Decision:
     if not (shortcut := shortcut_for(run, node, node.key)):
         reason = "requested" if node.requested else "--no-cache" if run.options.no_cache else "not installed"
+        reason = "to be built again" if node.key in run.request.afresh else reason
         return Decision(runs=True, reason=reason)
     if cached_outcome(run.cache, node) or run.cache.pending.find(node.key, run.secrets.digest):
         return Decision(runs=False, reason="cached", shortcut=shortcut)
