@@ -235,3 +235,18 @@ def test_a_stack_that_gives_nothing_or_is_of_another_os_is_a_finding(project):
 
     assert "built on another system" in findings[0]["message"] and "glibc 2.17" in findings[0]["message"]
     assert findings[1]["message"] == f"No dependency of this run was found in the stack {empty}."
+
+
+@pytest.mark.slow
+def test_a_bundle_of_another_os_is_a_finding_as_a_stack(project):
+    stack = project.folder / "site"
+    run = project.build(project.software("base"), "--prefix", stack, system="debian-11").assert_status(
+        "success"
+    )
+    assert project.ebrig("export", run.directory, "-o", "base.tar.zst").code == 0
+    assert project.ebrig("install", "base.tar.zst").code == 0
+    app = project.software("app", dependencies=[("base", "1.0")])
+
+    [finding] = project.plan(app, "--stack", stack).json["findings"]
+
+    assert finding["message"].endswith("another system: debian 11, x86_64, glibc 2.31.")

@@ -1,15 +1,12 @@
 """Whether a stack fits the image, and gave the run anything."""
 
 from collections.abc import Iterator
-from contextlib import suppress
-from pathlib import Path
 
 from ebrig.builds.stacks.modules import StackModules
-from ebrig.core.errors import UsageError
+from ebrig.builds.stacks.record import system_of
 from ebrig.core.plan import KeyedPlan
 from ebrig.core.report import Finding, System
 from ebrig.easybuild.tasks import AgentTasks
-from ebrig.reports import parsing
 
 _MOST_LOOKED_AT = 5
 _ADVICE = "Check stack_module_path, stack_naming_scheme and stack_hidden against how it was built."
@@ -29,14 +26,14 @@ def of(plan: KeyedPlan, tasks: AgentTasks, stacks: StackModules) -> Iterator[Fin
                 message=f"No dependency of this run was found in the stack {stack}.",
                 advice=advice,
             )
-        systems = filter(
-            None, (_built_on(stacks.record(str(node.stack_module))) for node in taken[:_MOST_LOOKED_AT])
-        )
+        records = (stacks.record(str(node.stack_module)) for node in taken[:_MOST_LOOKED_AT])
+        systems = filter(None, (system_of(record.parent) for record in records if record))
         if other := next((each for each in systems if not _fits(each, tasks)), None):
+            named = f"{other.os_name} {other.os_version}, " if other.os_name else ""
             yield Finding(
                 kind="stack",
-                message=f"The stack {stack} was built on another system: {other.os_name} {other.os_version}, "
-                f"{other.arch}, glibc {other.glibc}.",
+                message=f"The stack {stack} was built on another system: "
+                f"{named}{other.arch}, glibc {other.glibc}.",
                 evidence=[
                     f"The image is {facts.os_name} {facts.os_version}, {facts.arch}, glibc {facts.glibc}."
                 ],
@@ -52,10 +49,3 @@ def _fits(theirs: System, tasks: AgentTasks) -> bool:
     }
     same_release = len(majors) < 2 or not all(major.isdigit() for major in majors)
     return theirs.glibc in (None, ours.glibc) and theirs.arch in (None, ours.arch) and same_release
-
-
-def _built_on(records: Path | None) -> System | None:
-    for path in sorted(records.glob("*test_report.md"))[-1:] if records else []:
-        with suppress(OSError, UsageError):
-            return parsing.parse(path.read_text(errors="replace"))[0].system
-    return None

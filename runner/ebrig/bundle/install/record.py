@@ -7,7 +7,8 @@ from functools import reduce
 from pathlib import Path
 from typing import Literal, Self
 
-from ebrig.bundle.manifest import LARGEST_MANIFEST, OWN_NAMES, Contents, Manifest
+from ebrig.builds.stacks.record import BuiltOn, record_beside
+from ebrig.bundle.manifest import LARGEST_MANIFEST, Contents, Manifest
 from ebrig.core.files.publishing import write_atomically
 from ebrig.core.files.trees import read_regular
 
@@ -17,11 +18,12 @@ class Record(Contents):
 
     format_version: Literal[1] = 1
     time: int = 0  # that its files were given
+    built_on: BuiltOn | None = None
 
     @classmethod
     def beside(cls, installation: Path) -> Self | None:
         with suppress(ValueError, RecursionError):
-            return cls.model_validate(json.loads(read_regular(_file_of(installation), LARGEST_MANIFEST)))
+            return cls.model_validate(json.loads(read_regular(record_beside(installation), LARGEST_MANIFEST)))
         return None
 
     def write_beside(self, installation: Path) -> None:
@@ -29,14 +31,15 @@ class Record(Contents):
         previous = os.umask(0o077)
         os.umask(reduce(lambda mask, mode: mask | ~mode & 0o044, self.modes.values(), previous))
         try:
-            write_atomically(_file_of(installation), json.dumps(self.model_dump()) + "\n")
+            write_atomically(record_beside(installation), json.dumps(self.model_dump()) + "\n")
         finally:
             os.umask(previous)
 
 
 def records_of(manifest: Manifest) -> dict[str, Record]:
     """By installation."""
-    records = {installation: Record() for installation in manifest.installations}
+    built_on = BuiltOn(os=manifest.origin.os, arch=manifest.needs.arch, glibc=manifest.origin.glibc)
+    records = {installation: Record(built_on=built_on) for installation in manifest.installations}
     for path in [*sorted(manifest.folders), *manifest.links, *manifest.files]:
         if record := records.get(manifest.installation_of(path) or ""):
             if path in manifest.files:
@@ -48,7 +51,3 @@ def records_of(manifest: Manifest) -> dict[str, Record]:
             if path in manifest.modes:
                 record.modes[path] = manifest.modes[path]
     return records
-
-
-def _file_of(installation: Path) -> Path:
-    return installation.with_name(f"{OWN_NAMES}.{installation.name}.json")
