@@ -118,6 +118,7 @@ class _Observer(object):
         self._steps_run.add(step)
         if self._steps.pass_over(block, step):
             return
+        configuration.announce_credentials(self._options, self._events)
         self._events.emit("step_started", step=step)
         self._commands.forget()
         self._extensions.begin_step(block)

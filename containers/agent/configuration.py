@@ -5,18 +5,20 @@ import os
 import sys
 
 from easybuild.base import fancylogger
-from easybuild.tools import modules, systemtools, version
+from easybuild.tools import filetools, modules, systemtools, version
+from easybuild.tools.config import BuildOptions, build_option
 
 from agent.events import text
 from agent.wrapping import wrap
 
 MYPY = False
 if MYPY:
-    from typing import Any, Callable, Dict
+    from typing import Any, Callable, Dict, List
 
     from agent.events import Events
 
 _LOG_FORMAT = "== %(asctime)s %(filename)s:%(lineno)s %(levelname)s %(message)s"
+_announced = {}  # type: Dict[str, List[str]]
 
 
 def point_to_modules_tool():
@@ -36,6 +38,7 @@ def recordable_environment(task):
 
 def announce(parser, environment, events):
     # type: (Any, Dict[str, str], Events) -> None
+    announce_credentials(parser.options, events)
     events.emit(
         "configured",
         framework_version=text(version.FRAMEWORK_VERSION),
@@ -45,6 +48,25 @@ def announce(parser, environment, events):
         cpu_model=text(systemtools.get_cpu_model()),
         cores=systemtools.get_avail_core_count(),
     )
+
+
+def announce_credentials(options, events):
+    # type: (Any, Events) -> None
+    """All that may hold one, by whatever route it came, so that the host can mask it. Hooks may add more."""
+    values = list(vars(options).values()) + list(BuildOptions().values())
+    texts = [each for value in values for each in (value if isinstance(value, (list, tuple)) else [value])]
+    headers = []  # type: List[str]
+    for given in build_option("http_header_fields_urlpat", default=None) or []:
+        # This also reads the files that it names.
+        for fields in filetools.parse_http_header_fields_urlpat(given).values():
+            headers += fields
+    found = {
+        "addresses": sorted({text(each) for each in texts if isinstance(each, str) and "://" in each}),
+        "headers": [text(header) for header in headers],
+    }
+    if found != _announced:
+        _announced.update(found)
+        events.emit("credentials", **found)
 
 
 def copy_log_to_output(options, shorten):

@@ -47,6 +47,7 @@ def run(task, events):
         logging.disable(logging.INFO)  # this log is not kept, and a large graph writes thousands of lines
     build_specs, tweaking, tweak_folders = settings[0], settings[6], settings[-1]
     run_hook(START, load_hooks(parser.options.hooks))
+    configuration.announce_credentials(parser.options, events)
 
     try:
         modules_tool()
@@ -78,7 +79,9 @@ def run(task, events):
         if parsed and not node.get("stack_module"):
             node["os_packages"] = _lacking_os_packages(parsed["ec"])
         if not node.get("stack_module") and not node["path"].startswith(tuple(task["lasting_folders"])):
-            node["path"] = _keep_generated(node, task["generated"], task["generated_later"])
+            is_a_block = bool(parsed and parsed.get("original_spec"))  # whose file has a random name
+            name = node["usual_name"] if is_a_block else os.path.basename(node["path"])
+            node["path"] = _keep_generated(node, name, task["generated"], task["generated_later"])
         events.emit("node", node=node)
     for path in sorted(looked_up):
         events.emit("looked_up", path=text(path))
@@ -129,10 +132,9 @@ def _absent_toolchain(path):
     return None if is_there else "%s-%s.eb" % (name, version)
 
 
-def _keep_generated(node, folder, folder_later):
-    # type: (Node, str, str) -> str
+def _keep_generated(node, name, folder, folder_later):
+    # type: (Node, str, str, str) -> str
     """Easyconfigs that EasyBuild wrote itself, as for --try-*, lie in its temporary directory."""
-    name = os.path.basename(node["path"])
     shutil.copyfile(node["path"], os.path.join(folder, name))
     return os.path.join(folder_later, name)
 

@@ -73,15 +73,21 @@ class AgentRunner:
                 show()
                 self.run.watchdog.check()
 
+            def write(output: bytes) -> None:
+                follow()  # the agent reports a secret before EasyBuild can print it
+                log.write(output)
+
             try:
                 spec = task.container(self.image, work, engine_scratch)
                 with held(work):  # the agent ends the container when this is let go
-                    ending = self.engine.run(spec, Watch(log.write, tick))
+                    ending = self.engine.run(spec, Watch(write, tick))
             except _Overrun:
                 ending = ContainerExit(1)
             finally:
                 with suppress(_Overrun):
                     follow()
+                if record.secrets:  # with --debug, EasyBuild prints its options while it reads them
+                    self.run.secrets.scrub_file(log.path)
             if not record.started:
                 raise EngineError(
                     f"The container did not start under {self.engine.name} (exit code {ending.code}).",
@@ -132,7 +138,10 @@ class AgentRunner:
                         )
                         raise _Overrun
                     offset += len(line)
-                    copy.write(line)
+                    known = len(record.secrets)
                     record.add(line)
+                    if record.secrets[known:]:
+                        self.run.secrets.add(record.secrets[known:])
+                    copy.write(line)
 
         return follow

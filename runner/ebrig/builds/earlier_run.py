@@ -5,11 +5,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from ebrig.builds.actions import action
-from ebrig.builds.actions.step import plan_actions
 from ebrig.builds.execute.outcome import CHANGED_INPUT
 from ebrig.builds.journal import load_report
-from ebrig.builds.plan.step import plan_builds
-from ebrig.builds.resolve.step import resolve
+from ebrig.builds.planning import plan_run
 from ebrig.builds.run import Run
 from ebrig.core.errors import HostError, UsageError
 from ebrig.core.files.publishing import scratch_in_cache
@@ -36,7 +34,7 @@ def decide(request: BuildRequest, run: Path, watchdog: Watchdog, on_slurm: bool 
         if any(finding.kind == CHANGED_INPUT for finding in report.findings):
             return Decision(runs=True, reason="an input changed while it was built")
         now = plan_now(request, report.image, watchdog, on_slurm)
-        return decision_from(outdated(RunDirectory(run).read_plan(), now, bool(request.options.gpus)))
+        return decision_from(outdated(RunDirectory(run).read_plan(), now))
     except (HostError, UsageError) as error:
         return Decision(runs=True, reason=f"it cannot be planned here ({error.message.rstrip('.')})")
 
@@ -54,11 +52,10 @@ def plan_now(request: BuildRequest, image: ImageInfo | None, watchdog: Watchdog,
         if not on_slurm or request.options.arch == machine.architecture():
             with suppress(*[HostError] * on_slurm):
                 here = request.with_options(
-                    out=scratch / "here", gpus=None, slurm_env=False, executor="local"
+                    out=scratch / "here", gpus="none", slurm_env=False, executor="local"
                 )
                 with (run := Run(here, Progress(), image, watchdog)).using_cache():
-                    target = resolve(run)
-                    return run.secrets.mask_model(plan_actions(run, target, plan_builds(run, target)))
+                    return run.secrets.mask_model(plan_run(run).plan)
         from ebrig.builds.cluster import command as cluster  # which imports this module
 
         cluster.plan(
@@ -67,20 +64,20 @@ def plan_now(request: BuildRequest, image: ImageInfo | None, watchdog: Watchdog,
         return RunDirectory(scratch / "job").read_plan()
 
 
-def outdated(then: KeyedPlan, now: KeyedPlan, has_gpus: bool = False) -> dict[str, str]:
+def outdated(then: KeyedPlan, now: KeyedPlan) -> dict[str, str]:
     """By the name of each build that would not be the same now, the reason. Its dependants are not named."""
     earlier, reasons = {node.id: node for node in then.nodes}, {}
     for node in now.nodes:
         if not (twin := earlier.pop(node.id, None)):
             reasons[node.name] = f"{node.easyconfig} is new"
-        elif reason := _difference(twin, node, has_gpus):
+        elif reason := _difference(twin, node):
             reasons[twin.name] = f"for {node.easyconfig}, {reason}"
     return reasons | {node.name: f"{node.easyconfig} is gone" for node in earlier.values()}
 
 
-def _difference(then: KeyedNode, now: KeyedNode, has_gpus: bool) -> str | None:
+def _difference(then: KeyedNode, now: KeyedNode) -> str | None:
     old, new = _comparable(then), _comparable(now)
-    for name in (f"{action.OPTION}{option}" for option in arguments.FOR_GPUS if has_gpus):
+    for name in (f"{action.OPTION}{option}" for option in arguments.FOR_GPUS if action.GPUS in then.inputs):
         if name not in new:  # ebrig took them from the node's GPUs
             old.pop(name, None)
     if changes := action.changes(old, new):

@@ -5,7 +5,7 @@ import sys
 
 from ebrig.core.masking import Secrets
 from ebrig.core.request import BuildRequest, Options
-from ebrig.core.secrets import secrets_in, without_secrets
+from ebrig.core.secrets import without_secrets
 from ebrig.core.settings.layers import variable_of
 from ebrig.easybuild import arguments
 
@@ -32,8 +32,4 @@ def with_passwords(request: BuildRequest) -> BuildRequest:
 
 def masked(request: BuildRequest) -> BuildRequest:
     """Fit to be written down."""
-    return Secrets(secrets_in_arguments(request)).mask_model(without_secrets(request))
-
-
-def secrets_in_arguments(request: BuildRequest) -> list[str]:
-    return [*arguments.secrets_among(request.eb_args), *secrets_in(" ".join(request.eb_args))]
+    return Secrets(arguments.secrets_among(request.eb_args)).mask_model(without_secrets(request))

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from pydantic import BaseModel, ValidationError
 
-from ebrig.core.errors import Interrupted
+from ebrig.core.errors import Interrupted, UsageError
 from ebrig.core.files.publishing import lock_of, try_lock
 from ebrig.core.files.reading import read_bytes
 from ebrig.core.files.trees import open_regular, reached_without_links, remove_tree
@@ -18,6 +18,7 @@ from ebrig.core.report import Build, Finding, Report
 from ebrig.core.run_directory import REPORT, RunDirectory
 from ebrig.core.text import plain_name
 from ebrig.easybuild.events import AgentEvents
+from ebrig.engines import leftovers
 from ebrig.reports import stored
 
 KILLED = Interrupted(signal.SIGKILL)  # what stopped a run whose report comes from here
@@ -98,12 +99,14 @@ def _recover(run: Path) -> Report | None:
     if report.system.hostname == platform.node():
         with suppress(OSError):
             # Secrets are masked as a build ends, so one that was under way may still show them.
-            for _, name in unsettled if entries[0].has_secrets else []:
+            for _, name in unsettled if any(entry.has_secrets for entry in entries) else []:
                 for relative in (f"work/{name}", f"trees/{name}"):
                     if reached_without_links(run, relative):
                         remove_tree(run / relative)
             stored.save(report, run)
             _drop(run / _FILE)
+        with suppress(OSError, UsageError):
+            leftovers.clear(RunDirectory(run).read_request().options)
     return report
 
 

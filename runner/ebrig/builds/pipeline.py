@@ -1,14 +1,12 @@
 """A build is five steps. Each takes what the one before it returned."""
 
-from ebrig.builds.actions.step import plan_actions
 from ebrig.builds.execute.outcome import Outcome
 from ebrig.builds.execute.scheduler import execute
 from ebrig.builds.execute.threads import ThreadExecutor
 from ebrig.builds.journal import KILLED
-from ebrig.builds.plan.step import plan_builds
+from ebrig.builds.planning import plan_run
 from ebrig.builds.remote.transfers import Transfers
 from ebrig.builds.report import make_report
-from ebrig.builds.resolve.step import resolve
 from ebrig.builds.run import Run
 from ebrig.core.errors import EbrigError, UsageError, as_host_error
 from ebrig.core.plan import BuildPlan, KeyedPlan
@@ -20,12 +18,16 @@ def build(run: Run) -> Report:
     plan: BuildPlan | KeyedPlan | None = None
     outcomes: dict[str, Outcome] = {}
     stopped_by: EbrigError | None = None
+
+    def note(graph: BuildPlan) -> BuildPlan:
+        nonlocal plan
+        return (plan := graph)
+
     try:
         with run.using_cache():
             run.journal.add_report(make_report(run.provenance, plan, outcomes, KILLED))
-            target = resolve(run)
-            plan = plan_builds(run, target)
-            plan = plan_actions(run, target, plan)
+            planned = plan_run(run, amend=note)
+            target, plan = planned.target, planned.plan
             run.journal.add_report(make_report(run.provenance, plan, outcomes, KILLED))
             executor = ThreadExecutor(run, target.agent, target.actions)
             for node, outcome in execute(run, plan, executor, Transfers(run, target.agent.engine, plan)):

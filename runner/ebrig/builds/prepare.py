@@ -3,13 +3,11 @@
 from collections.abc import Iterator
 
 from ebrig.builds.actions.missing_files import not_at_hand
-from ebrig.builds.actions.step import plan_actions
 from ebrig.builds.execute.outcome import Outcome
 from ebrig.builds.execute.scheduler import execute
 from ebrig.builds.execute.threads import ThreadExecutor
-from ebrig.builds.plan.step import plan_builds
+from ebrig.builds.planning import plan_run
 from ebrig.builds.remote.transfers import Transfers
-from ebrig.builds.resolve.step import resolve
 from ebrig.builds.run import Run
 from ebrig.cache.sources import SourceCache
 from ebrig.core.errors import HostError, UsageError
@@ -24,7 +22,8 @@ from ebrig.easybuild import arguments
 
 # These are about the node that builds, and change nothing of what is needed.
 _OF_THE_NODE: dict[str, object] = {
-    **dict.fromkeys(["gpus", "optarch", "compile_for", "timeout", "jobs", "work_dir"]),
+    **dict.fromkeys(["optarch", "compile_for", "timeout", "jobs", "work_dir"]),
+    "gpus": "none",
     "slurm_env": False,
     "executor": "slurm",  # all images are then pulled at once
 }
@@ -72,8 +71,8 @@ class _Preparation(PhasesOnly):
         lacking: list[Finding] = []
         try:
             with run.using_cache():
-                target = resolve(run, declared_arch)
-                plan = plan_actions(run, target, plan_builds(run, target))
+                planned = plan_run(run, declared_arch)
+                target, plan = planned.target, planned.plan
                 (transfers := Transfers(run, target.agent.engine, plan)).wait_for_all_pulls()
                 nodes = list(_lacking_files(plan, SourceCache(run.cache.directory))) if with_sources else []
                 if run.options.offline and nodes:

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any, Self
 from uuid import uuid4
 
-from ebrig.builds import handover
 from ebrig.builds.finished_run import FinishedRun
 from ebrig.builds.journal import Journal
 from ebrig.builds.remote import images as remote_images
@@ -55,7 +54,7 @@ class Run:
         self.options = checks.with_stack_layout(request)
         self.source = checks.check(self.options)
         self.variables = checks.variables(self.options)
-        self.secrets = secrets_of(self.options, self.variables, handover.secrets_in_arguments(request))
+        self.secrets = secrets_of(self.options, self.variables, arguments.secrets_among(request.eb_args))
         self.watchdog = watchdog or Watchdog(self.options.timeout)
         self.cache = BuildCache(cache_directory(self.options))
         self.remotes = RemoteCaches(self.options, self.watchdog)

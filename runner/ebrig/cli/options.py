@@ -141,7 +141,9 @@ _SETTINGS: dict[str, Any] = {
     "python": _value("VERSION", "Run EasyBuild with this Python of the image, such as 2.7 or 3.6."),
     "optarch": _value("TARGET", "The CPU to optimise for: a name, GENERIC, or flags. The default is native."),
     "compile_for": _value("TARGET", "Compile the requested easyconfigs for this CPU, and then stop."),
-    "gpus": _value("all|IDS", "Give the containers these GPUs. It is an error if they cannot see them."),
+    "gpus": _value(
+        "auto|none|all|IDS", "The GPUs to use. By default, software for GPUs gets those that there are."
+    ),
     "jobs": _value("N", "The number of builds at one time. The default depends on cores and memory."),
     "executor": _choice(choices.EXECUTORS, "Where to build. The default is local, which is this host."),
     "slurm_env": _switch("Give the variables of the Slurm job to the requested builds."),

@@ -1,12 +1,16 @@
 """Finding secrets in what a build leaves, and replacing them with asterisks."""
 
+import bz2
+import gzip
 import json
+import lzma
 import mmap
 import os
 import re
 import stat
+import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -24,14 +28,24 @@ _QUOTING_FIELDS = (
     *("message", "evidence", "error", "reason", "failed_command", "failed_tests", "failed_checks"),
     *("compiler_flags", "configuration", "environment", "new_failures"),
 )
+_ZIPPED_LOG = re.compile(r"easybuild-.*\.log\.[A-Za-z]\w*")  # by --zip-logs, which takes any program
+_ZIP_FORMATS: dict[str, Callable[[Path, str], Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 _Model = TypeVar("_Model", bound=BaseModel)
 
 
 class Secrets:
     def __init__(self, secrets: Iterable[str] = (), private: Iterable[str] = ()) -> None:
         """Private values are masked only in logs and in what reports quote: software may well hold them."""
-        self._secrets = _spellings(secrets)
-        self._all = sorted({*self._secrets, *_spellings(private)}, key=len, reverse=True)
+        self._secrets: list[bytes] = []
+        self._all = _spellings(private)
+        self._adding = threading.Lock()
+        self.add(secrets)
+
+    def add(self, secrets: Iterable[str]) -> None:
+        """Some are known only once EasyBuild has read its configuration."""
+        new = _spellings(secrets)
+        with self._adding:
+            self._all, self._secrets = (_longest_first([*old, *new]) for old in (self._all, self._secrets))
 
     def __bool__(self) -> bool:
         return bool(self._secrets)
@@ -63,11 +77,11 @@ class Secrets:
     def scrub(self, folder: Path) -> list[Path]:
         """Mask them in place in every file, keeping its size. Returns the files that held one."""
         files = regular_files(folder) if self._all else ()
-        return [path for path in files if _scrub(path, self._all if _is_log(path) else self._secrets)]
+        return [path for path in files if self.scrub_file(path)]
 
     def scrub_logs(self, folder: Path) -> None:
         for path in filter(_is_log, regular_files(folder) if self._all else ()):
-            _scrub(path, self._all)
+            self.scrub_file(path)
 
     def places_in(self, tree: Path, tick: Callable[[], None]) -> list[str]:
         """The files, links and folders that hold a secret, or have one in their name. None is altered."""
@@ -80,6 +94,24 @@ class Secrets:
             if is_named or (stat.S_ISREG(mode) and _holds(path, self._secrets, tick)):
                 places.append(str(relative))
         return places
+
+    def scrub_file(self, path: Path) -> bool:
+        if not _ZIPPED_LOG.fullmatch(path.name):
+            return _scrub(path, self._all if _is_log(path) else self._secrets)
+        # One that cannot be read here is only removed. The run directory has the same log.
+        with _opened_up(path.parent, stat.S_IRWXU):
+            masked = path.with_name(f".{path.name}")
+            masked.unlink(missing_ok=True)
+            with suppress(KeyError, OSError, EOFError, lzma.LZMAError):
+                opened = _ZIP_FORMATS[path.suffix]
+                with opened(path, "rb") as old, opened(masked, "xb") as new:
+                    new.writelines(self.mask_stream(iter(lambda: old.read(1 << 20), b"")))
+                masked.chmod(path.stat().st_mode)
+                masked.replace(path)
+                return False
+            masked.unlink(missing_ok=True)
+            path.unlink()
+        return False
 
     def _mask_fields(self, model: _Model, is_quoted: bool) -> _Model:
         changes = {
@@ -104,11 +136,14 @@ class Secrets:
 
 
 def _spellings(values: Iterable[str]) -> list[bytes]:
-    """The longest first."""
     lines = {line for value in values for line in value.splitlines() if len(line) >= _SHORTEST}
     texts = lines | {json.dumps(line, ensure_ascii=a)[1:-1] for line in lines for a in (True, False)}
     texts |= {line.replace("'", "'\"'\"'") for line in lines}  # as a shell script quotes it
-    return sorted((text.encode(errors="surrogateescape") for text in texts), key=len, reverse=True)
+    return _longest_first(text.encode(errors="surrogateescape") for text in texts)
+
+
+def _longest_first(spellings: Iterable[bytes]) -> list[bytes]:
+    return sorted(set(spellings), key=len, reverse=True)
 
 
 def _pattern(spellings: Sequence[bytes]) -> re.Pattern[bytes]:
@@ -121,7 +156,7 @@ def _masked(data: bytes, spellings: Sequence[bytes]) -> bytes:
 
 def _is_log(path: Path) -> bool:
     is_named_so = path.name.endswith((".log", ".jsonl", ".env", "test_report.md"))
-    return is_named_so or "run-shell-cmd-output" in path.parts
+    return is_named_so or bool(_ZIPPED_LOG.fullmatch(path.name)) or "run-shell-cmd-output" in path.parts
 
 
 def _holds(path: Path, spellings: Sequence[bytes], tick: Callable[[], None] = lambda: None) -> bool:
@@ -147,17 +182,22 @@ def _scrub(path: Path, spellings: Sequence[bytes]) -> bool:
 
 @contextmanager
 def _mapped(path: Path, writable: bool) -> Iterator[mmap.mmap]:
-    """Whatever mode the build gave the file; it has the same afterwards."""
-    mode, needed = path.stat().st_mode, stat.S_IRUSR | (stat.S_IWUSR if writable else 0)
+    with (
+        _opened_up(path, stat.S_IRUSR | (stat.S_IWUSR if writable else 0)),
+        path.open("r+b" if writable else "rb") as file,
+        mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_WRITE if writable else mmap.ACCESS_READ) as content,
+    ):
+        yield content
+
+
+@contextmanager
+def _opened_up(path: Path, needed: int) -> Iterator[None]:
+    """Whatever mode the build gave the path, it has the same afterwards."""
+    mode = path.stat().st_mode
     if is_closed := mode & needed != needed:
         path.chmod(mode | needed)
     try:
-        access = mmap.ACCESS_WRITE if writable else mmap.ACCESS_READ
-        with (
-            path.open("r+b" if writable else "rb") as file,
-            mmap.mmap(file.fileno(), 0, access=access) as content,
-        ):
-            yield content
+        yield
     finally:
         if is_closed:
             path.chmod(mode)

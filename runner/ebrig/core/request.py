@@ -171,7 +171,10 @@ Mirror = Annotated[str, matching(r"([a-z-]+=)?https?://[\w.:/~%+-]+", "[ARCHIVE=
 Gpus = Annotated[
     str,
     BeforeValidator(_as_text),
-    matching(r"all|(\d+|(GPU|MIG)-[\w-]+)(,(\d+|(GPU|MIG)-[\w-]+))*", "all, or ids such as 0,1"),
+    matching(
+        r"auto|none|all|(\d+|(GPU|MIG)-[\w-]+)(,(\d+|(GPU|MIG)-[\w-]+))*",
+        "auto, none, all, or ids such as 0,1",
+    ),
 ]
 CpuTarget = Annotated[str, matching(r"[\w .,:;=+/-]+", "a CPU name or compiler flags")]
 ModulePath = Annotated[str, matching(r"(?!/|(.*/)?\.\.(/|$))[^:\0]+", "a folder within the stack")]
@@ -223,7 +226,7 @@ class Options(Model):
     python: Annotated[str, matching(r"[23](\.\d+)?", "a version such as 2.7 or 3.6")] | None = None
     optarch: CpuTarget | None = None
     compile_for: CpuTarget | None = None
-    gpus: Gpus | None = None
+    gpus: Gpus | None = None  # None is auto
     jobs: Annotated[int, Field(ge=1, le=1024)] | None = None
     executor: Annotated[str, _one_of("executor", choices.EXECUTORS)] = "local"
     slurm_env: bool = False
@@ -248,6 +251,11 @@ class Options(Model):
     github_account: GitHubName = choices.GITHUB_ACCOUNT
     git_mirror: NameOrPath | None = None
 
+    @property
+    def demanded_gpus(self) -> str | None:
+        """Those that a run cannot do without, and that its jobs ask for."""
+        return None if self.gpus in ("auto", "none") else self.gpus
+
     def without_remote_caches(self) -> Self:
         """For the options of a stored run, which may be a stranger's."""
         return self.replace(remote_cache=(), trust=(), push=False, sign_key=None)
@@ -271,6 +279,7 @@ class BuildRequest(Model, frozen=True):
     resume: Path | None = None  # an earlier run directory
     parts: tuple[str, ...] = Field(default=(), exclude=True)  # the only builds of the graph to make, by name
     passed_keys: tuple[str, ...] = Field(default=(), exclude=True)  # of requested builds not to repeat
+    afresh: tuple[str, ...] = Field(default=(), exclude=True)  # the keys of entries to build again
 
     def with_options(self, **changes: object) -> Self:
         return self.replace(options=self.options.replace(**changes))

@@ -30,6 +30,12 @@ _SECRET_TEXT = re.compile(
     r"|\b((?:gh[pousr]_|github_pat_|gl(?:pat|dt|cbt|rt)-|hf_|xox[abp]-|AKIA|pypi-Ag|npm_)[\w-]{16,})"
 )
 _LONGEST_USER_NAME = 19
+_HEADERS_VARIABLE = "EASYBUILD_HTTP_HEADER_FIELDS_URLPAT"
+_HEADER = re.compile(r"^(?:.*?::)?\s*([\w-]+)\s*:(?!:)(.*)", re.MULTILINE)
+_PUBLIC_HEADER = re.compile(
+    r"accept(-\w+)?|user-agent|referer|host|content-type|cache-control", re.IGNORECASE
+)
+_AUTHORIZATION_SCHEMES = ("basic", "bearer", "token")
 
 
 def is_secret(name: str, value: str, not_secret: Collection[str] = ()) -> bool:
@@ -40,7 +46,7 @@ def without_credentials(name: str, value: str, not_secret: Collection[str]) -> s
     """So that a new token gives no new build. A word such as OFF stays."""
     if name in not_secret or _NAMES_A_CHOICE.search(name):
         return value
-    parts = [value] if _NAMES_A_CREDENTIAL.search(name) else secrets_in(value)
+    parts = [value] if _NAMES_A_CREDENTIAL.search(name) else _in_value(name, value)
     masked = os.fsdecode(Secrets(parts).mask(os.fsencode(value)))
     return value if masked == value else re.sub(r"\*[*\s]*", "*", masked)
 
@@ -71,6 +77,13 @@ def secrets_in(text: str) -> list[str]:
     return [spelling for part in found if part for spelling in (part, unquote(part))]
 
 
+def secrets_in_headers(headers: str) -> list[str]:
+    """Each line is [URL_PATTERN::]NAME: VALUE, as for EasyBuild's --http-header-fields-urlpat."""
+    values = [value for name, value in _HEADER.findall(headers) if not _PUBLIC_HEADER.fullmatch(name)]
+    words = (word for value in values for word in re.findall(r"[^\s;,]+", value))
+    return [word for word in words if word.lower() not in _AUTHORIZATION_SCHEMES]
+
+
 def without_secrets(request: BuildRequest) -> BuildRequest:
     """A secret given as NAME=VALUE is recorded as NAME, which takes it from the environment."""
     options = request.options
@@ -87,4 +100,8 @@ def without_secrets(request: BuildRequest) -> BuildRequest:
 def _secret_parts(name: str, value: str) -> list[str]:
     is_named_so = _SECRET_NAME.search(name) and not _NAMES_A_PLACE.search(name)
     is_a_login = name.lower().endswith("_proxy") and not re.search(r"://[^/@]*:[^/]*@", value)
-    return [value] * bool(is_named_so) + ([] if is_a_login else secrets_in(value))
+    return [value] * bool(is_named_so) + ([] if is_a_login else _in_value(name, value))
+
+
+def _in_value(name: str, value: str) -> list[str]:
+    return secrets_in(value) + (secrets_in_headers(value) if name == _HEADERS_VARIABLE else [])

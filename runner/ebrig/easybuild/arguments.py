@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
 from ebrig.core.errors import UsageError
+from ebrig.core.secrets import secrets_in, secrets_in_headers
 
 # A build with one of these can end without a module, so nothing can be built on it.
 HALTING = ("stop", "sanity-check-only", "module-only", "skip")
@@ -251,8 +252,5 @@ def utility_option_among(words: Iterable[str]) -> str | None:
 
 
 def secrets_among(words: Sequence[str]) -> list[str]:
-    """Each is a list of HTTP headers; the secret is the last word of one."""
-    values = [each.value or "" for each in parse(words) if each.name in SECRET_OPTIONS]
-    return [
-        line.split()[-1].rpartition(":")[2] for value in values for line in value.splitlines() if line.strip()
-    ]
+    headers = (each.value or "" for each in parse(words) if each.name in SECRET_OPTIONS)
+    return [*secrets_in_headers("\n".join(headers)), *secrets_in(" ".join(words))]

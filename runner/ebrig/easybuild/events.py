@@ -11,6 +11,7 @@ from pydantic import BaseModel, Field, TypeAdapter
 from ebrig.core.model import Model
 from ebrig.core.plan import NamedFile, ResolvedNode
 from ebrig.core.report import CompilerCacheUse, FailedCommand, FileHash, Step
+from ebrig.core.secrets import secrets_in, secrets_in_headers
 
 
 class ModulesTool(BaseModel):
@@ -90,6 +91,7 @@ class AgentEvents:
     started: bool = False
     image: ImageFacts | None = None
     configured: Configuration | None = None
+    secrets: list[str] = field(default_factory=list)  # in EasyBuild's configuration
     unfit: str | None = None  # why EasyBuild cannot work in this image
     gpus: list[SeenGpu] | None = None  # the latest look
     compiler_flags: str | None = None
@@ -152,6 +154,9 @@ class AgentEvents:
                 self.lacks_config_guess = True
             case "configured":
                 self.configured = Configuration.model_validate(event)
+            case "credentials":
+                self.secrets += secrets_in(" ".join(event["addresses"]))
+                self.secrets += secrets_in_headers("\n".join(event["headers"]))
             case "unfit":
                 self.unfit = _TEXT.validate_python(event["error"])
             case "gpus":

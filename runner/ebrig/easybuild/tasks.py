@@ -187,9 +187,9 @@ class AgentTasks:
         return self.with_all_inputs(instructions, mounts)
 
     def gpus_for(self, node: PlannedNode) -> GpuRequest | None:
-        """Other dependencies see none, so that they are the same with and without --gpus."""
+        """Other builds see none, so that they are the same with and without GPUs."""
         is_for_free = node.requested and self.options.executor == "local"  # a job would wait for them
-        return self.gpus if is_for_free or node.uses_gpus else None
+        return self.gpus if node.uses_gpus or (is_for_free and self.options.demanded_gpus) else None
 
     def probe_image(self) -> Task:
         return self.with_all_inputs({"task": "image"}, [])

@@ -172,8 +172,11 @@ class Matrix:
         if self._file and entry.options:
             settings = settings.with_table(self._file, entry.options, beats_systems=True)
         for values in product(axes):
-            options = self._options(settings.overridden(dict(zip(axes, values, strict=True))))
-            yield tuple(getattr(options, axis) for axis in AXES), (options, entry)
+            chosen = dict(zip(axes, values, strict=True))
+            without_gpus = {"gpus": "none"} if chosen.get("gpus", "") is None else {}
+            options = self._options(settings.overridden(chosen | without_gpus))
+            place = dict(options) | {"gpus": chosen.get("gpus", options.demanded_gpus)}
+            yield tuple(place[axis] for axis in AXES), (options, entry)
 
     def _options(self, settings: Settings) -> Options:
         options = settings.options()

@@ -86,11 +86,14 @@ def choose(
         settings |= target
     if theirs.system.gpus and arch == machine.architecture() and gpus.has_any(theirs.system.gpus[0].vendor):
         settings["gpus"] = "all"
+    elif theirs.system.gpus is not None:
+        settings["gpus"] = "none"
     if posted and posted.account:
         settings["github_account"] = posted.account
 
     words = [*carried.arguments, *([] if replay else _changes(theirs, carried, date))]
-    if not any(word.startswith(_CAPABILITIES) for word in words) and "gpus" not in settings | flags:
+    has_no_gpu = (settings | flags).get("gpus", "none") == "none"
+    if has_no_gpu and not any(word.startswith(_CAPABILITIES) for word in words):
         words += _capabilities(theirs)
     for name in {"robot_path", "packages"} & flags.keys():
         flags[name] = [*flags[name], *settings.get(name, [])]

@@ -166,7 +166,7 @@ class Fidelity:
         )
 
     def _own_gpus(self) -> list[Gpu]:
-        if self._ours or not self._options.gpus:
+        if self._ours or not self._options.demanded_gpus:
             return self._ours.system.gpus or [] if self._ours else []
         rows = [row.rpartition(", ") for row in dict.fromkeys(gpus.query("gpu_name,driver_version"))]
         return [Gpu(count=1, vendor="NVIDIA", model=model, driver=driver) for model, _, driver in rows]

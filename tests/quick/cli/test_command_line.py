@@ -143,7 +143,7 @@ def test_no_engine_is_an_error_with_a_whole_report(ebrig, here, app, engine):
     assert (printed.code, report["status"], report["findings"][0]["kind"]) == (3, "error", "engine")
     assert (report["succeeded"], report["total"], report["builds"][0]["status"]) == (0, 1, "skipped")
     assert {"report.json", "report.md", "comment.md", "junit.xml", "logs"} <= set(os.listdir("out"))
-    assert "**FAILED**" in (here / "out/comment.md").read_text()
+    assert "**NO VERDICT**" in (here / "out/comment.md").read_text()
 
 
 def test_runs_in_the_same_second_get_their_own_directories(ebrig, here, app):

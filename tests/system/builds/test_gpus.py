@@ -155,3 +155,57 @@ def test_doctor_finds_the_engine_and_the_gpus_quickly(any_project, two_gpus):
     ), checks
     assert "1 x NVIDIA A100-SXM4-40GB, 470.82.01" in checks["GPUs"]["detail"]
     assert all(check["remedy"] for check in checks.values() if check["status"] == "problem")
+
+
+def with_cuda(project, version="12.1.1", **parameters):
+    project.software("CUDA", version, install='mkdir "$PREFIX/bin"; install build.sh "$PREFIX/bin/cuobjdump"')
+    look = '(nvidia-smi --query-gpu=uuid || true) > "$PREFIX/gpus"'
+    return project.software("app", dependencies=[("CUDA", version)], install=look, **parameters)
+
+
+def test_by_default_only_software_for_gpus_gets_them(project, two_gpus):
+    app = with_cuda(project)
+    plain = project.software("plain", install='(nvidia-smi --query-gpu=uuid || true) > "$PREFIX/gpus"')
+
+    result = project.build(app, plain, env=with_driver(project)).assert_status("success")
+
+    assert (result.installed("app", "gpus"), result.installed("plain", "gpus")) == (
+        "GPU-abc0\nGPU-abc1\n",
+        "",
+    )
+    assert "no GPU" not in result.read("comment.md")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("words", "variables"),
+    [(["--gpus=none"], {}), ([], {"SLURM_JOB_ID": "7"}), ([], {"CUDA_VISIBLE_DEVICES": "NoDevFiles"})],
+)
+def test_without_a_gpu_the_comment_says_so(project, two_gpus, words, variables):
+    result = project.build(with_cuda(project), *words, env=with_driver(project) | variables)
+
+    assert result.assert_status("success").installed("app", "gpus") == ""
+    assert "Note: Software for GPUs is built with no GPU" in result.read("comment.md")
+
+
+@pytest.mark.slow
+def test_a_gpu_that_the_engine_cannot_pass_on_is_named_in_the_comment(project, no_gpus):
+    project.write("driver/nvidia-smi", NVIDIA_SMI).chmod(0o755)
+    path = {"PATH": f"{project.rig.environment['PATH']}:{project.folder}/driver"}
+
+    result = project.build(with_cuda(project), env=path).assert_status("success")
+
+    assert "was given all GPUs, but it sees none" in result.read("comment.md")
+
+
+def test_a_capability_that_cuda_has_dropped_is_a_blocker(project):
+    app = with_cuda(project, "13.0.0")
+
+    refused, accepted = (
+        project.plan(app, "--", f"--cuda-compute-capabilities={each}") for each in ("7.0,8.0", "8.0")
+    )
+
+    assert (refused.code, accepted.code) == (1, 0)
+    assert refused.json["findings"][0]["message"] == (
+        "app-1.0.eb cannot be built: CUDA 13.0.0 has dropped compute capability 7.0."
+    )

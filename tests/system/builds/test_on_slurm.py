@@ -316,3 +316,21 @@ def test_isolate_runs_its_trials_as_jobs(project, start_slurm):
 
     assert [factor["name"] for factor in result.json["factors"]] == ["BAD"], result
     assert built_by(cluster).count("app") == len(result.json["trials"])
+
+
+@pytest.mark.parametrize("is_watched", [True, pytest.param(False, marks=pytest.mark.slow)])
+def test_a_job_that_never_left_the_queue_blames_no_easyconfig(project, start_slurm, is_watched):
+    cluster, app = start_slurm(), project.software("app")
+    project.write("ebrig.toml", '[slurm]\noptions = ["--hold"]\n')
+
+    result = project.build(
+        app, SLURM, "--timeout=3" if is_watched else "--timeout=12", *["--detach"] * (not is_watched)
+    )
+    if not is_watched:
+        time.sleep(3)  # the command has waited for ten seconds
+        cluster.run("scontrol", "release", *cluster.jobs("%i"))
+        wait_until(lambda: not cluster.jobs(), 60)
+    result = result if is_watched else collect(project, result)
+
+    assert "waiting in the queue" in result.assert_status("error").cause["message"]
+    assert "FAILED" not in result.read("comment.md")

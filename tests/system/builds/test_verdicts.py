@@ -195,6 +195,28 @@ def test_an_option_that_easybuild_lacks_is_found_before_any_build(project):
     assert "no such option: --keep-going" in "\n".join(result.cause["evidence"])
 
 
+@pytest.mark.parametrize("step", ["build", "test"])
+@pytest.mark.slow
+def test_a_disk_was_full_although_the_large_file_is_gone(project, step):
+    app = project.software("app", **{step: "cat /dev/zero > large || { rm large; false; }"})
+    (disk := project.folder / "disk").mkdir()
+    testbed.run("mount", "-t", "tmpfs", "-o", "size=1400m", "tmpfs", disk)
+    try:
+        result = project.build(app, "--work-dir", disk)
+    finally:
+        testbed.run("umount", disk)
+
+    assert result.assert_status("error").cause["kind"] == "disk-full"
+
+
+def test_each_block_of_an_easyconfig_is_named_for_what_it_builds(project):
+    blocks = "[one]\nversion = '1.1'\n[two]\nversion = '1.2'\n"
+
+    result = project.plan(project.easyconfig("app", extra=blocks))
+
+    assert [each["easyconfig"] for each in result.json["builds"]] == ["app-1.1.eb", "app-1.2.eb"]
+
+
 def test_a_full_disk_is_the_hosts_error_but_a_test_of_dev_full_is_not(project):
     filling = project.software("filling", build="cat /dev/zero > large")
     testing = project.software("testing", test="cp Makefile /dev/full || echo FAIL: other; false")

@@ -13,6 +13,7 @@ from ebrig.builds.actions.missing_files import (
 )
 from ebrig.builds.actions.parts import OTHER_JOB
 from ebrig.builds.execute.durations import expected_seconds
+from ebrig.builds.plan.hardware import capabilities_that_nvcc_refuses
 from ebrig.builds.resolve.step import Target
 from ebrig.builds.run import Run
 from ebrig.cache.sources import SourceCache
@@ -149,6 +150,10 @@ def _of_compilers(node: KeyedNode, plan: KeyedPlan, tasks: AgentTasks) -> Iterat
     if node.needs_cuda_capabilities and not node.cuda_capabilities and not _may_stop_early(node):
         cause = diagnose([], kind="cuda-capabilities").findings[0]
         yield blocker(node, cause.kind, cause.message, [], cause.advice)
+    is_compiled = arguments.fetches_to_build(node.arguments)
+    for misfit in capabilities_that_nvcc_refuses(node, plan) if is_compiled else ():
+        advice = f"{misfit.advice} Or name other capabilities with -- --cuda-compute-capabilities."
+        yield blocker(node, "cuda-capabilities", misfit.message.removesuffix("."), [], advice)
     is_recent_gcc = node.software == "GCCcore" and version_numbers(node.version) >= (15,)
     if is_recent_gcc and tasks.facts.gcc and version_numbers(tasks.facts.gcc) < _OLDEST_GCC_FOR_15:
         cause = diagnose([], kind="toolchain-too-old").findings[0]

@@ -3,7 +3,7 @@
 from functools import partial
 
 from ebrig.builds.actions import blockers, ccache, deciding, downloads, keys, os_packages, parts
-from ebrig.builds.plan.hardware import cuda_without_gpu
+from ebrig.builds.plan.hardware import built_without_gpu
 from ebrig.builds.resolve.step import Target
 from ebrig.builds.run import Run
 from ebrig.builds.stacks import comparison, findings
@@ -30,7 +30,7 @@ def plan_actions(run: Run, target: Target, plan: BuildPlan, only_shows: bool = F
     keyed = blockers.with_blockers(KeyedPlan(nodes=ccache.with_ccache(run, target, nodes)), run, target)
     run.warn([*downloads.findings(keyed.nodes), *deciding.findings(keyed), *of_stacks])
     run.warn(findings.of(keyed, target.tasks, target.stacks))
-    run.warn([] if target.gpus else cuda_without_gpu(keyed))
+    run.warn([] if target.gpus else built_without_gpu(keyed))
     run.write(PLAN, keyed)
     if run.keeps_inputs:
         target.stage.save_used(run.directory.inputs())

@@ -101,7 +101,7 @@ def _build(
     directory, name = run.directory, node.name
     for left in (directory.tree(name), directory.work(name), directory.log(name), directory.events(name)):
         remove_tree(left)  # by an earlier try
-    gpu_request = gpus.request(run.options.gpus) if node.uses_gpus else None
+    gpu_request = gpus.request(run.options.demanded_gpus or "all") if action.GPUS in node.inputs else None
     agent, tasks = resolving.prepare_image(run, resolving.connect(run), submitted.inputs, gpu_request)
     actions = resolving.action_factory(run, agent, tasks)
     # Earlier jobs may have written to a mount, which only keeps this build out of the cache.

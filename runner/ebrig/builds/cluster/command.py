@@ -144,7 +144,7 @@ def _end_if_outdated(
         progress.phase("Checking that the jobs still build what is asked for")
         request = recording.preferring_apptainer(request)
         now = earlier_run.plan_now(request, planned.outline.image, watchdog, on_slurm=True)
-        reasons = earlier_run.outdated(planned.plan, now, bool(request.options.gpus))
+        reasons = earlier_run.outdated(planned.plan, now)
         if not (decision := earlier_run.decision_from(reasons)).runs and not follower.ledger.outdated:
             return False
         progress.phase(

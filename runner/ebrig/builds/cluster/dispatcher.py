@@ -74,8 +74,10 @@ class _Dispatcher:
                 self._look_at(plan)
         limit = self._run.request.options.timeout
         is_late = limit and self._run.seconds_used > limit + _SECONDS_TO_REPORT_A_TIMEOUT
-        if limit and is_late and self._ledger.is_open:
-            self._ledger.stopped_by = self._ledger.stopped_by or Trouble.of(TimedOut(limit))
+        if limit and is_late and self._ledger.is_open and not self._ledger.stopped_by:
+            has_a_say = any(map(self._has_failed_or_runs, self._entries.values()))
+            late = Trouble.of(TimedOut(limit)) if has_a_say else endings.never_left_the_queue(limit)
+            self._ledger.stopped_by = late
         if self._ledger.stopped_by:
             self._stop()
         self._cancel()
@@ -168,6 +170,10 @@ class _Dispatcher:
             output = self._run.output(plan.name)
             if _has_lasted(entry, jobs.FILES_LAG_SECONDS) or not endings.result_may_still_show(output):
                 entry.fail(endings.without_result(job, plan, state.name, output))
+
+    def _has_failed_or_runs(self, entry: LedgerEntry) -> bool:
+        state = self._states.get(entry.job or "") if entry.state == "open" else None
+        return entry.state == "failed" or bool(state and state.name != "PENDING")
 
     def _waits_in_vain(self, entry: LedgerEntry) -> bool:
         alive = (each for each in self._entries.values() if each.state in ("open", "passed"))

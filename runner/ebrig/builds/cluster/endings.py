@@ -74,6 +74,12 @@ def never_starts(job: str, plan: JobPlan, reason: str) -> Trouble:
     return _trouble("error", "slurm", job, plan, what, "Check the settings under [slurm] in ebrig.toml.")
 
 
+def never_left_the_queue(limit: float) -> Trouble:
+    message = f"The run reached its time limit of {limit:g} s while its jobs were waiting in the queue."
+    advice = "Give a longer --timeout, which counts from the submission. No easyconfig is at fault."
+    return Trouble(status="error", cause=Finding(kind="slurm", message=message, advice=advice))
+
+
 def cancelled(job: str, plan: JobPlan) -> Trouble:
     return _trouble("interrupted", "cancelled", job, plan, "was cancelled", _AGAIN)
 

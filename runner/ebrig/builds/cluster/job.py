@@ -34,7 +34,9 @@ def perform(path: Path, name: str, parallel: int, progress: Progress) -> int:
             if not (result := run.result(name)) or not result.passed:
                 run.result_path(name).unlink(missing_ok=True)
                 try:
-                    if name == PLANNING:
+                    if (limit := run.request.options.timeout) and run.seconds_used > limit:
+                        result = JobResult(trouble=endings.never_left_the_queue(limit))
+                    elif name == PLANNING:
                         result = planning_job.perform(run, progress, watchdog)
                     else:
                         result = build_job.perform(run, name, parallel, progress, watchdog, save)

@@ -2,20 +2,20 @@
 
 import os
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
-from ebrig.builds.actions.step import plan_actions
 from ebrig.builds.cluster import resources
 from ebrig.builds.cluster.records import JobPlan, JobResult, PlannedRun, Submission, Trouble
 from ebrig.builds.cluster.submitted_run import SubmittedRun
 from ebrig.builds.execute import durations
 from ebrig.builds.execute.outcome import Outcome
 from ebrig.builds.execute.without_building import built_first, without_building
-from ebrig.builds.plan.step import plan_builds
 from ebrig.builds.plan.summary import summary_of
+from ebrig.builds.planning import plan_run
 from ebrig.builds.remote.transfers import Transfers
 from ebrig.builds.report import make_report, outline
-from ebrig.builds.resolve.step import Target, resolve
+from ebrig.builds.resolve.step import Target
 from ebrig.builds.run import Run
 from ebrig.core.errors import EbrigError
 from ebrig.core.files.publishing import write_atomically
@@ -37,13 +37,9 @@ def perform(submitted: SubmittedRun, progress: Progress, watchdog: Watchdog) -> 
     run, tables = submitted.join(progress, watchdog, submission.earlier_image), _tables(submission)
     try:
         with run.using_cache():
-            target = resolve(run)
-            plan = plan_actions(
-                run,
-                target,
-                resources.with_gpu_choice(plan_builds(run, target), run.options, tables),
-                submission.only_shows,
-            )
+            choose = partial(resources.with_gpu_choice, options=run.options, tables=tables)
+            planned = plan_run(run, only_shows=submission.only_shows, amend=choose)
+            target, plan = planned.target, planned.plan
             if submission.only_plans:
                 write_atomically(submitted.folder / SUMMARY, summary_of(run, plan).whole_json())
             else:

@@ -71,7 +71,10 @@ def record(
     submission = Submission(
         as_given=words_of(given),
         request=pinned,
-        **{name: getattr(given, name) for name in ("last_resort", "current_folder", "theirs", "passed_keys")},
+        **{
+            name: getattr(given, name)
+            for name in ("last_resort", "current_folder", "theirs", "passed_keys", "afresh")
+        },
         earlier_image=earlier_image,
         only_plans=only_plans,
         only_shows=only_shows,

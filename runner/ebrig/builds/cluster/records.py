@@ -48,6 +48,7 @@ class Submission(Model, frozen=True):
     current_folder: Path | None
     theirs: TheirBuilds | None
     passed_keys: tuple[str, ...]
+    afresh: tuple[str, ...] = ()
     earlier_image: ImageInfo | None
     only_plans: bool
     only_shows: bool = False
@@ -59,7 +60,7 @@ class Submission(Model, frozen=True):
     time: datetime
 
     def whole_request(self) -> BuildRequest:
-        unlisted = ("last_resort", "current_folder", "theirs", "passed_keys")
+        unlisted = ("last_resort", "current_folder", "theirs", "passed_keys", "afresh")
         return self.request.replace(**{name: getattr(self, name) for name in unlisted})
 
 

@@ -29,7 +29,7 @@ _BUSY = 0.6  # a build that used this much of its cores could use more
 
 def with_gpu_choice(plan: BuildPlan, options: Options, tables: JobSettings[SlurmJob]) -> BuildPlan:
     """If no software is known to use a GPU, then --gpus is meant for the requested builds."""
-    if not options.gpus:
+    if not options.demanded_gpus:
         return plan
     is_for_requested = not any(node.uses_gpus for node in plan.nodes)
     nodes = []
@@ -48,12 +48,14 @@ class Resources:
 
     def for_planning(self, usual_command: Sequence[str]) -> JobPlan:
         """It has the GPUs of the run, to see what they are."""
-        limits = _Limits(self._settings(bool(self.options.gpus)), self.nodes, self.options.gpus)
+        limits = _Limits(
+            self._settings(bool(self.options.demanded_gpus)), self.nodes, self.options.demanded_gpus
+        )
         first = limits.allocation(1, _MIB_TO_PLAN, _MINUTES_TO_PLAN)
         return limits.plan(PLANNING, first, limits.allocation(1), usual_command)
 
     def for_build(self, node: KeyedNode, earlier: Build | None) -> JobPlan:
-        gpus = self.options.gpus if node.uses_gpus else None
+        gpus = self.options.demanded_gpus if node.uses_gpus else None
         settings, own = self._settings(bool(gpus), node.software), self.tables.of_software(node.software)
         limits = _Limits(settings, self.nodes, gpus)
         cores = limits.cores if "cores" in own else min(limits.cores, _cores_wanted(earlier))
@@ -74,7 +76,7 @@ class Resources:
         mib_a_process = 1 if "cores" in own else measured or machine.MIB_A_COMPILER
         first = limits.allocation(cores, memory, minutes, mib_a_process)
         generous = limits.allocation(cores, mib_a_process=mib_a_process)
-        like_planning = _placement(settings) == _placement(self._settings(bool(self.options.gpus)))
+        like_planning = _placement(settings) == _placement(self._settings(bool(self.options.demanded_gpus)))
         job = limits.plan(node.name, first, generous, handover.THIS_EBRIG)
         return job.replace(software=node.software, is_placed_like_planning=like_planning)
 

@@ -23,6 +23,7 @@ from ebrig.core.request import BuildRequest
 from ebrig.core.run_directory import SUBMISSION, RunDirectory, read_record
 from ebrig.core.secrets import secrets_of
 from ebrig.core.settings import cache_directory
+from ebrig.easybuild import arguments
 
 _RECORD, _PLANNED, _LEDGER = "submission.json", "planned.json", "ledger.json"
 
@@ -70,7 +71,7 @@ class SubmittedRun:
         variables = {
             name: value if equals else self.environment.get(name, "") for name, equals, value in given
         }
-        return secrets_of(self.request.options, variables, handover.secrets_in_arguments(self.request))
+        return secrets_of(self.request.options, variables, arguments.secrets_among(self.request.eb_args))
 
     def check_variables(self) -> None:
         for name in self.request.options.env:
@@ -83,6 +84,7 @@ class SubmittedRun:
 
     def join(self, progress: Progress, watchdog: Watchdog, image: ImageInfo | None) -> Run:
         run = Run(self.request, progress, image, watchdog, self.directory)
+        self.secrets = run.secrets  # the run learns of more
         run.note(started=self.submission.time)
         return run
 

@@ -27,7 +27,7 @@ from ebrig.cache import compiler
 from ebrig.cache.sources import SourceCache
 from ebrig.core.container import ContainerExit
 from ebrig.core.errors import EbrigError, Interrupted, as_host_error
-from ebrig.core.files.publishing import is_short_of_room, scratch_folder, write_atomically
+from ebrig.core.files.publishing import is_nearly_full, is_short_of_room, scratch_folder, write_atomically
 from ebrig.core.files.trees import move_tree, remove_tree
 from ebrig.core.plan import KeyedNode
 from ebrig.core.report import Finding, Step
@@ -118,7 +118,13 @@ def _build(
         )
         task = action.container(tasks, node, around, scratch / "files")
         late = LateFiles(run.options, scratch / "files")
-        record, ending = _run_container(agent, tasks, task, build, work, late)
+        disks, nearly_full = [run.directory.path, run.scratch, agent.work_dir or run.scratch], set[Path]()
+
+        def attend(record: AgentEvents) -> None:
+            late.answer(record)
+            nearly_full.update(filter(is_nearly_full, disks))  # make deletes what it could not finish
+
+        record, ending = _run_container(agent, tasks, task, build, work, attend)
         sources.note_late_files(node, late.given)
         if resumes and record.cannot_resume:
             remove_tree(work)
@@ -139,7 +145,7 @@ def _build(
             last_lines=agent.last_lines(node.name),
             dependencies=[each.node for each in build.trees],
             disk_is_full=not (record.installed and record.installed.success)
-            and any(map(is_short_of_room, [run.directory.path, run.scratch, work])),
+            and (bool(nearly_full) or any(map(is_short_of_room, disks))),
         )
         outcome = judge(evidence)
         _add_record(outcome, record, time.monotonic() - started)
@@ -199,12 +205,17 @@ def _beyond_its_key(
 
 
 def _run_container(
-    agent: AgentRunner, tasks: AgentTasks, task: Task, build: ReadyBuild, work: Path, late: LateFiles
+    agent: AgentRunner,
+    tasks: AgentTasks,
+    task: Task,
+    build: ReadyBuild,
+    work: Path,
+    attend: Callable[[AgentEvents], None],
 ) -> tuple[AgentEvents, ContainerExit | EbrigError]:
     record, gpus = AgentEvents(), tasks.gpus_for(build.node)
     ending: ContainerExit | EbrigError
     try:
-        ending = agent.perform(build.node.name, task, work, record, build.position, late.answer)
+        ending = agent.perform(build.node.name, task, work, record, build.position, attend)
     except EbrigError as error:
         ending = error
     except OSError as error:

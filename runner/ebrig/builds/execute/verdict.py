@@ -2,7 +2,7 @@
 
 import itertools
 import signal
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,6 +14,8 @@ from ebrig.core.plan import PlannedNode
 from ebrig.core.report import Finding
 from ebrig.easybuild.events import AgentEvents, Failure
 from ebrig.reports.diagnosis import blocks_of, diagnose
+
+_STEPS_WITHOUT_TESTS = ("fetch", "source", "extract", "patch", "configure", "build", "install")
 
 
 @dataclass(frozen=True)
@@ -63,13 +65,21 @@ def judge(evidence: Evidence) -> Outcome:
 def _diagnosed(evidence: Evidence, failure: Failure) -> Outcome:
     # EasyBuild 4 repeats the command's output in its message.
     message = failure.error.partition(" and output:\n")[0] if failure.command else failure.error
-    output = blocks_of(evidence.failed_output) if failure.command else []
     crashed = message.startswith("Traceback") and "[Errno " not in message.splitlines()[-1]
-    # Before any line is cut short: half of a secret cannot be masked.
-    lines = evidence.secrets.mask_stream(itertools.chain(output, [f"\n{message}".encode()]))
-    # Test suites write to /dev/full on purpose.
-    ruled_out = [] if evidence.disk_is_full else ["disk-full"]
-    diagnosis = diagnose(lines, failure.step or "", "easyblock-crash" if crashed else None, ruled_out)
+
+    def output() -> Iterator[bytes]:
+        blocks = blocks_of(evidence.failed_output) if failure.command else []
+        # Before any line is cut short: half of a secret cannot be masked.
+        return evidence.secrets.mask_stream(itertools.chain(blocks, [f"\n{message}".encode()]))
+
+    kind = "easyblock-crash" if crashed else None
+    diagnosis = diagnose(output(), failure.step or "", kind)
+    if diagnosis.findings[0].kind == "disk-full" and not evidence.disk_is_full:
+        # Tests fill disks on purpose. Elsewhere the message is believed: a quota shows nowhere else.
+        command = failure.command.text if failure.command else ""
+        names_the_device = "/dev/full" in command or any(b"/dev/full" in block for block in output())
+        if failure.step not in _STEPS_WITHOUT_TESTS or names_the_device:
+            diagnosis = diagnose(output(), failure.step or "", kind, ["disk-full"])
     cause = diagnosis.findings[0]
     summary = cause.message
     if cause.kind == "permission":

@@ -4,10 +4,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from ebrig.builds.actions.step import plan_actions
-from ebrig.builds.plan.step import plan_builds
 from ebrig.builds.plan.summary import PlanSummary, summary_of
-from ebrig.builds.resolve.step import Target, resolve
+from ebrig.builds.planning import plan_run
 from ebrig.builds.run import Run
 from ebrig.core.errors import HostError
 from ebrig.core.host import emulation, machine
@@ -18,7 +16,6 @@ from ebrig.core.request import BuildRequest
 @dataclass(frozen=True)
 class Planning:
     run: Run
-    target: Target
     declared_arch: str | None  # if this host cannot run the one that was asked for
 
 
@@ -28,13 +25,13 @@ def plan(request: BuildRequest, progress: Progress) -> PlanSummary:
 
         return cluster.plan(request, progress)
     with planning(request, progress) as here:
-        keyed = plan_actions(here.run, here.target, plan_builds(here.run, here.target), only_shows=True)
+        keyed = plan_run(here.run, here.declared_arch, only_shows=True).plan
         return summary_of(here.run, keyed, here.declared_arch)
 
 
 @contextmanager
 def planning(request: BuildRequest, progress: Progress) -> Iterator[Planning]:
-    """A resolved run that leaves no report."""
+    """A run that leaves no report."""
     options, declared_arch = request.options, None
     if not (options.image or options.recipe or _can_run(str(options.arch))):
         declared_arch = options.arch
@@ -45,7 +42,7 @@ def planning(request: BuildRequest, progress: Progress) -> Iterator[Planning]:
     logs_are_wanted = bool(options.out)
     try:
         with run.watchdog.catching_signals(), run.using_cache():
-            yield Planning(run, resolve(run, declared_arch), declared_arch)
+            yield Planning(run, declared_arch)
     except HostError:
         logs_are_wanted = True  # its message names one
         raise

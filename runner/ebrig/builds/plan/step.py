@@ -38,8 +38,7 @@ def plan_builds(run: Run, target: Target) -> BuildPlan:
     reused = [node for node in plan.nodes if node.requested and node.stack]
     if outdated := {str(node.module) for node in reused if is_outdated(node, target.stage, target.stacks)}:
         plan = Planner(run, target, files, outdated).plan()
-    plan = hardware.with_cpu_targets(hardware.with_capabilities(plan, target.gpus), target.tasks)
-    run.warn(hardware.cuda_misfits(plan, target.gpus))
+    plan = hardware.with_cpu_targets(hardware.with_gpu_users(plan), target.tasks)
     run.warn(duplicates.findings(plan, target.stage, files, target.easyconfigs))
     return plan
 

@@ -103,7 +103,7 @@ def _check_combination(options: Options, source: ImageSource) -> None:
             raise UsageError(
                 f"--requested-env cannot keep the value of {name} secret.", "Give it with --env."
             )
-    if options.gpus and options.arch != machine.architecture() and _builds_here(options):
+    if options.demanded_gpus and options.arch != machine.architecture() and _builds_here(options):
         raise UsageError(
             "An emulated architecture cannot use GPUs.", f"Leave out --gpus, or use a {options.arch} host."
         )

@@ -25,6 +25,6 @@ def probe_gpus(agent: AgentRunner, tasks: AgentTasks) -> list[Gpu]:
 
 
 def gpus_missing(request: GpuRequest, engine: str, evidence: Sequence[str], seen: int = 0) -> HostError:
-    asked = f"--gpus {','.join(request.ids) or 'all'}"
-    message = f"{asked} was given, but a container sees {f'only {seen}' if seen else 'no GPU'}."
+    asked = f"the GPUs {','.join(request.ids)}" if request.ids else "all GPUs"
+    message = f"A container of {engine} was given {asked}, but it sees {f'only {seen}' if seen else 'none'}."
     return HostError(message, host_gpus.remedy(request.vendor, engine), evidence, kind="gpu")

@@ -44,6 +44,11 @@ class Target:
     def tasks(self) -> AgentTasks:
         return self.actions.tasks
 
+    def with_gpus(self, request: GpuRequest, seen: Sequence[Gpu]) -> "Target":
+        return replace(
+            self, gpus=seen, actions=replace(self.actions, tasks=replace(self.tasks, gpus=request))
+        )
+
 
 def resolve(run: Run, declared_arch: str | None = None) -> Target:
     """`declared_arch` is one to plan for in this run's image, which is of another."""
@@ -51,7 +56,7 @@ def resolve(run: Run, declared_arch: str | None = None) -> Target:
         remedy = "Run ebrig inside a job, or add --executor slurm."
         raise UsageError("--slurm-env passes on the variables of a Slurm job, and this is not one.", remedy)
     easyconfigs = find_easyconfigs(run)
-    gpu_request = gpus.request(run.options.gpus)
+    gpu_request = gpus.request(run.options.demanded_gpus)
     engine, release = connect(run), obtain_release(run)
     stage = StagedInputs(
         run.scratch / "inputs", run.options, easyconfigs, release.easyconfigs, run.request.last_resort
@@ -91,7 +96,9 @@ def prepare_image(
     options, release, cpu = run.options, obtain_release(run), choose_cpu(run.options)
     image = run.ensure_image(engine, run.source, _earlier_image(run, engine))
     run.note(image=image, cpu=cpu)
-    agent = AgentRunner(run, engine, image, run.resources.enter_context(work_directory.on_own_disk(options)))
+    agent = AgentRunner(
+        run, engine, image, run.resources.enter_context(work_directory.on_own_disk(options, run.scratch))
+    )
     given = mounts.arrange(options, run.scratch)
     run.warn(given.findings())
     runtime, facts = ensure_runtime(run, agent, release, cpu.qemu_model)

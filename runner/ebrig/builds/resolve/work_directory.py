@@ -9,6 +9,7 @@ from ebrig.core.errors import UsageError
 from ebrig.core.files.ownership import clear_abandoned
 from ebrig.core.files.publishing import scratch_folder
 from ebrig.core.request import Options
+from ebrig.engines import leftovers
 
 
 def chosen(options: Options) -> Path | None:
@@ -26,13 +27,14 @@ def check(options: Options) -> None:
 
 
 @contextmanager
-def on_own_disk(options: Options) -> Iterator[Path | None]:
+def on_own_disk(options: Options, scratch: Path) -> Iterator[Path | None]:
     """A folder for this run alone, which is removed afterwards."""
     if not (folder := chosen(options)):
         yield None
         return
     clear_abandoned(folder)
     with scratch_folder(folder) as own:
+        leftovers.note_elsewhere(scratch, own)
         yield own
 
 

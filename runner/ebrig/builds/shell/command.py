@@ -55,7 +55,8 @@ def shell(request: ShellRequest, flags: Mapping[str, Any], progress: Progress, q
             trees = [earlier.tree_of(each, run.cache) for each in needed]
             copy_files(folder / "inputs", scratch / "inputs")
             _link_large_sources(node, options, scratch / "inputs")
-            gpu_request = gpus.request(options.gpus)
+            had_them = options.gpus in (None, "auto") and node.uses_gpus and report.system.gpus
+            gpu_request = gpus.at_hand() if had_them else gpus.request(options.demanded_gpus)
             agent, tasks = prepare_image(run, connect(run), scratch / "inputs", gpu_request)
             if report.image and report.image.digest != agent.image.digest:
                 run.warn(

@@ -63,7 +63,7 @@ class RuntimeImage:
         self, bundle: Bundle, image: Image, scratch: Path, results: Results
     ) -> tuple[UnpackedBundle, probing.Probe, ImageChecks]:
         options, tick, arch = self.options, self.watchdog.check, self.source.arch
-        request = gpus.request(options.gpus)
+        request = gpus.request(options.demanded_gpus)
         self.progress.phase("Unpacking the bundle")
         unpacked = UnpackedBundle(bundle, scratch / "prefix", options.stack, tick)
         network = "none" if options.offline else "host" if options.network == "host" else "unneeded"

@@ -143,10 +143,15 @@ def is_shared(cache: Path) -> bool:
     return bool(mode & stat.S_IWGRP and mode & (stat.S_ISGID | stat.S_IWOTH))
 
 
-def is_short_of_room(folder: Path) -> bool:
-    """With a wide margin, as a compiler that fails removes what it wrote. Only writing shows a quota."""
+def is_nearly_full(folder: Path) -> bool:
+    """With a wide margin, as a compiler that fails removes what it wrote."""
     disk = os.statvfs(folder)
-    if disk.f_bavail * disk.f_frsize < 1 << 30 or (disk.f_files and disk.f_favail < 1000):
+    return disk.f_bavail * disk.f_frsize < 1 << 30 or bool(disk.f_files and disk.f_favail < 1000)
+
+
+def is_short_of_room(folder: Path) -> bool:
+    """Only writing shows a quota."""
+    if is_nearly_full(folder):
         return True
     try:
         with tempfile.TemporaryFile(dir=folder) as file:

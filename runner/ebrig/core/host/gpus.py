@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from contextlib import suppress
 from pathlib import Path
 
 from ebrig.core.container import GpuRequest
@@ -10,6 +11,7 @@ from ebrig.core.process import capture
 
 AMD_DEVICES = ("/dev/kfd", "/dev/dri")
 _CDI_FOLDERS = ("/etc/cdi", "/var/run/cdi")
+_JOB_VARIABLES = ("SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "SGE_TASK_ID")
 
 
 def in_cdi_specs(name: str = "nvidia.com/gpu") -> bool:
@@ -34,7 +36,7 @@ def query(fields: str, timeout: float | None = None) -> list[str]:
 def has_any(maker: str) -> bool:
     if vendor() != maker.lower():
         return False
-    return can_open_amd() if vendor() == "amd" else bool(query("gpu_name"))
+    return can_open_amd() if vendor() == "amd" else bool(query("gpu_name,driver_version"))
 
 
 def request(choice: str | None) -> GpuRequest | None:
@@ -57,6 +59,18 @@ def request(choice: str | None) -> GpuRequest | None:
             "Use --gpus all for those that were allotted.",
         )
     return GpuRequest(maker, ids or allotted)
+
+
+def at_hand() -> GpuRequest | None:
+    """For `--gpus auto`. A job that was allotted none gets none, although an engine could reach them."""
+    if not (maker := vendor()) or not (in_cdi_specs() or has_any(maker)):
+        return None
+    is_in_a_job = any(name in os.environ for name in _JOB_VARIABLES)
+    if is_in_a_job and GpuRequest(maker).variable not in os.environ:
+        return None
+    with suppress(HostError):
+        return request("all")
+    return None
 
 
 def by_uuid(ids: tuple[str, ...]) -> list[str]:

@@ -73,7 +73,7 @@ def _with_one_graph(requests: Sequence[BuildRequest]) -> list[list[BuildRequest]
     for request in requests:
         # This host may lack the secrets of the builds.
         env = tuple(entry for entry in request.options.env if "=" in entry or entry in os.environ)
-        request = request.with_options(gpus=None, out=None, push=False, timeout=None, env=env, reuse=False)
+        request = request.with_options(gpus="none", out=None, push=False, timeout=None, env=env, reuse=False)
         options = request.options
         shape = options.easybuild, options.arch, options.robot_path, options.sources, options.stack
         groups[(*shape, request.easyconfigs, request.eb_args)].append(request)

@@ -53,8 +53,8 @@ class Workflow:
     def _cell_job(self, cell: Cell) -> dict[str, Any]:
         options, run = cell.request.options, f"{OUT}/{cell.name}"
         arch = str(options.arch)
-        job = self.settings.of(arch, bool(options.gpus))
-        is_hosted = not (job.runs_on or options.gpus)
+        job = self.settings.of(arch, bool(options.demanded_gpus))
+        is_hosted = not (job.runs_on or options.demanded_gpus)
         # A runner that keeps its cache must not hand a pull request's builds to a later push.
         own_cache = {} if is_hosted else {"EBRIG_CACHE_DIR": _only_if(_IS_REQUEST, "'~/.cache/ebrig-review'")}
         steps = self._first_steps(job)

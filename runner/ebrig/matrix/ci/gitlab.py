@@ -71,7 +71,9 @@ class Pipeline:
     def _cell_job(self, cell: Cell) -> Job:
         run, options = f"{OUT}/{cell.name}", cell.request.options
         job: Job = {"stage": "build", "rules": [{"when": "on_success"}]}
-        job |= self._on_a_runner(str(options.arch), options.gpus, shlex.join(["--cell", cell.name]), run)
+        job |= self._on_a_runner(
+            str(options.arch), options.demanded_gpus, shlex.join(["--cell", cell.name]), run
+        )
         bulky = [*BULKY, *(f"baseline/*/{folder}" for folder in BULKY if options.baseline)]
         job["artifacts"]["exclude"] = [f"{run}/{folder}/**/*" for folder in bulky]
         # Exit 3, a runner that could not do it, is never excused.
@@ -111,10 +113,12 @@ class Pipeline:
 
     def _part_job(self, cell: Cell, uses_gpus: bool, software: str) -> Job:
         options, run = cell.request.options, f"{OUT}/{PARTS}/{cell.name}/$PART"
-        action = f'--cell {cell.name} --part "$PART"' + " --cpu-only" * bool(options.gpus and not uses_gpus)
+        action = f'--cell {cell.name} --part "$PART"' + " --cpu-only" * bool(
+            options.demanded_gpus and not uses_gpus
+        )
         job: Job = self._cell_job(cell) | {"variables": None}
         job |= self._on_a_runner(
-            str(options.arch), options.gpus if uses_gpus else None, action, run, software=software
+            str(options.arch), options.demanded_gpus if uses_gpus else None, action, run, software=software
         )
         job["artifacts"]["exclude"] = [f"{run}/{folder}/**/*" for folder in BULKY]
         del job["artifacts"]["reports"]  # the last job has them all
@@ -132,10 +136,10 @@ class Pipeline:
 
     def _export_job(self, cell: Cell) -> Job:
         options, run = cell.request.options, f"ebrig-export/{cell.name}"
-        settings = self.gitlab.of(str(options.arch), bool(options.gpus))
+        settings = self.gitlab.of(str(options.arch), bool(options.demanded_gpus))
         job: Job = {"stage": "export", "rules": [{"when": "always"}], "dependencies": ["report"]}
         job |= self._on_a_runner(
-            str(options.arch), options.gpus, f"--cell {cell.name} --passed-in {OUT}", run
+            str(options.arch), options.demanded_gpus, f"--cell {cell.name} --passed-in {OUT}", run
         )
         job["variables"] = {**job.get("variables", {}), "BUNDLE": f"{_BUNDLES}/{cell.name}.tar.zst"}
         export = shlex.join([*(settings.command or ["ebrig"]), "export", run, "--output"])

@@ -32,7 +32,8 @@ def request_of(cell: Cell, job: CellJob) -> BuildRequest:
         raise UsageError(
             "The jobs of a split pipeline pass their builds on through a remote cache.", NEEDS_A_KEY
         )
-    gpus = None if job.cpu_only else request.options.gpus
+    # Whether a runner happens to have a GPU must not change the keys that the next job looks for.
+    gpus = "none" if job.cpu_only else request.options.demanded_gpus or "none"
     return request.replace(parts=job.parts).with_options(
         push=True, gpus=gpus, baseline=False, executor="local"
     )

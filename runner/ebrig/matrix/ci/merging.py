@@ -71,7 +71,7 @@ def _merged(cell: Cell, runs: dict[str, _PartRun], expected: Sequence[str], run:
         n.id: n
         for plan in plans
         for n in plan.nodes
-        if not n.decision.runs and (n.stack or not (n.requested and cell.request.options.gpus))
+        if not n.decision.runs and (n.stack or not (n.requested and cell.request.options.demanded_gpus))
     }
     outcomes: dict[str, Outcome] = {}
     for node in whole.nodes:

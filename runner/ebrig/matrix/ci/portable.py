@@ -5,13 +5,12 @@ import re
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
-from ebrig.builds import handover
 from ebrig.core.errors import UsageError
 from ebrig.core.files.reading import project_folder
 from ebrig.core.progress import Progress
 from ebrig.core.report import Finding
-from ebrig.core.request import BuildRequest
 from ebrig.core.settings.toml import TomlFile
+from ebrig.easybuild import arguments
 from ebrig.matrix.cell import MatrixRequest
 from ebrig.matrix.expansion import Matrix
 
@@ -25,7 +24,7 @@ def check(request: MatrixRequest) -> None:
             "The jobs of a pipeline read the matrix file again.",
             "Commit the matrix to a file, and give its path.",
         )
-    if handover.secrets_in_arguments(BuildRequest(easyconfigs=(), eb_args=request.eb_args)):
+    if arguments.secrets_among(request.eb_args):
         raise UsageError(
             "A secret after -- would be written into the pipeline.",
             "Keep it in a CI variable, and pass that with --env NAME.",

@@ -2,9 +2,8 @@
 
 from dataclasses import dataclass
 
-from ebrig.builds.actions.step import plan_actions
 from ebrig.builds.plan.command import planning
-from ebrig.builds.plan.step import plan_builds
+from ebrig.builds.planning import plan_run
 from ebrig.builds.remote.transfers import Transfers
 from ebrig.builds.run import Run
 from ebrig.cache.remote import entries
@@ -31,20 +30,23 @@ def parts_of(cell: Cell, progress: Progress) -> list[Part]:
         return []
     options = jobs.with_project_registry(cell.request.options)
     request = cell.request.replace(options=options).with_options(
-        gpus=None, out=None, push=jobs.can_push(options)
+        gpus="none", out=None, push=jobs.can_push(options)
     )
     progress.phase(f"Planning {cell.name}")
     try:
         with planning(request, progress) as here:
-            plan = plan_actions(here.run, here.target, plan_builds(here.run, here.target), only_shows=True)
-            on_gpus = plan.with_dependants(lambda node: options.gpus and (node.uses_gpus or node.requested))
+            planned = plan_run(here.run, here.declared_arch, only_shows=True)
+            plan = planned.plan
+            on_gpus = plan.with_dependants(
+                lambda node: options.demanded_gpus and (node.uses_gpus or node.requested)
+            )
             # Their keys depend on hardware that this host does not have.
             unknown = set(plan.positions) if here.declared_arch else on_gpus
             travelling = {
                 node.id for node in plan.nodes if node.id not in unknown and _travels(node, here.run)
             }
             if not here.declared_arch:  # every job must start from the same images
-                Transfers(here.run, here.target.agent.engine, KeyedPlan()).finish()
+                Transfers(here.run, planned.target.agent.engine, KeyedPlan()).finish()
             for finding in here.run.provenance.warnings:
                 if finding.kind in ("remote-cache", "push-failed"):
                     progress.warning(finding)

@@ -44,7 +44,8 @@ class SlurmExecutor(CellExecutor):
             self.watchdog.check()
             try:
                 self._submit(
-                    cell, matrix.slurm.of(str(cell.request.options.arch), bool(cell.request.options.gpus))
+                    cell,
+                    matrix.slurm.of(str(cell.request.options.arch), bool(cell.request.options.demanded_gpus)),
                 )
                 yield cell, None
             except HostError as error:
@@ -78,7 +79,10 @@ class SlurmExecutor(CellExecutor):
     def _submit(self, cell: Cell, settings: SlurmJob) -> None:
         # This host's Python cannot run on a node of another architecture.
         usual = handover.THIS_EBRIG if cell.request.options.arch == machine.architecture() else ("ebrig",)
-        options = [f"--job-name=ebrig-{cell.name}", *settings.sbatch_options(cell.request.options.gpus)]
+        options = [
+            f"--job-name=ebrig-{cell.name}",
+            *settings.sbatch_options(cell.request.options.demanded_gpus),
+        ]
         options.append("--no-requeue")  # a job that ran again would find its run directory taken
 
         def script(cell: Cell) -> str:

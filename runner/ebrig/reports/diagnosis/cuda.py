@@ -1,4 +1,4 @@
-"""Whether a CUDA release, a driver and compute capabilities fit. A misfit may work, so it only warns."""
+"""Whether a CUDA release, a driver and compute capabilities fit."""
 
 import re
 import tomllib
@@ -24,22 +24,10 @@ def capability_of(model: str) -> str | None:
 
 
 def misfits(cuda: str, gpus: Sequence[Gpu], compiled_for: Sequence[str]) -> Iterator[Finding]:
-    release = numbers(cuda)[:2]
     own = {gpu.compute_capability for gpu in gpus if gpu.compute_capability}
     for driver in sorted({gpu.driver for gpu in gpus if gpu.driver}):
         yield from _driver_misfit(cuda, driver)
-    for capability in sorted({*own, *compiled_for}, key=numbers):
-        facts = _facts()["capabilities"].get(".".join(map(str, numbers(capability)[:2])))
-        if facts and release < numbers(facts["first"]):
-            yield _warning(
-                f"CUDA {cuda} is too old for compute capability {capability}.",
-                f"It needs CUDA {facts['first']}.",
-            )
-        elif facts and "last" in facts and release > numbers(facts["last"]):
-            yield _warning(
-                f"CUDA {cuda} has dropped compute capability {capability}.",
-                f"The last to have it is {facts['last']}.",
-            )
+    yield from unknown_capabilities(cuda, [*own, *compiled_for])
     for capability in sorted(own):
         # Code runs on a later capability of the same major version.
         fitting = [
@@ -52,6 +40,22 @@ def misfits(cuda: str, gpus: Sequence[Gpu], compiled_for: Sequence[str]) -> Iter
                 f"The GPU has compute capability {capability}, "
                 f"but the code is compiled for {', '.join(compiled_for)}.",
                 f"Add -- --cuda-compute-capabilities={capability}.",
+            )
+
+
+def unknown_capabilities(cuda: str, capabilities: Sequence[str]) -> Iterator[Finding]:
+    release = numbers(cuda)[:2]
+    for capability in sorted(set(capabilities), key=numbers):
+        facts = _facts()["capabilities"].get(".".join(map(str, numbers(capability)[:2])))
+        if facts and release < numbers(facts["first"]):
+            yield _warning(
+                f"CUDA {cuda} is too old for compute capability {capability}.",
+                f"It needs CUDA {facts['first']}.",
+            )
+        elif facts and "last" in facts and release > numbers(facts["last"]):
+            yield _warning(
+                f"CUDA {cuda} has dropped compute capability {capability}.",
+                f"The last to have it is {facts['last']}.",
             )
 
 
