@@ -10,7 +10,8 @@ from pathlib import Path
 from pydantic import BaseModel, ValidationError
 
 from ebrig.core.errors import Interrupted, UsageError
-from ebrig.core.files.publishing import lock_of, try_lock
+from ebrig.core.files.locks import lock_file, try_lock
+from ebrig.core.files.publishing import locked
 from ebrig.core.files.reading import read_bytes
 from ebrig.core.files.trees import open_regular, reached_without_links, remove_tree
 from ebrig.core.masking import Secrets
@@ -50,7 +51,7 @@ class Journal:
         """Its lock tells other processes, on any host, that the run is alive."""
         with ExitStack() as holding:
             with suppress(OSError):  # a full disk is for the run to report
-                holding.enter_context(lock_of(self._path))
+                holding.enter_context(locked(self._path, lambda: None))
             yield
             _drop(self._path)
 
@@ -131,4 +132,4 @@ def _add_events(build: Build, run: Path, name: str) -> None:
 
 def _drop(path: Path) -> None:
     path.unlink(missing_ok=True)
-    Path(lock_of(path).lock_file).unlink(missing_ok=True)
+    lock_file(path).unlink(missing_ok=True)

@@ -9,17 +9,15 @@ from functools import cached_property
 from pathlib import Path
 from uuid import uuid4
 
-from filelock import BaseFileLock
-
 from ebrig.cache.entry import FILES, MODES, RECORD, TREE, Entry, EntryRecord, listing
 from ebrig.cache.pending import PendingEntries
+from ebrig.core.files.locks import Lock, lock_file, try_lock
 from ebrig.core.files.publishing import (
     discard,
     locked,
     open_to_group,
     publishing,
     scratch_folder,
-    try_lock,
     write_atomically,
 )
 from ebrig.core.files.trees import copy_tree, move_tree
@@ -62,7 +60,7 @@ class BuildCache:
         records = [entry.record for entry in self.earlier(node) if entry.record]
         return max(records, key=lambda record: record.created, default=None)
 
-    def claim(self, key: str) -> BaseFileLock | None:
+    def claim(self, key: str) -> Lock | None:
         """The right to build it, unless another run has that."""
         return try_lock(self._folder / key)
 
@@ -151,4 +149,4 @@ class BuildCache:
 
 def _drop(lease: Path) -> None:
     lease.unlink(missing_ok=True)
-    lease.with_name(f".{lease.name}.lock").unlink(missing_ok=True)
+    lock_file(lease).unlink(missing_ok=True)

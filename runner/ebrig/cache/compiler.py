@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from ebrig.core.files.publishing import discard, try_lock
+from ebrig.core.files.locks import lock_file, try_lock
+from ebrig.core.files.publishing import discard
 from ebrig.core.text import plain_name
 
 
@@ -28,7 +29,7 @@ def held(cache: Path, name: str) -> Iterator[Path | None]:
 
 def prune(cache: Path, unused_seconds: float) -> None:
     for folder in _parent(cache).glob("[!.]*"):
-        is_ours = folder.with_name(f".{folder.name}.lock").exists()
+        is_ours = lock_file(folder).exists()
         if is_ours and time.time() - folder.stat().st_mtime >= unused_seconds and (lock := try_lock(folder)):
             discard(folder)
             lock.release()

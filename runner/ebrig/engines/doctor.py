@@ -1,7 +1,10 @@
 """`ebrig doctor`: what this host can do, and how to mend what it cannot."""
 
+import fcntl
+import os
 import shutil
 import subprocess
+import tempfile
 import threading
 import time
 from collections.abc import Callable
@@ -13,6 +16,7 @@ from typing import Literal
 from ebrig import engines
 from ebrig.core.choices import ARCHITECTURES, ENGINE_CLASSES, ENGINES
 from ebrig.core.errors import HostError
+from ebrig.core.files import locks
 from ebrig.core.host import emulation, gpus, machine
 from ebrig.core.process import capture
 from ebrig.core.request import Options
@@ -43,6 +47,7 @@ def examine(options: Options) -> list[Check]:
         "GPU toolkit": _toolkit,
         "disk: cache": partial(_disk, cache, "--cache-dir"),
         "disk: runs": partial(_disk, options.out or Path.cwd(), "--out"),
+        "locks: cache": partial(_locks, cache),
     }
     late = f"no answer in {_PATIENCE_SECONDS:g} s"
     checks = {
@@ -146,9 +151,26 @@ def _toolkit(name: str) -> Check:
     return Check(name, "problem", f"not set up for {' and '.join(lacking)}", remedies)
 
 
+def _locks(cache: Path, name: str) -> Check:
+    folder = _existing(cache)
+    remedy = "Choose another --cache-dir, or have it mounted with flock (Lustre) or local_lock=none (NFS)."
+    if os.access(folder, os.W_OK):
+        with tempfile.TemporaryFile(dir=folder) as file:
+            try:
+                locks.take(file.fileno(), fcntl.F_WRLCK)
+            except OSError as error:
+                return Check(name, "problem", f"locking fails at {cache}: {error.strerror}", remedy)
+    if reason := locks.why_only_local(folder):
+        return Check(name, "problem", f"no lock at {cache} holds between hosts: {reason}", remedy)
+    return Check(name, "ok", "no mount option keeps them from other hosts")
+
+
+def _existing(path: Path) -> Path:
+    return next(folder for folder in [path, *path.parents] if folder.exists())
+
+
 def _disk(path: Path, option: str, name: str) -> Check:
-    existing = next(folder for folder in [path, *path.parents] if folder.exists())
-    free = shutil.disk_usage(existing).free / 2**30
+    free = shutil.disk_usage(_existing(path)).free / 2**30
     detail = f"{free:.0f} GiB free at {path}"
     if free >= _ENOUGH_GIB:
         return Check(name, "ok", detail)

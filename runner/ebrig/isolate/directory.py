@@ -7,7 +7,8 @@ from urllib.parse import quote
 
 from ebrig.core import templating
 from ebrig.core.errors import UsageError
-from ebrig.core.files.publishing import try_lock, write_atomically
+from ebrig.core.files.locks import try_lock
+from ebrig.core.files.publishing import write_atomically
 from ebrig.core.run_directory import RunDirectory
 from ebrig.core.text import duration, printable
 from ebrig.isolate.result import Isolation

@@ -11,7 +11,8 @@ from typing import Any, Self
 from pydantic import Field
 
 from ebrig.core.errors import EbrigError, UsageError
-from ebrig.core.files.publishing import try_lock, write_atomically
+from ebrig.core.files.locks import try_lock
+from ebrig.core.files.publishing import write_atomically
 from ebrig.core.model import Model
 from ebrig.core.run_directory import RunDirectory, read_record
 from ebrig.matrix.cell import Cell

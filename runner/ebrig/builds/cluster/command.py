@@ -18,7 +18,8 @@ from ebrig.builds.plan.summary import PlanSummary
 from ebrig.builds.report import make_report
 from ebrig.builds.run import Run
 from ebrig.core.errors import EbrigError, HostError, Interrupted, UsageError
-from ebrig.core.files.publishing import discard, try_lock
+from ebrig.core.files.locks import try_lock
+from ebrig.core.files.publishing import discard
 from ebrig.core.model import Model
 from ebrig.core.process import Watchdog
 from ebrig.core.progress import PhasesOnly, Progress

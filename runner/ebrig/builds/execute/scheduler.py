@@ -5,8 +5,6 @@ import time
 from collections import deque
 from collections.abc import Iterator, Mapping
 
-from filelock import BaseFileLock
-
 from ebrig.builds.execute import durations
 from ebrig.builds.execute.executor import Executor, ReadyBuild
 from ebrig.builds.execute.outcome import Outcome, cached_outcome
@@ -14,6 +12,7 @@ from ebrig.builds.execute.without_building import built_first, without_building
 from ebrig.builds.remote.transfers import Transfers
 from ebrig.builds.run import Run
 from ebrig.core.errors import EbrigError
+from ebrig.core.files.locks import Lock
 from ebrig.core.plan import KeyedNode, KeyedPlan
 from ebrig.core.process import TICK_SECONDS
 from ebrig.core.progress import SIGN_OF_LIFE_SECONDS
@@ -61,7 +60,7 @@ class BuildScheduler:
         self._unblocked = deque(node for node in nodes if not self._awaited[node.id])
         self._pulling: list[KeyedNode] = []
         self._ready: dict[str, KeyedNode] = {}
-        self._running: dict[str, BaseFileLock | None] = {}  # with the claim on each one's cache key
+        self._running: dict[str, Lock | None] = {}  # with the claim on each one's cache key
         self._said_waiting_at: dict[str, float] = {}
         self._stopped_by: BaseException | None = None
 
@@ -95,7 +94,7 @@ class BuildScheduler:
     def _start(self) -> Outcomes:
         if self._ready:
             self._run.watchdog.check()
-        room, claims = self._executor.room(), dict[str, BaseFileLock | None]()
+        room, claims = self._executor.room(), dict[str, Lock | None]()
         for name in sorted(self._ready, key=lambda name: -self._chains[name]) if room else []:
             node = self._ready[name]
             if len(claims) == room:

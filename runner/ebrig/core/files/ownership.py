@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from ebrig.core.files import locks
 from ebrig.core.files.trees import remove_tree
 
 _SECONDS_TO_TAKE_HOLD = 60
@@ -29,6 +30,8 @@ def held(folder: Path) -> Iterator[None]:
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         with suppress(OSError):  # on a filesystem with no locks, nothing is ever taken for abandoned
+            locks.take(descriptor, fcntl.F_RDLCK)  # a folder cannot have the exclusive kind
+        with suppress(OSError):  # for checks/run.sh, on this host: a shell has no other kind
             fcntl.flock(descriptor, fcntl.LOCK_EX)
         yield
     finally:
@@ -43,8 +46,8 @@ def clear_abandoned(parent: Path) -> bool:
             descriptor = os.open(folder, os.O_RDONLY | os.O_NOFOLLOW)
             try:
                 # One that is empty and new may be about to be held.
-                if any(folder.iterdir()) or time.time() - folder.stat().st_mtime > _SECONDS_TO_TAKE_HOLD:
-                    fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                is_old = time.time() - folder.stat().st_mtime > _SECONDS_TO_TAKE_HOLD
+                if (is_old or any(folder.iterdir())) and not locks.is_taken(descriptor):
                     cleared = True
                     remove_tree(folder)
             finally:

@@ -5,46 +5,27 @@ import os
 import stat
 import tempfile
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from uuid import uuid4
 
-import filelock
-
 from ebrig.core.errors import Interrupted
+from ebrig.core.files.locks import try_lock
 from ebrig.core.files.ownership import held, scratch_prefix
 from ebrig.core.files.trees import is_real_folder, remove_tree, walk
-from ebrig.core.process import TICK_SECONDS
 
 _SECONDS_TO_TIDY = 1.5
-
-
-def lock_of(path: Path) -> filelock.BaseFileLock:
-    """The kernel frees it when its holder dies, on whichever host."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    return filelock.FileLock(path.with_name(f".{path.name}.lock"), mode=0o666, thread_local=False)
-
-
-def try_lock(path: Path) -> filelock.BaseFileLock | None:
-    lock = lock_of(path)
-    try:
-        lock.acquire(blocking=False)
-    except filelock.Timeout:
-        return None
-    return lock
+_SECONDS_BETWEEN_TRIES = 0.05
 
 
 @contextmanager
 def locked(path: Path, tick: Callable[[], None]) -> Iterator[None]:
     """Hold the lock beside `path`. `tick` may raise to give up waiting."""
-    lock = lock_of(path)
-    while True:
-        try:
-            lock.acquire(timeout=TICK_SECONDS)
-            break
-        except filelock.Timeout:
-            tick()
+    while not (lock := try_lock(path)):
+        tick()
+        time.sleep(_SECONDS_BETWEEN_TRIES)
     try:
         yield
     finally:
