@@ -224,6 +224,10 @@ class Apptainer(Engine):
         environment = self._environment() | {
             self._variable_prefix + name: value for name, value in variables.items()
         }
+        if spec.gpus and spec.gpus.vendor == "nvidia":
+            # With nvidia-container-cli, a contained run gets only these. Numbers would shift in a subset.
+            are_uuids = spec.gpus.ids and all(each.startswith(("GPU-", "MIG-")) for each in spec.gpus.ids)
+            environment["NVIDIA_VISIBLE_DEVICES"] = ",".join(spec.gpus.ids) if are_uuids else "all"
         return command, environment
 
     def _content(self, image: Image) -> Path:

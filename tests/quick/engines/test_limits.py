@@ -1,11 +1,12 @@
 """What the test bed lacks: an old Apptainer, a Docker daemon with NFS, and Podman with crun."""
 
 import os
+from datetime import UTC, datetime
 
 import pytest
 from docker.errors import APIError
 
-from ebrig.core.container import ImageSpec
+from ebrig.core.container import ContainerSpec, GpuRequest, Image, ImageSpec
 from ebrig.core.errors import HostError
 from ebrig.core.host import machine
 from ebrig.core.process import Watch
@@ -41,6 +42,21 @@ def test_singularity_is_named_as_such_and_refused_if_too_old(apptainer):
     assert apptainer("singularity", "singularity-ce version 4.1.5").version == "singularity-ce 4.1.5"
     with pytest.raises(HostError, match="too old"):
         apptainer("singularity", "singularity version 3.8.7")
+
+
+@pytest.mark.parametrize(
+    ("ids", "visible"), [((), "all"), (("1",), "all"), (("MIG-a", "MIG-b"), "MIG-a,MIG-b")]
+)
+def test_apptainer_itself_is_told_which_gpus_to_ask_nvidias_tool_for(here, apptainer, ids, visible):
+    engine, said = apptainer("apptainer", "apptainer version 1.4.0 $NVIDIA_VISIBLE_DEVICES"), bytearray()
+    image = Image(str(here), "sha256:0", {}, datetime.now(UTC), 0)
+    given = {"mounts": [], "workdir": "/", "network": "host", "scratch": here, "environment": {}}
+
+    engine.run(
+        ContainerSpec(image, ["true"], gpus=GpuRequest("nvidia", ids), **given), Watch(said.extend, int)
+    )
+
+    assert said.decode().split()[-1] == visible
 
 
 def test_a_folder_that_dockers_daemon_cannot_mount_gets_the_remedy_for_nfs():
