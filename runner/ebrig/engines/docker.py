@@ -1,5 +1,6 @@
 """Docker, through its SDK."""
 
+import io
 import os
 import re
 import shutil
@@ -11,9 +12,11 @@ from typing import Any
 import docker
 from docker.errors import APIError, DockerException, NotFound
 from docker.types import DeviceRequest, LogConfig, Mount, Ulimit
+from dockerfile_parse import DockerfileParser
 from requests import RequestException
 from urllib3.exceptions import HTTPError
 
+from ebrig.core.choices import OCI_ARCHITECTURES
 from ebrig.core.container import ContainerExit, ContainerSpec, GpuRequest, Image, ImageSpec
 from ebrig.core.errors import EngineError, HostError
 from ebrig.core.host import gpus
@@ -42,6 +45,7 @@ class Docker(Engine):
         if any(part["Name"] == "Podman Engine" for part in about.get("Components") or []):
             raise EngineError("The Docker socket is served by Podman.", "Use --engine podman.")
         self.version = about["Version"]
+        self._native = about["Arch"]
         self._rootless = "name=rootless" in security
         self._remapped = "name=userns" in security
 
@@ -50,16 +54,40 @@ class Docker(Engine):
             return oci.image_from(reference, self._api.inspect_image(reference))
         return None
 
+    def find_base(self, reference: str, arch: str) -> Image | None:
+        return self.find_image(self._own_name(reference, arch)) or self.find_image(reference)
+
+    def _own_name(self, reference: str, arch: str) -> str:
+        """The containerd store keeps all platforms under one name, and runs the host's if it has that."""
+        if (wanted := OCI_ARCHITECTURES[arch]) == self._native:
+            return reference
+        with self._doing(f"look up {reference}"):
+            # The SDK cannot ask for these. The older store answers without them.
+            url = f"{self._api.base_url}/v{self._api.api_version}/images/{reference}/json"
+            answer = self._api.get(url, params={"manifests": 1}, timeout=self._api.timeout)
+            details = answer.json() if answer.ok else {}
+        for manifest in details.get("Manifests") or []:
+            platform = manifest["Descriptor"].get("platform") or {}
+            is_wanted = (platform.get("os"), platform.get("architecture")) == ("linux", wanted)
+            if is_wanted and manifest["ID"] != details["Id"]:
+                return re.sub(r"(:[\w.-]+)?(@.*)?$", "", reference) + f"@{manifest['ID']}"
+        return reference
+
     def images(self, label: str) -> list[Image]:
         with self._doing("list its images"):
             listed = self._api.images(filters={"label": label})
             return [oci.image_from(None, self._api.inspect_image(entry["Id"])) for entry in listed]
 
     def pull(self, reference: str, arch: str, watch: Watch) -> None:
-        with self._doing(f"pull {reference}"):
-            self._follow(
-                self._api.pull(reference, platform=oci.platform(arch), stream=True, decode=True), watch
-            )
+        def fetch(name: str) -> None:
+            with self._doing(f"pull {name}"):
+                self._follow(
+                    self._api.pull(name, platform=oci.platform(arch), stream=True, decode=True), watch
+                )
+
+        fetch(reference)
+        if (own := self._own_name(reference, arch)) != reference:
+            fetch(own)  # its layers are there by now
 
     def load(self, archive: Path, reference: str, watch: Watch) -> None:
         with self._doing(f"load {reference}"), archive.open("rb") as file:
@@ -70,7 +98,13 @@ class Docker(Engine):
             pump(self._api.get_image(image.reference), Watch(file.write, watch.tick))
 
     def build(self, spec: ImageSpec, watch: Watch) -> None:
-        (spec.context / oci.RECIPE_FILE).write_text(spec.recipe)
+        recipe = DockerfileParser(fileobj=io.BytesIO(spec.recipe.encode()))
+        # This builder starts each RUN with no platform, so FROM must leave it no choice.
+        if (
+            bases := [self._own_name(each, spec.arch) for each in recipe.parent_images]
+        ) != recipe.parent_images:
+            recipe.parent_images = bases
+        (spec.context / oci.RECIPE_FILE).write_text(recipe.content)
         with self._doing("build the image"):
             messages = self._api.build(
                 path=str(spec.context),

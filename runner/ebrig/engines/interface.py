@@ -32,6 +32,10 @@ class Engine(ABC):
     def find_image(self, reference: str) -> Image | None:
         """The image, if the engine has it. Never pulls."""
 
+    def find_base(self, reference: str, arch: str) -> Image | None:
+        """If the name stands for several architectures, the image for this one."""
+        return self.find_image(reference)
+
     @abstractmethod
     def images(self, label: str) -> list[Image]:
         """The images that carry this label."""

@@ -61,8 +61,8 @@ class ImageBuilder:
     def _held(self, base: Base) -> Image | None:
         if base.kind == "sif":
             return Image(base.reference, f"sha256:{base.digest}", {}, datetime.now(UTC), 0)
-        image = self.engine.find_image(base.reference)
-        # A name stands for one architecture at a time, whichever was pulled last.
+        image = self.engine.find_base(base.reference, self.source.arch)
+        # In most stores a name stands for one architecture at a time, whichever was pulled last.
         return image if image and image.arch in (None, self.source.arch) else None
 
     def _as_it_is(self) -> Image | None:
