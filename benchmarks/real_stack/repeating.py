@@ -90,14 +90,11 @@ def _least_seconds_to_build(keys: Sequence[str], cache: Path) -> float:
 def _with_curl_and_tar(address: str, keys: Sequence[str], folder: Path) -> float:
     seconds, repository = 0.0, f"http://{address}/v2/cache"
     for key in keys:
-        [layer] = requests.get(f"{repository}/manifests/{key}", headers=_MANIFEST, timeout=30).json()[
-            "layers"
-        ]
+        manifest = requests.get(f"{repository}/manifests/{key}", headers=_MANIFEST, timeout=30).json()
+        layers = [f"{repository}/blobs/{layer['digest']}" for layer in manifest["layers"]]
         (folder / key).mkdir()
-        script = 'set -o pipefail; curl --silent --fail "$1" | tar --zstd -xC "$2"'
-        seconds += run(["bash", "-c", script, "-", f"{repository}/blobs/{layer['digest']}", folder / key])[
-            1
-        ].seconds
+        script = 'set -o pipefail; curl --silent --fail "${@:2}" | tar --zstd -xC "$1"'
+        seconds += run(["bash", "-c", script, "-", folder / key, *layers])[1].seconds
     return seconds
 
 

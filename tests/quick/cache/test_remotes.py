@@ -1,8 +1,10 @@
 import base64
 import functools
+import hashlib
 import http.server
 import ipaddress
 import json
+import os
 import shutil
 import socket
 import ssl
@@ -18,7 +20,7 @@ from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption,
 
 from ebrig.cache.builds import BuildCache
 from ebrig.cache.entry import Entry
-from ebrig.cache.remote import entries, patience
+from ebrig.cache.remote import entries, patience, registry, stores
 from ebrig.cache.remote.faults import RemoteFault
 from ebrig.cache.remote.remotes import RemoteCaches
 from ebrig.core.process import Watchdog
@@ -171,6 +173,35 @@ def test_a_registry_gets_no_cookie_no_other_login_and_patience_when_it_asks_for_
     refused, archive, config, _ = seen
     assert refused == archive != b""
     assert datetime.now(UTC) - datetime.fromisoformat(json.loads(config)["created"]) < timedelta(minutes=5)
+
+
+def test_a_push_outlasts_a_pause_and_a_piece_is_sent_again_from_its_own_start(here, monkeypatch):
+    monkeypatch.setattr(stores, "_SECONDS_TO_CONNECT", 0.2)
+    monkeypatch.setattr(patience, "GRACE_SECONDS", 0.2)
+    monkeypatch.setattr(registry, "_PIECE_BYTES", 12_000_000)  # more than the sockets hold
+    (here / "large").write_bytes(os.urandom(13_000_000))
+    seen = []
+
+    class Registry(http.server.BaseHTTPRequestHandler):
+        def do_PUT(self):
+            time.sleep(0 if seen else 1)
+            content = self.rfile.read(int(self.headers["Content-Length"]))
+            seen.append((len(content), self.path.endswith(hashlib.sha256(content).hexdigest())))
+            self.send_response({2: 429, 3: 401}.get(len(seen), 201))
+            self.end_headers()
+
+        def do_POST(self):
+            self.send_response(202)
+            self.end_headers()
+
+        def do_GET(self):
+            self.send_error(404)
+
+    with serving(Registry) as host:
+        remotes(f"oci://{host}/cache", push=True, trust="any").push(["app"], here, ["large"])
+
+    first, *second, _, _ = seen
+    assert first == (12_000_000, True) and second == [(second[0][0], True)] * 3
 
 
 def test_a_replaced_archive_is_not_unpacked(here, keys):

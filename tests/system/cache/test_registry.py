@@ -1,6 +1,9 @@
+import os
+
 import pytest
 import requests
 
+from ebrig.cache.remote import registry
 from ebrig.cache.remote.faults import RemoteFault
 from ebrig.cache.remote.remotes import RemoteCaches
 from ebrig.core.process import Watchdog
@@ -43,6 +46,21 @@ def test_an_entry_is_an_ordinary_image_in_an_open_registry(folder, connect):
         "application/vnd.oci.image.config.v1+json",
         "application/vnd.oci.image.layer.v1.tar+zstd",
     ]
+
+
+def test_a_large_entry_goes_up_in_pieces_and_counts_only_with_all_of_them(folder, connect, monkeypatch):
+    monkeypatch.setattr(registry, "_PIECE_BYTES", 100_000)
+    (folder / "content").write_text(text := os.urandom(250_000).hex())
+
+    with remotes.registry(folder / "registry") as address:
+        connect(address).push([NAME], folder, ["content"])
+
+        assert pulled(connect(address), folder) == text
+        statement = connect(address).pushed(NAME)
+        blobs = [next(folder.glob(f"registry/**/blobs/**/{each}/data")) for each in statement.pieces]
+        assert [blob.stat().st_size for blob in blobs] == [100_000, 100_000, statement.bytes - 200_000]
+        blobs[1].unlink()
+        assert connect(address).pushed(NAME) is None
 
 
 @pytest.mark.parametrize(

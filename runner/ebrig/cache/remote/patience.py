@@ -11,15 +11,17 @@ from typing import TypeVar
 from ebrig.core.process import TICK_SECONDS
 
 GRACE_SECONDS = 20.0
+GRACE_SECONDS_OF_A_PUSH = 120.0  # registries pause as they store, and ask for a wait
 _SLOWEST_BYTES_A_SECOND = 100_000
 
 _Result = TypeVar("_Result")
 Moved = Callable[[int], None]  # counts bytes, and raises once nobody waits for them
 
 
-def within_patience(transfer: Callable[[Moved], _Result], tick: Callable[[], None]) -> _Result:
+def within_patience(transfer: Callable[[Moved], _Result], tick: Callable[[], None], is_push: bool) -> _Result:
     """Raises TimeoutError when it falls behind the slowest rate, counted from the end of the grace time."""
-    deadline, is_abandoned = time.monotonic() + GRACE_SECONDS, False
+    deadline = time.monotonic() + (GRACE_SECONDS_OF_A_PUSH if is_push else GRACE_SECONDS)
+    is_abandoned = False
     result: futures.Future[_Result] = futures.Future()
 
     def moved(count: int) -> None:
@@ -46,11 +48,15 @@ def within_patience(transfer: Callable[[Moved], _Result], tick: Callable[[], Non
 
 
 class CountedFile(io.FileIO):
-    def __init__(self, path: Path, moved: Moved) -> None:
+    """It starts at the first offset of `span`, and ends with the span."""
+
+    def __init__(self, path: Path, span: range, moved: Moved) -> None:
         super().__init__(path)
-        self._moved = moved
+        self.seek(span.start)
+        self.len, self._moved = span.stop, moved  # requests takes the end of a body from `len`
 
     def read(self, size: int | None = -1, /) -> bytes:
-        data = super().read(size)
+        left = self.len - self.tell()
+        data = super().read(left if size is None or size < 0 else min(size, left))
         self._moved(len(data))
         return data

@@ -3,6 +3,7 @@
 import hashlib
 import io
 import json
+import math
 import os
 import re
 from collections.abc import Iterator
@@ -20,7 +21,7 @@ import requests
 from pydantic import BaseModel
 
 from ebrig.cache.remote.archive import Archive
-from ebrig.cache.remote.stores import Session, Store, body, small_body
+from ebrig.cache.remote.stores import Pieces, Session, Store, body, small_body
 from ebrig.core.request import Options, is_loopback
 from ebrig.core.text import timestamp
 
@@ -30,6 +31,8 @@ _CONFIG = "application/vnd.oci.image.config.v1+json"
 _LAYER = "application/vnd.oci.image.layer.v1.tar+zstd"
 _STATEMENT = "org.ebrig.statement"
 _LONGEST_TAG = 128
+# GitHub's ends an upload after 10 minutes, or at 10 GB. Registries also limit the number of layers.
+_PIECE_BYTES, _MOST_PIECES = 256 << 20, 100
 _DOCKER_HUB = "registry-1.docker.io"
 
 
@@ -58,37 +61,36 @@ class RegistryStore(Store):
     def has_archive(self, sha256: str, size: int) -> bool:
         return small_body(self._send("HEAD", f"blobs/sha256:{sha256}")) is not None
 
-    def add_archive(self, archive: Archive, content: IO[bytes]) -> None:
-        self._upload(archive.sha256, content)
+    def piece_bytes(self, size: int) -> int:
+        return max(_PIECE_BYTES, math.ceil(size / _MOST_PIECES))
 
-    def add_statement(self, name: str, statement: str, archive: Archive) -> None:
-        layers = {"type": "layers", "diff_ids": [f"sha256:{archive.tar_sha256}"]}
+    def add_archive(self, sha256: str, content: IO[bytes]) -> None:
+        _check(started := self._send("POST", "blobs/uploads/"))
+        place = urljoin(started.url, started.headers.get("Location", ""))
+        place = oras.utils.append_url_params(place, {"digest": f"sha256:{sha256}"})
+        _check(self._send("PUT", place, {"Content-Type": "application/octet-stream"}, content))
+
+    def add_statement(self, name: str, statement: str, archive: Archive, pieces: Pieces) -> None:
+        # A piece cannot be decompressed by itself.
+        contents = [sha256 for sha256, _ in pieces] if pieces[1:] else [archive.tar_sha256]
+        layers = {"type": "layers", "diff_ids": [f"sha256:{each}" for each in contents]}
         created = timestamp(datetime.now(UTC))  # without it, GitLab's cleanup keeps a tag for ever
         config = json.dumps(
             {"architecture": "unknown", "os": "unknown", "created": created, "rootfs": layers}
         ).encode()
-        self._upload(config_sha256 := hashlib.sha256(config).hexdigest(), io.BytesIO(config))
+        self.add_archive(config_sha256 := hashlib.sha256(config).hexdigest(), io.BytesIO(config))
         manifest = {
             "schemaVersion": 2,
             "mediaType": _MANIFEST,
             "config": {"mediaType": _CONFIG, "digest": f"sha256:{config_sha256}", "size": len(config)},
             "layers": [
-                {
-                    "mediaType": _LAYER,
-                    "digest": f"sha256:{archive.sha256}",
-                    "size": archive.path.stat().st_size,
-                }
+                {"mediaType": _LAYER, "digest": f"sha256:{sha256}", "size": len(span)}
+                for sha256, span in pieces
             ],
             "annotations": {_STATEMENT: statement},
         }
         content = io.BytesIO(json.dumps(manifest).encode())
         _check(self._send("PUT", f"manifests/{_tag(name)}", {"Content-Type": _MANIFEST}, content))
-
-    def _upload(self, sha256: str, content: IO[bytes]) -> None:
-        _check(started := self._send("POST", "blobs/uploads/"))
-        place = urljoin(started.url, started.headers.get("Location", ""))
-        place = oras.utils.append_url_params(place, {"digest": f"sha256:{sha256}"})
-        _check(self._send("PUT", place, {"Content-Type": "application/octet-stream"}, content))
 
     def _send(
         self, method: str, path: str, headers: dict[str, str] | None = None, content: IO[bytes] | None = None
@@ -96,10 +98,11 @@ class RegistryStore(Store):
         """Not through oras's client, which holds an upload in memory and retries a fault for minutes."""
         url = urljoin(self._base, path)
         is_registry = url.startswith(urljoin(self._base, "/"))
+        start = content.tell() if content else 0
 
         def send() -> requests.Response:
             if content:
-                content.seek(0)
+                content.seek(start)
             given = (headers or {}) | (self._authorization if is_registry else {})
             return self._session.request(method, url, headers=given, data=content)
 

@@ -4,6 +4,7 @@ import hashlib
 import time
 from collections.abc import Callable, Container, Sequence
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -16,6 +17,7 @@ from ebrig.cache.remote.faults import RemoteFault
 from ebrig.cache.remote.patience import CountedFile, Moved, within_patience
 from ebrig.cache.remote.signing import Keyring
 from ebrig.cache.remote.statement import SignedStatement, Statement
+from ebrig.core.archive.compression import CHUNK
 from ebrig.core.files.hashing import text_digest
 from ebrig.core.request import Options
 
@@ -53,7 +55,10 @@ class RemoteCache:
         return max(found, key=lambda statement: statement.pushed_at, default=None)
 
     def has_archive(self, statement: Statement, tick: Callable[[], None]) -> bool:
-        return self._ask(lambda _: self._store.has_archive(statement.sha256, statement.bytes), tick)
+        def has(sha256: str) -> bool:
+            return self._ask(lambda _: self._store.has_archive(sha256, statement.bytes), tick)
+
+        return all(map(has, statement.pieces or [statement.sha256]))
 
     def _stored_at(self, place: str, tick: Callable[[], None]) -> bytes | None:
         return self._ask(lambda _: self._store.statement(place), tick)
@@ -75,12 +80,14 @@ class RemoteCache:
         def transfer(moved: Moved) -> str:
             digest = hashlib.sha256()
             with path.open("wb") as file:
-                for piece in self._store.archive(statement.sha256):
-                    moved(len(piece))
-                    digest.update(piece)
+                for chunk in chain.from_iterable(
+                    map(self._store.archive, statement.pieces or [statement.sha256])
+                ):
+                    moved(len(chunk))
+                    digest.update(chunk)
                     if file.tell() > statement.bytes:
                         break
-                    file.write(piece)
+                    file.write(chunk)
             return digest.hexdigest()
 
         if self._ask(transfer, tick) != statement.sha256:
@@ -89,16 +96,21 @@ class RemoteCache:
     def upload(self, names: Sequence[str], archive: Archive, tick: Callable[[], None], **facts: Any) -> None:
         """`facts` are further fields of its statement."""
         size, now = archive.path.stat().st_size, time.time()
+        pieces = _pieces(archive, self._store.piece_bytes(size), tick)
+        facts["pieces"] = [sha256 for sha256, _ in pieces] if pieces[1:] else []
 
         def transfer(moved: Moved) -> None:
-            with CountedFile(archive.path, moved) as content:
-                self._store.add_archive(archive, content)
+            for sha256, span in pieces:
+                with CountedFile(archive.path, span, moved) as content:
+                    self._store.add_archive(sha256, content)
             for name in names:
                 statement = Statement(name=name, sha256=archive.sha256, bytes=size, pushed_at=now, **facts)
                 signed = self._keyring.sign(statement)
-                self._store.add_statement(self._place_for(name, signed), signed.model_dump_json(), archive)
+                self._store.add_statement(
+                    self._place_for(name, signed), signed.model_dump_json(), archive, pieces
+                )
 
-        self._ask(transfer, tick)
+        self._ask(transfer, tick, is_push=True)
 
     def _place_for(self, name: str, ours: SignedStatement) -> str:
         """Never that of another signer, whose runners may trust nobody else."""
@@ -108,17 +120,32 @@ class RemoteCache:
                 return _place_beside(name, ours.public_key)
         return name
 
-    def _ask(self, transfer: Callable[[Moved], _Result], tick: Callable[[], None]) -> _Result:
+    def _ask(
+        self, transfer: Callable[[Moved], _Result], tick: Callable[[], None], is_push: bool = False
+    ) -> _Result:
         until, reason = self._left_alone
         if time.monotonic() < until:
             raise RemoteFault(reason)
         try:
-            return within_patience(transfer, tick)
+            return within_patience(transfer, tick, is_push)
         except stores.FAULTS as error:
             reason = _reason(error)
             if isinstance(error, _TOO_SLOW):
                 self._left_alone = time.monotonic() + _SECONDS_LEFT_ALONE, reason
             raise RemoteFault(reason) from None
+
+
+def _pieces(archive: Archive, most_bytes: int, tick: Callable[[], None]) -> stores.Pieces:
+    def digest_of(span: range) -> str:
+        digest = hashlib.sha256()
+        with CountedFile(archive.path, span, lambda _: tick()) as content:
+            while chunk := content.read(CHUNK):
+                digest.update(chunk)
+        return digest.hexdigest()
+
+    whole = range(archive.path.stat().st_size)
+    spans = [whole[start : start + most_bytes] for start in whole[::most_bytes]]
+    return [(archive.sha256 if span == whole else digest_of(span), span) for span in spans]
 
 
 def _place_beside(name: str, public_key: str | None) -> str:

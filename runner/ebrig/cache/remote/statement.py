@@ -22,6 +22,7 @@ class Statement(Model, frozen=True):
     name: str  # a cache key, or the name of an image
     sha256: Sha256  # of the archive
     bytes: int = Field(ge=0)
+    pieces: list[Sha256] = []  # if the archive is stored as several, which are joined in this order
     pushed_at: float = 0  # in seconds since 1970
     cpu_features: list[str] = []  # of the host that built the entry
     image: ImageDescription | None = None

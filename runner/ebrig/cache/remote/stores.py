@@ -2,7 +2,7 @@
 
 import shutil
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
@@ -31,6 +31,7 @@ _WHEN_ASKED_TO_WAIT = urllib3.Retry(
     backoff_factor=1,
     raise_on_status=False,
 )
+Pieces = Sequence[tuple[str, range]]  # of an archive, each with its hash
 
 
 class Store(ABC):
@@ -48,10 +49,15 @@ class Store(ABC):
     def has_archive(self, sha256: str, size: int) -> bool:
         raise NotImplementedError
 
-    def add_archive(self, archive: Archive, content: IO[bytes]) -> None:
+    def piece_bytes(self, size: int) -> int:
+        """How much of an archive of this size it takes at a time."""
+        return size
+
+    def add_archive(self, sha256: str, content: IO[bytes]) -> None:
+        """Or one piece of it."""
         raise NotImplementedError
 
-    def add_statement(self, name: str, statement: str, archive: Archive) -> None:
+    def add_statement(self, name: str, statement: str, archive: Archive, pieces: Pieces) -> None:
         """After its archive, so that a reader never finds one without the other."""
         raise NotImplementedError
 
@@ -75,8 +81,8 @@ class FolderStore(Store):
     def has_archive(self, sha256: str, size: int) -> bool:
         return (path := Path(self.url, _archive_path(sha256))).is_file() and path.stat().st_size == size
 
-    def add_archive(self, archive: Archive, content: IO[bytes]) -> None:
-        path = self._prepared(_archive_path(archive.sha256))
+    def add_archive(self, sha256: str, content: IO[bytes]) -> None:
+        path = self._prepared(_archive_path(sha256))
         draft = path.with_name(f".{uuid4().hex}")
         try:
             with draft.open("wb") as file:
@@ -85,7 +91,7 @@ class FolderStore(Store):
         finally:
             draft.unlink(missing_ok=True)
 
-    def add_statement(self, name: str, statement: str, archive: Archive) -> None:
+    def add_statement(self, name: str, statement: str, archive: Archive, pieces: Pieces) -> None:
         write_atomically(self._prepared(_statement_path(name)), statement)
 
     def _prepared(self, relative: str) -> Path:
@@ -116,8 +122,9 @@ class Session(web.Session):
         self._proxies = {} if is_direct else dict.fromkeys(["http", "https"], options.proxy)
 
     def request(self, method: Any, url: Any, **given: Any) -> requests.Response:  # type: ignore[override]
-        waiting = _SECONDS_TO_STORE if method == "PUT" else _SECONDS_TO_ANSWER
-        given |= {"timeout": (_SECONDS_TO_CONNECT, waiting), "stream": True, "proxies": dict(self._proxies)}
+        # The limit for connecting also applies to each write of a body.
+        limits = _SECONDS_TO_STORE if method in ("POST", "PUT") else (_SECONDS_TO_CONNECT, _SECONDS_TO_ANSWER)
+        given |= {"timeout": limits, "stream": True, "proxies": dict(self._proxies)}
         return super().request(method, url, **given)
 
 
