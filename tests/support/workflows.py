@@ -67,6 +67,14 @@ class Runner:
         elif action == "download-artifact":
             for artifact in artifacts.glob(given["pattern"]):
                 shutil.copytree(artifact, clone / given["path"], dirs_exist_ok=True)
-        elif (source := clone / given["path"].split("/")[0]).exists():
-            left_out = shutil.ignore_patterns(*re.findall(r"!.*/\*\*/(\w+)/", given["path"]))
-            shutil.copytree(source, artifacts / given["name"], ignore=left_out)
+        else:
+            patterns = given["path"].splitlines()
+            root = clone / patterns[0].partition("/")[0]
+            for path in (path for pattern in patterns for path in clone.glob(pattern)):
+                (copy := artifacts / given["name"] / path.relative_to(root)).parent.mkdir(
+                    parents=True, exist_ok=True
+                )
+                if path.is_dir():  # as the action does, it follows links
+                    shutil.copytree(path, copy, ignore_dangling_symlinks=True)
+                else:
+                    shutil.copy(path, copy)

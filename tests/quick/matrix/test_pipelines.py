@@ -1,5 +1,8 @@
 import json
+import re
 import shlex
+import signal
+import subprocess
 import sys
 
 import pytest
@@ -79,6 +82,81 @@ def test_two_hundred_builds_fit_gitlabs_limits_and_schema(split, here):
     )
 
 
+def test_a_pipeline_is_refused_for_the_memory_that_gitlab_would_count(split, here):
+    def layers(count):
+        """Twenty builds that need nothing, and others that need them all."""
+        below = [f"library-{number}" for number in range(20)]
+        above = {f"app-{number}": below for number in range(count)}
+        return graph({name: [] for name in below} | above | {"top": list(above)})
+
+    split(layers(230))
+    assert (here / "child.yml").stat().st_size > 300_000
+    with pytest.raises(AssertionError, match="more than the 2 MB of memory"):
+        split(layers(280))
+
+
+@pytest.mark.parametrize("kind", ["gitlab", "github"])
+@pytest.mark.parametrize(
+    ("job", "settings", "flags", "minutes"),
+    [
+        ("6h", "", [], 330),
+        ("1h", "", [], 54),
+        ("4m", "", [], 2),
+        ("1h", 'timeout = "20m"', [], 20),
+        ("1h", "", ["--timeout=30m"], 30),
+        ("1h", "", ["--timeout=2h"], 54),
+    ],
+)
+def test_a_build_ends_before_its_job_does(ebrig, here, monkeypatch, kind, job, settings, flags, minutes):
+    (here / "ebrig.toml").write_text(f'{settings}\n[{kind}]\ntimeout = "{job}"\n')
+    monkeypatch.setenv("EBRIG_TIMEOUT", "1m")  # of this host, and not of the jobs
+
+    printed = ebrig("ci", kind, "a.eb", "--os=debian-12", *flags)
+
+    assert re.findall(r"--timeout=(\S+)", printed.out) == [str(60 * minutes)]
+
+
+def test_a_build_ends_before_the_slurm_job_that_jacamar_runs_it_in(ebrig, here):
+    (here / "ebrig.toml").write_text('[slurm]\ntime = "1h"\n')
+
+    assert "--timeout=3240" in ebrig("ci", "gitlab", "a.eb", "--os=debian-12").out
+
+
+@pytest.mark.parametrize("may_fail", [False, True])
+def test_a_signal_to_the_steps_shell_reaches_ebrig_and_only_a_failure_is_excused(ebrig, here, may_fail):
+    (here / "run").write_text(
+        '[ "$CODE" ] && exit "$CODE"\ntrap "touch reported; exit 143" INT TERM\n'
+        "echo started\nfor _ in $(seq 100); do sleep 0.1; done\n"
+    )
+    excuse = '[matrix]\nallow_failure = [{os = "debian-12"}]\n' * may_fail
+    (here / "ebrig.toml").write_text(f'{excuse}[github]\ncommand = ["sh", "run"]\n')
+    job, _ = yaml.safe_load(ebrig("ci", "github", "a.eb", "--os=debian-12").out)["jobs"].values()
+    [script] = [step["run"] for step in job["steps"] if step.get("name") == "Build"]
+
+    with subprocess.Popen(["bash", "-e", "-c", script], stdout=subprocess.PIPE) as shell:
+        shell.stdout.readline()
+        shell.send_signal(signal.SIGTERM)
+
+    assert shell.returncode == 143 and (here / "reported").exists()
+    codes = [subprocess.call(["bash", "-e", "-c", f"export CODE={code}\n{script}"]) for code in (0, 1, 3)]
+    assert [code == 0 for code in codes] == [True, may_fail, False]
+
+
+def test_a_workflow_uploads_the_reports_without_looking_into_a_builds_folders(ebrig, here):
+    names = ["report.json", "logs/a.log", "events/a.jsonl", "baseline/a-1.0/logs/a.log"]
+    for name in [*names, "work/a/file", "trees/a/file", "baseline/a-1.0/work/a/file"]:
+        (path := here / "ebrig-matrix" / CELL / name).parent.mkdir(parents=True, exist_ok=True)
+        path.touch()
+    (here / "ebrig-matrix" / CELL / "work/a/loop").symlink_to("loop")
+
+    printed = ebrig("ci", "github", "a.eb", "--os=debian-12", "--baseline")
+
+    job, _ = yaml.safe_load(printed.out)["jobs"].values()
+    found = [path for pattern in job["steps"][-1]["with"]["path"].splitlines() for path in here.glob(pattern)]
+    files = [file for path in found for file in (path.rglob("*") if path.is_dir() else [path])]
+    assert sorted(str(file.relative_to(here / "ebrig-matrix" / CELL)) for file in files) == sorted(names)
+
+
 @pytest.mark.parametrize("command", [["gitlab"], ["gitlab", "--export"], ["github"]])
 def test_nothing_of_this_host_gets_into_a_pipeline(ebrig, here, tmp_path, monkeypatch, command):
     (tmp_path / "site/ebrig").mkdir(parents=True)
@@ -114,7 +192,7 @@ def test_a_workflow_fits_the_schema_and_keeps_text_as_text(ebrig, here):
     run(sys.executable, "-m", "check_jsonschema", "--builtin-schema=vendor.github-workflows", "workflow.yml")
     *cells, report = yaml.safe_load(printed.out)["jobs"].values()
     [build] = [step for step in cells[0]["steps"] if step.get("name") == "Build"]
-    assert shlex.split(build["run"].replace("${{ '${{' }}", "${{").splitlines()[-1])[2] == name
+    assert shlex.split(build["run"].replace("${{ '${{' }}", "${{").splitlines()[-1])[3] == name
     assert "--push" not in build["run"] and "hunter2" not in printed.out and len(report["needs"]) == 2
     assert all("'pull_request'" in value for value in build["env"].values() if "secrets." in value)
 

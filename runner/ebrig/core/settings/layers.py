@@ -2,7 +2,7 @@
 
 import os
 import shlex
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -84,6 +84,25 @@ class Settings:
         at = next(number for number, layer in enumerate(self.layers) if layer.file is file)
         systems = [] if beats_systems else [_Layer("", {}, self.layers[at].by_system)]
         return Settings([*self.layers[:at], *systems, _Layer("", values), *self.layers[at:]])
+
+    def only_from(self, files: Sequence[TomlFile], name: str) -> "Settings":
+        """With this option taken out of the environment and of all other files."""
+
+        def without(values: Values) -> Values:
+            return {key: value for key, value in values.items() if key != name}
+
+        return Settings(
+            [
+                replace(
+                    layer,
+                    values=without(layer.values),
+                    by_system={system: without(values) for system, values in layer.by_system.items()},
+                )
+                if layer.origin == _ENVIRONMENT or (layer.file and layer.file not in files)
+                else layer
+                for layer in self.layers
+            ]
+        )
 
     def catalogue_tables(self) -> list[tuple[str, Values, str]]:
         """Each `[systems.ID]` table without its options, and the file that holds it; the weakest first."""

@@ -16,8 +16,8 @@ from ebrig.core.settings.job_tables import JobSettings
 from ebrig.matrix.cell import Cell, MatrixRequest
 from ebrig.matrix.ci import portable
 from ebrig.matrix.ci.job_settings import GitHubJob
-from ebrig.matrix.ci.portable import BULKY, OUT
-from ebrig.matrix.expansion import Matrix, names_something
+from ebrig.matrix.ci.portable import OUT
+from ebrig.matrix.expansion import names_something
 
 _MOST_JOBS = 256
 _MOST_SUMMARY_BYTES = 1_000_000
@@ -26,6 +26,8 @@ _LABELS = {"x86_64": ["x64"], "aarch64": ["arm64"]}
 _IS_REQUEST = "github.event_name == 'pull_request'"
 _IS_NO_REQUEST = "github.event_name != 'pull_request'"
 _IS_NO_FORK = f"({_IS_NO_REQUEST} || github.event.pull_request.head.repo.full_name == github.repository)"
+# Of a run directory. An exclusion would not keep the action from following the links in work/.
+_UPLOADED = ("*.*", "logs", "events", "inputs", "changes", "edited")
 Step = dict[str, Any]
 
 
@@ -65,11 +67,15 @@ class Workflow:
                     "run": "sudo apt-get update && sudo apt-get install --yes qemu-user-static",
                 }
             )
-        # Exit 3, a runner that could not do it, is never excused.
-        command = (
-            self._command(job, ["--cell", cell.name, "--out", run]) + ' || [ "$?" = 1 ]' * cell.allow_failure
+        command = self._command(job, ["--cell", cell.name, "--out", run, portable.timeout(cell, job.timeout)])
+        script = templating.render(
+            "ci/github-build.sh.j2",
+            before_script=job.before_script,
+            command=command,
+            may_fail=cell.allow_failure,
         )
-        script = templating.render("ci/github-build.sh.j2", before_script=job.before_script, command=command)
+        # An artifact's paths start at the first wildcard, so the cell's folder stays in them.
+        runs = [f"{OUT}/*", *[f"{OUT}/*/baseline/*"] * options.baseline]
         annotate = shlex.join([*(job.command or ["ebrig"]), "ci", "annotations", run])
         summarise = f'head -c {_MOST_SUMMARY_BYTES} {run}/report.md >>"$GITHUB_STEP_SUMMARY"'
         tell = f"if [ -f {run}/report.json ]; then\n  {summarise}\n  {annotate}\nfi"
@@ -80,7 +86,7 @@ class Workflow:
                 "run": _as_text(script),
             },
             {"name": "Summarise", "if": "always()", "run": _script(job, tell)},
-            _upload(job, f"cell-{cell.name}", [f"{OUT}/", *(f"!{OUT}/**/{folder}/**" for folder in BULKY)]),
+            _upload(job, f"cell-{cell.name}", [f"{each}/{name}" for each in runs for name in _UPLOADED]),
         ]
         labels = list(job.runs_on) or ["self-hosted", "linux", *_LABELS.get(arch, [])]
         return {
@@ -161,10 +167,9 @@ class _Dumper(yaml.SafeDumper):
 
 def github(request: MatrixRequest, progress: Progress) -> str:
     """A workflow is committed, so --changed is left for its jobs to work out."""
-    portable.check(request)
     if request.dependants and request.changed is None:
         raise UsageError("--dependants needs --changed.", "Add --changed REF.")
-    matrix = Matrix(replace(request, changed=None))
+    matrix = portable.matrix_of(replace(request, changed=None))
     cells = matrix.picked(matrix.cells(may_name_nothing=request.changed is not None))
     if len(cells) >= _MOST_JOBS:
         raise UsageError(

@@ -20,17 +20,18 @@ from ebrig.matrix.cell import Cell, MatrixRequest
 from ebrig.matrix.ci import jobs, portable, splitting
 from ebrig.matrix.ci.job_settings import GitLabJob
 from ebrig.matrix.ci.merging import PARTS
-from ebrig.matrix.ci.portable import BULKY, OUT
+from ebrig.matrix.ci.portable import OUT
 from ebrig.matrix.ci.splitting import Part
 from ebrig.matrix.expansion import Matrix
 from ebrig.slurm.job_settings import SlurmJob
 
-_MOST_BYTES = 5_000_000  # of the artifact that a child pipeline comes from
+_MOST_BYTES = 2_000_000  # of memory, once GitLab has parsed the pipeline
 _MOST_NEEDS = 50
 _MOST_JOBS = 500
 _LONGEST_NAME = 128
 _USUAL_CACHE = "~/.cache/ebrig"
 _BUNDLES = "bundles"
+_BULKY = ("work", "trees")  # of a run directory
 _FOR_MERGING = {"time": 30, "cores": 1, "memory": None}
 Job = dict[str, Any]
 
@@ -56,25 +57,21 @@ class Pipeline:
             all_jobs["report"]["script"] = [shlex.join(["echo", unchanged])]
             del all_jobs["report"]["artifacts"]
         all_jobs |= {f"export/{cell.name}": self._export_job(cell) for cell in cells if exports}
-        text = templating.render(
-            "ci/gitlab.yml.j2",
-            jobs=[_as_yaml({name: job}) for name, job in all_jobs.items()],
-            exports=exports,
-        )
-        if len(text.encode()) > _MOST_BYTES:
+        if _bytes_in_ruby(all_jobs) > _MOST_BYTES:
             raise UsageError(
-                f"The pipeline would be larger than the {_MOST_BYTES // 10**6} MB that GitLab takes.",
+                f"The pipeline needs more than the {_MOST_BYTES // 10**6} MB of memory that GitLab allows.",
                 "Split it with --only.",
             )
-        return text
+        texts = [_as_yaml({name: job}) for name, job in all_jobs.items()]
+        return templating.render("ci/gitlab.yml.j2", jobs=texts, exports=exports)
 
     def _cell_job(self, cell: Cell) -> Job:
         run, options = f"{OUT}/{cell.name}", cell.request.options
         job: Job = {"stage": "build", "rules": [{"when": "on_success"}]}
         job |= self._on_a_runner(
-            str(options.arch), options.demanded_gpus, shlex.join(["--cell", cell.name]), run
+            str(options.arch), options.demanded_gpus, shlex.join(["--cell", cell.name]), run, cell
         )
-        bulky = [*BULKY, *(f"baseline/*/{folder}" for folder in BULKY if options.baseline)]
+        bulky = [*_BULKY, *(f"baseline/*/{folder}" for folder in _BULKY if options.baseline)]
         job["artifacts"]["exclude"] = [f"{run}/{folder}/**/*" for folder in bulky]
         # Exit 3, a runner that could not do it, is never excused.
         return job | ({"allow_failure": {"exit_codes": [1]}} if cell.allow_failure else {})
@@ -118,9 +115,9 @@ class Pipeline:
         )
         job: Job = self._cell_job(cell) | {"variables": None}
         job |= self._on_a_runner(
-            str(options.arch), options.demanded_gpus if uses_gpus else None, action, run, software=software
+            str(options.arch), options.demanded_gpus if uses_gpus else None, action, run, cell, software
         )
-        job["artifacts"]["exclude"] = [f"{run}/{folder}/**/*" for folder in BULKY]
+        job["artifacts"]["exclude"] = [f"{run}/{folder}/**/*" for folder in _BULKY]
         del job["artifacts"]["reports"]  # the last job has them all
         return {key: value for key, value in job.items() if value}
 
@@ -130,7 +127,7 @@ class Pipeline:
         arch = machine.architecture() if machine.architecture() in choices or not choices else choices[0]
         action = ["--collect", *(f"--part={cell}/{part.name}" for cell in parts for part in parts[cell])]
         job: Job = {"stage": "report", "rules": [{"when": "always"}]}
-        job |= self._on_a_runner(arch, None, shlex.join(action), OUT, _FOR_MERGING)
+        job |= self._on_a_runner(arch, None, shlex.join(action), OUT)
         job["artifacts"] |= {"exclude": [f"{OUT}/{PARTS}/**/*"]} if any(parts.values()) else {}
         return job
 
@@ -139,11 +136,16 @@ class Pipeline:
         settings = self.gitlab.of(str(options.arch), bool(options.demanded_gpus))
         job: Job = {"stage": "export", "rules": [{"when": "always"}], "dependencies": ["report"]}
         job |= self._on_a_runner(
-            str(options.arch), options.demanded_gpus, f"--cell {cell.name} --passed-in {OUT}", run
+            str(options.arch), options.demanded_gpus, f"--cell {cell.name} --passed-in {OUT}", run, cell
         )
         job["variables"] = {**job.get("variables", {}), "BUNDLE": f"{_BUNDLES}/{cell.name}.tar.zst"}
         export = shlex.join([*(settings.command or ["ebrig"]), "export", run, "--output"])
-        job["script"] += [f"mkdir -p {_BUNDLES}", f'{export} "$BUNDLE"', *settings.after_export]
+        job["script"] = [
+            job["script"][0].removeprefix("exec "),
+            f"mkdir -p {_BUNDLES}",
+            f'{export} "$BUNDLE"',
+            *settings.after_export,
+        ]
         job["artifacts"] = {"expire_in": job["artifacts"]["expire_in"], "paths": [f"{_BUNDLES}/"]}
         if settings.after_export:  # GitLab refuses a large artifact, and the job would fail
             del job["artifacts"]
@@ -155,24 +157,26 @@ class Pipeline:
         gpus: str | None,
         action: str,
         out: str,
-        less: Mapping[str, Any] | None = None,
+        cell: Cell | None = None,
         software: str = "",
     ) -> Job:
-        """`action` is shell text, and `out` may hold a variable."""
+        """`action` is shell text, and `out` may hold a variable. The job without a cell only merges."""
         job, resources = self.gitlab.of(arch, bool(gpus), software), self.slurm.of(arch, bool(gpus), software)
         variables = {variable_of("cache_dir"): cache} if (cache := job.cache_dir or self.cache_dir) else {}
         if job.scheduler_parameters or resources.model_fields_set:
-            derived = shlex.join(resources.replace(**less or {}).sbatch_options(gpus))
+            derived = shlex.join(resources.replace(**{} if cell else _FOR_MERGING).sbatch_options(gpus))
             variables["SCHEDULER_PARAMETERS"] = job.scheduler_parameters or derived
         command = shlex.join([*(job.command or ["ebrig"]), "matrix", *self.words])
         place = f'"{out}"' if "$" in out else out
+        minutes = min(job.timeout, (not job.scheduler_parameters and resources.time) or job.timeout)
+        limit = f" {portable.timeout(cell, minutes)}" if cell else ""
         keys = {
             "tags": self._tags(arch, bool(gpus), software),
             "timeout": _duration(job.timeout),
             "id_tokens": {name: token.model_dump() for name, token in job.id_tokens.items()},
             "variables": variables | job.variables,
             "before_script": list(job.before_script),
-            "script": [f"{command} {action} --out {place} {shlex.join(self.eb_args)}".rstrip()],
+            "script": [f"exec {command} {action} --out {place}{limit} {shlex.join(self.eb_args)}".rstrip()],
             "artifacts": {
                 "when": "always",
                 "expire_in": _duration(job.keep_artifacts),
@@ -192,8 +196,7 @@ class Pipeline:
 
 
 def gitlab(request: MatrixRequest, progress: Progress, splits: bool = False, exports: bool = False) -> str:
-    portable.check(request)
-    matrix = Matrix(request)
+    matrix = portable.matrix_of(request)
     cells, files = matrix.picked(matrix.cells()), portable.repository_files(matrix)
     if splits and cells:
         _check_remote_cache(cells[0], progress)
@@ -249,6 +252,19 @@ def _duration(minutes: int) -> str:
     days, rest = divmod(minutes, 24 * 60)
     parts = zip((days, *divmod(rest, 60)), ("days", "hours", "minutes"), strict=True)
     return " ".join(f"{count} {unit[:-1] if count == 1 else unit}" for count, unit in parts if count)
+
+
+def _bytes_in_ruby(value: object) -> int:
+    """Somewhat above what GitLab counts: the sum of ObjectSpace.memsize_of over all keys and values."""
+    if isinstance(value, dict):
+        table = 168 if len(value) <= 8 else 200 + 64 * len(value)
+        return table + sum(map(_bytes_in_ruby, [*value, *value.values()]))
+    if isinstance(value, list):
+        return (40 if len(value) <= 3 else 200 + 12 * len(value)) + sum(map(_bytes_in_ruby, value))
+    if isinstance(value, str):
+        size = len(value.encode()) + 25
+        return next((slot for slot in (40, 80, 160, 320, 640) if size <= slot), size + 16)
+    return 0
 
 
 def _as_yaml(job: dict[str, Any]) -> str:

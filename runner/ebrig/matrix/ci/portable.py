@@ -1,5 +1,6 @@
 """What of a matrix goes into a pipeline: the command line and the repository, and nothing of this host."""
 
+import math
 import os
 import re
 from collections.abc import Collection, Iterator
@@ -11,14 +12,13 @@ from ebrig.core.progress import Progress
 from ebrig.core.report import Finding
 from ebrig.core.settings.toml import TomlFile
 from ebrig.easybuild import arguments
-from ebrig.matrix.cell import MatrixRequest
+from ebrig.matrix.cell import Cell, MatrixRequest
 from ebrig.matrix.expansion import Matrix
 
 OUT = "ebrig-matrix"
-BULKY = ("work", "trees")  # of a run directory
 
 
-def check(request: MatrixRequest) -> None:
+def matrix_of(request: MatrixRequest) -> Matrix:
     if str(request.file) == "-":
         raise UsageError(
             "The jobs of a pipeline read the matrix file again.",
@@ -29,6 +29,15 @@ def check(request: MatrixRequest) -> None:
             "A secret after -- would be written into the pipeline.",
             "Keep it in a CI variable, and pass that with --env NAME.",
         )
+    matrix = Matrix(request)
+    matrix.settings = matrix.settings.only_from(repository_files(matrix), "timeout")
+    return matrix
+
+
+def timeout(cell: Cell, job_minutes: int) -> str:
+    """The option that ends a run while its job can still upload the report."""
+    spare = min(max(job_minutes / 10, 5), 30, job_minutes / 2)
+    return f"--timeout={math.ceil(min(60 * (job_minutes - spare), cell.request.options.timeout or math.inf))}"
 
 
 def repository_files(matrix: Matrix) -> list[TomlFile]:
@@ -43,7 +52,7 @@ def repository_files(matrix: Matrix) -> list[TomlFile]:
 
 def words(matrix: Matrix, progress: Progress, without: Collection[str] = ()) -> list[str]:
     """They say to `ebrig matrix` what the matrix is. `without` names flags to leave out."""
-    found = list(_words(matrix, ["cache_dir", *without]))
+    found = list(_words(matrix, ["cache_dir", "timeout", *without]))
     if outside := [word for word in [*found, *eb_args(matrix.request)] if re.match(r"(--[\w-]+=)?/", word)]:
         message = f"The jobs are given paths outside the repository: {', '.join(outside[:3])}."
         progress.warning(Finding(kind="ci", message=message, advice="The runners must have them too."))
