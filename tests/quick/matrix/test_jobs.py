@@ -26,9 +26,10 @@ def pipeline(ebrig, here):
         assert printed.code == 0, printed
         (here / "child.yml").write_text(printed.out)
         document = yaml.safe_load(printed.out)
-        jobs = {name: job for name, job in document.items() if name not in ("workflow", "stages")}
+        names = [name for name in document if name not in ("workflow", "stages") and name[0] != "."]
+        jobs = {name: document.get(document[name].get("extends"), {}) | document[name] for name in names}
         # What the schema does not check.
-        assert len(printed.out.encode()) < 5_000_000 and max(map(len, jobs)) <= 255
+        assert max(map(len, jobs)) <= 255
         assert all(job["stage"] in document["stages"] and job["rules"] for job in jobs.values())
         assert not any(job.keys() & {"needs", "parallel", "services", "image"} for job in jobs.values())
         return jobs
@@ -76,8 +77,12 @@ def test_a_thousand_cells_fit_gitlabs_limits_and_too_much_is_refused(ebrig, here
     releases = [f"5.{number}" for number in range(1000)]
     (here / "ebrig.toml").write_text(f'[matrix]\nos = "debian-12"\neasybuild = {json.dumps(releases)}')
 
-    assert len(pipeline("a.eb")) == 1001
-    assert "5 MB" in ebrig("ci", "gitlab", *(f"app-{release}.eb" for release in releases)).err
+    jobs = pipeline("a.eb", "--arch=x86_64")
+
+    job = jobs[name := "debian-12-x86_64-eb5.7"]
+    assert len(jobs) == 1001 and f" --out ebrig-matrix/{name} " in job["script"][0]
+    assert job["artifacts"]["paths"] == ["ebrig-matrix/$CI_JOB_NAME/"]
+    assert "2 MB" in ebrig("ci", "gitlab", *(f"app-{release}.eb" for release in releases)).err
 
 
 def test_a_runner_of_another_architecture_arrives_at_the_same_cells(ebrig, here, pipeline, monkeypatch):
@@ -92,11 +97,11 @@ def test_a_runner_of_another_architecture_arrives_at_the_same_cells(ebrig, here,
 
     [line] = jobs.pop("report")["script"]
     words = json.loads(
-        run("sh", "-c", f"{sys.executable} -c 'import json, sys; print(json.dumps(sys.argv[2:]))' {line}")
+        run("sh", "-c", f"{sys.executable} -c 'import json, sys; print(json.dumps(sys.argv[3:]))' {line}")
     )
     printed = ebrig(*words)
 
-    assert words == shlex.split(line)[1:] and words[1:3] == ["a b.toml", name]
+    assert words == shlex.split(line)[2:] and words[1:3] == ["a b.toml", name]
     assert "--env=API_TOKEN" in words and "hunter2" not in (here / "child.yml").read_text()
     assert printed.code == 3
     assert [

@@ -28,6 +28,7 @@ from ebrig.slurm.job_settings import SlurmJob
 _MOST_BYTES = 2_000_000  # of memory, once GitLab has parsed the pipeline
 _MOST_NEEDS = 50
 _MOST_JOBS = 500
+_MANY_CELLS = 100
 _LONGEST_NAME = 128
 _USUAL_CACHE = "~/.cache/ebrig"
 _BUNDLES = "bundles"
@@ -51,7 +52,7 @@ class Pipeline:
         all_jobs: dict[str, Job] = {}
         for cell in cells:
             own = [part for part in parts.get(cell.name, ()) if part.has_a_job]
-            all_jobs |= dict(self._part_jobs(cell, own)) if own else {cell.name: self._cell_job(cell)}
+            all_jobs |= self._part_jobs(cell, own) if own else self._whole_job(cell, len(cells) > _MANY_CELLS)
         all_jobs["report"] = self._report_job(cells, parts)
         if not cells:  # GitLab refuses a pipeline that has no job
             all_jobs["report"]["script"] = [shlex.join(["echo", unchanged])]
@@ -65,8 +66,18 @@ class Pipeline:
         texts = [_as_yaml({name: job}) for name, job in all_jobs.items()]
         return templating.render("ci/gitlab.yml.j2", jobs=texts, exports=exports)
 
-    def _cell_job(self, cell: Cell) -> Job:
-        run, options = f"{OUT}/{cell.name}", cell.request.options
+    def _whole_job(self, cell: Cell, is_one_of_many: bool) -> dict[str, Job]:
+        """Many share a hidden job, as a thousand whole ones would exceed GitLab's limit on YAML."""
+        job = self._cell_job(cell, cell.name)
+        if not is_one_of_many:
+            return {cell.name: job}
+        common = self._cell_job(cell, "$CI_JOB_NAME")
+        del common["script"]
+        hidden = f".cell-{short_digest(repr(common))[:8]}"
+        return {hidden: common, cell.name: {"extends": hidden, "script": job["script"]}}
+
+    def _cell_job(self, cell: Cell, folder: str) -> Job:
+        run, options = f"{OUT}/{folder}", cell.request.options
         job: Job = {"stage": "build", "rules": [{"when": "on_success"}]}
         job |= self._on_a_runner(
             str(options.arch), options.demanded_gpus, shlex.join(["--cell", cell.name]), run, cell
@@ -113,7 +124,7 @@ class Pipeline:
         action = f'--cell {cell.name} --part "$PART"' + " --cpu-only" * bool(
             options.demanded_gpus and not uses_gpus
         )
-        job: Job = self._cell_job(cell) | {"variables": None}
+        job: Job = self._cell_job(cell, cell.name) | {"variables": None}
         job |= self._on_a_runner(
             str(options.arch), options.demanded_gpus if uses_gpus else None, action, run, cell, software
         )
