@@ -113,3 +113,13 @@ def test_a_filesystem_without_locks_is_named_and_nothing_on_it_counts_as_abandon
     assert not clear_abandoned(here)
     with pytest.raises(OSError, match="Locking failed"):
         locks.try_lock(here / "entry")
+
+
+def test_a_folder_that_is_held_with_flock_alone_is_not_taken_for_abandoned(here):
+    (folder := here / f"{scratch_prefix()}build").mkdir()
+    (folder / "object.o").touch()
+    fcntl.flock(descriptor := os.open(folder, os.O_RDONLY), fcntl.LOCK_EX)
+
+    assert not clear_abandoned(here)
+    os.close(descriptor)
+    assert clear_abandoned(here) and not folder.exists()

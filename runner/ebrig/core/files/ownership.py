@@ -48,6 +48,8 @@ def clear_abandoned(parent: Path) -> bool:
                 # One that is empty and new may be about to be held.
                 is_old = time.time() - folder.stat().st_mtime > _SECONDS_TO_TAKE_HOLD
                 if (is_old or any(folder.iterdir())) and not locks.is_taken(descriptor):
+                    # Another version of ebrig may be building in it, and hold only this kind.
+                    fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
                     cleared = True
                     remove_tree(folder)
             finally:
