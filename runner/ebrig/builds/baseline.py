@@ -8,14 +8,14 @@ from ebrig.core.errors import EbrigError
 from ebrig.core.files.trees import copy_files
 from ebrig.core.process import Watch
 from ebrig.core.progress import Progress
-from ebrig.core.report import Baseline, Build, Finding, ImageInfo, Report
+from ebrig.core.report import Baseline, Build, Finding, Report
 from ebrig.core.request import BuildRequest
 from ebrig.core.text import at_most, plain_name
 from ebrig.easybuild import arguments, changes, layout, releases
 from ebrig.easybuild.git import Repository
 from ebrig.reports import comparison, same_failure
 
-Builder = Callable[[BuildRequest, Progress, ImageInfo | None], Report]
+Builder = Callable[[BuildRequest, Progress], Report]
 _OF_THE_CHANGE = (*arguments.CHANGES, "include-easyblocks", "easystack")
 _CONCLUSIONS = {
     "passes": "passes, so the change is the likely cause",
@@ -53,7 +53,7 @@ def _try_earlier(
                 None,
             )
         run.progress.phase(f"Building {name} as it is in {found[1]}")
-        earlier = build(found[0], run.progress, report.image)
+        earlier = build(found[0].replace(earlier_image=report.image), run.progress)
     except EbrigError as error:
         finding = Finding(
             kind="baseline", message=f"{name} has no baseline: {error.message}", advice=error.remedy

@@ -75,7 +75,7 @@ def serve(request_in: int, answer_out: int) -> None:
     threading.Thread(target=_stop_with_the_caller, args=[request_in], daemon=True).start()
     answer: Report | EbrigError
     try:
-        answer = build_and_report(request, Progress(), earlier_image)
+        answer = build_and_report(request.replace(earlier_image=earlier_image), Progress())
     except KeyboardInterrupt:  # before the run had begun
         answer = Interrupted(signal.SIGINT)
     except Exception as error:

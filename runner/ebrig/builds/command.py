@@ -3,20 +3,18 @@
 from ebrig.builds import baseline, pipeline
 from ebrig.builds.run import Run
 from ebrig.core.progress import Progress
-from ebrig.core.report import ImageInfo, Report
+from ebrig.core.report import Report
 from ebrig.core.request import BuildRequest
 from ebrig.easybuild import arguments
 
 
-def build_and_report(
-    request: BuildRequest, progress: Progress, earlier_image: ImageInfo | None = None
-) -> Report:
+def build_and_report(request: BuildRequest, progress: Progress) -> Report:
     """Raises UsageError, leaving nothing behind, if the request is refused."""
     if (request := with_its_executor(request)).options.executor == "slurm":
         from ebrig.builds.cluster import command as cluster  # slow to load
 
-        return cluster.build(request, progress, earlier_image)
-    with Run(request, progress, earlier_image).reporting() as run:
+        return cluster.build(request, progress)
+    with Run(request, progress).reporting() as run:
         report = pipeline.build(run)
         if request.options.baseline:
             baseline.add_to(report, run, build_and_report)

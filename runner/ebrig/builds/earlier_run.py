@@ -54,7 +54,7 @@ def plan_now(request: BuildRequest, image: ImageInfo | None, watchdog: Watchdog,
                 here = request.with_options(
                     out=scratch / "here", gpus="none", slurm_env=False, executor="local"
                 )
-                with (run := Run(here, Progress(), image, watchdog)).using_cache():
+                with (run := Run(here.replace(earlier_image=image), Progress(), watchdog)).using_cache():
                     return run.secrets.mask_model(plan_run(run).plan)
         from ebrig.builds.cluster import command as cluster  # which imports this module
 

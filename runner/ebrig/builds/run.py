@@ -26,7 +26,7 @@ from ebrig.core.log import Log
 from ebrig.core.model import Model
 from ebrig.core.process import Watch, Watchdog
 from ebrig.core.progress import Progress
-from ebrig.core.report import Finding, ImageInfo, Report
+from ebrig.core.report import Finding, Report
 from ebrig.core.request import BuildRequest
 from ebrig.core.run_directory import RunDirectory
 from ebrig.core.secrets import secrets_of, without_secrets
@@ -45,12 +45,11 @@ class Run:
         self,
         request: BuildRequest,
         progress: Progress,
-        earlier_image: ImageInfo | None = None,
         watchdog: Watchdog | None = None,
         directory: RunDirectory | None = None,
     ) -> None:
-        """`earlier_image` is used again if the engine still has it. A job joins its run's `directory`."""
-        self.request, self.progress, self.earlier_image = request, progress, earlier_image
+        """A job joins its run's `directory`."""
+        self.request, self.progress = request, progress
         self.options = checks.with_stack_layout(request)
         self.source = checks.check(self.options)
         self.variables = checks.variables(self.options)

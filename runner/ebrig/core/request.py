@@ -21,6 +21,7 @@ from pydantic import (
 from ebrig.core import choices
 from ebrig.core.errors import unknown
 from ebrig.core.model import Model
+from ebrig.core.report import ImageInfo
 
 # ebrig's own mounts, and what the image needs to run.
 _RESERVED_TREES = ("/ebrig", "/proc", "/sys")
@@ -280,6 +281,7 @@ class BuildRequest(Model, frozen=True):
     parts: tuple[str, ...] = Field(default=(), exclude=True)  # the only builds of the graph to make, by name
     passed_keys: tuple[str, ...] = Field(default=(), exclude=True)  # of requested builds not to repeat
     afresh: tuple[str, ...] = Field(default=(), exclude=True)  # the keys of entries to build again
+    earlier_image: ImageInfo | None = Field(default=None, exclude=True)  # used if the engine still has it
 
     def with_options(self, **changes: object) -> Self:
         return self.replace(options=self.options.replace(**changes))

@@ -108,7 +108,9 @@ class Reproducer:
 
     def run(self, progress: Progress) -> Reproduction:
         chose_a_base = any(getattr(self._request.options, name) for name in BASE_CHOICES)
-        ours = build_and_report(self._request, progress, None if chose_a_base else self._theirs.image)
+        ours = build_and_report(
+            self._request.replace(earlier_image=None if chose_a_base else self._theirs.image), progress
+        )
         result = self.summary(ours)
         doubts = self._fidelity(ours).doubts() if comparison.passed(ours) else []
         result.verdict, result.reason = judge(self._theirs, ours, doubts)

@@ -46,8 +46,8 @@ class Unfinished(Model):
     jobs: list[QueuedBuild]
 
 
-def build(request: BuildRequest, progress: Progress, earlier_image: ImageInfo | None = None) -> Report:
-    result = submit(request, progress, earlier_image)
+def build(request: BuildRequest, progress: Progress) -> Report:
+    result = submit(request, progress, request.earlier_image)
     assert isinstance(result, Report)
     return result
 

@@ -100,11 +100,9 @@ def run_in_place_of_earlier(
     A build that passed in it is not repeated while its key is the same.
     """
     if not (out := request.options.out) or not (earlier := _replaceable_run(out, is_outdated)):
-        return Run(request, progress, earlier_image, watchdog)
+        return Run(request, progress, watchdog)
     passed = [node.key for node, build in zip(*earlier, strict=False) if build.status in ("built", "cached")]
-    run = Run(
-        request.replace(passed_keys=tuple(passed)), progress, earlier_image, watchdog, RunDirectory(out)
-    )
+    run = Run(request.replace(passed_keys=tuple(passed)), progress, watchdog, RunDirectory(out))
     place = next(path for n in itertools.count(1) if not (path := out / EARLIER / str(n)).exists())
     place.mkdir(parents=True)
     for entry in [entry for entry in out.iterdir() if entry.name != EARLIER]:

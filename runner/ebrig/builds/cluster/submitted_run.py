@@ -83,7 +83,7 @@ class SubmittedRun:
         return Watchdog(self.request.options.timeout, self.seconds_used)
 
     def join(self, progress: Progress, watchdog: Watchdog, image: ImageInfo | None) -> Run:
-        run = Run(self.request, progress, image, watchdog, self.directory)
+        run = Run(self.request.replace(earlier_image=image), progress, watchdog, self.directory)
         self.secrets = run.secrets  # the run learns of more
         run.note(started=self.submission.time)
         return run

@@ -151,7 +151,7 @@ def obtain_release(run: Run) -> Release:
 
 
 def _earlier_image(run: Run, engine: Engine) -> Image | None:
-    earlier = run.earlier_image
+    earlier = run.request.earlier_image
     held = (
         engine.find_image(earlier.reference)
         if earlier and earlier.recipe_sha256 == run.source.digest()

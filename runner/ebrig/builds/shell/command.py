@@ -47,9 +47,8 @@ def shell(request: ShellRequest, flags: Mapping[str, Any], progress: Progress, q
     options = _options(earlier.options, flags, report, folder, progress, questions)
     needed = [each for each in plan.dependencies_of([node]) if not each.stack]
     with scratch_in_cache(cache_directory(options)) as scratch:
-        run = Run(
-            BuildRequest(easyconfigs=(), options=options.replace(out=scratch / "run")), progress, report.image
-        )
+        asked = BuildRequest(easyconfigs=(), options=options, earlier_image=report.image)
+        run = Run(asked.with_options(out=scratch / "run"), progress)
         with run.watchdog.catching_signals(), run.using_cache():
             run.resources.enter_context(run.cache.using((each.key for each in needed), run.watchdog.check))
             trees = [earlier.tree_of(each, run.cache) for each in needed]

@@ -45,9 +45,7 @@ class SplitExecutor(CellExecutor):
                 request = cell.request.with_options(executor="slurm", out=self.directory.run(cell))
                 progress = _OfOneCell(self.progress, cell.name)
                 try:
-                    submitted = recording.record(
-                        Run(request, progress, None, self.watchdog), None, prepares=False
-                    )
+                    submitted = recording.record(Run(request, progress, self.watchdog), None, prepares=False)
                 except (HostError, UsageError) as error:
                     yield cell, CellEnding("error", Finding.of(error))
                 else:
