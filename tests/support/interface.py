@@ -9,7 +9,7 @@ from pydantic import TypeAdapter
 from typer.main import get_command
 
 import ebrig
-from ebrig.builds.plan.summary import PlanSummary
+from ebrig.builds.plan_summary import PlanSummary
 from ebrig.bundle.comparison import BundleComparison
 from ebrig.bundle.export.command import Exported
 from ebrig.bundle.install.installing import Installed

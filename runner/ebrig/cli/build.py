@@ -77,7 +77,7 @@ def plan(call: Invocation, easyconfigs: options.Easyconfigs = None) -> None:
 
     The exit code is 1 if anything is blocked. With --verbose, it lists every build and every blocker.
     """
-    from ebrig.builds.plan.command import plan as make_plan
+    from ebrig.builds.plan_only import plan as make_plan
     from ebrig.cli.console.plan import show_plan
 
     request = _request(call, easyconfigs)
@@ -100,8 +100,8 @@ def shell(
 
     It has the commands module and eb. --packages adds programs for this shell alone.
     """
-    from ebrig.builds.shell.command import ShellRequest
-    from ebrig.builds.shell.command import shell as open_shell
+    from ebrig.builds.shell.reopening import ShellRequest
+    from ebrig.builds.shell.reopening import shell as open_shell
 
     request = ShellRequest(run, easyconfig, command, patch)
     with call.progress(live=False) as progress:

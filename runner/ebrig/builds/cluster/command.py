@@ -14,7 +14,7 @@ from ebrig.builds.cluster.following import Follower
 from ebrig.builds.cluster.records import PLANNING
 from ebrig.builds.cluster.submitted_run import SubmittedRun
 from ebrig.builds.journal import load_report
-from ebrig.builds.plan.summary import PlanSummary
+from ebrig.builds.plan_summary import PlanSummary
 from ebrig.builds.report import make_report
 from ebrig.builds.run import Run
 from ebrig.core.errors import EbrigError, HostError, Interrupted, UsageError

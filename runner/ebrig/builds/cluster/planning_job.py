@@ -11,7 +11,7 @@ from ebrig.builds.cluster.submitted_run import SubmittedRun
 from ebrig.builds.execute import durations
 from ebrig.builds.execute.outcome import Outcome
 from ebrig.builds.execute.without_building import built_first, without_building
-from ebrig.builds.plan.summary import summary_of
+from ebrig.builds.plan_summary import summary_of
 from ebrig.builds.planning import plan_run
 from ebrig.builds.remote.transfers import Transfers
 from ebrig.builds.report import make_report, outline

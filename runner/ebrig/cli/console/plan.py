@@ -12,7 +12,7 @@ from ebrig.core.report import Finding
 from ebrig.core.text import counted, duration
 
 if TYPE_CHECKING:
-    from ebrig.builds.plan.summary import PlannedBuild, PlanSummary
+    from ebrig.builds.plan_summary import PlannedBuild, PlanSummary
 
 _SCREEN_LINES = 72  # which leaves room for the lines of progress above it
 _WIDTH = 110

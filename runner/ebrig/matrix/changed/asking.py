@@ -3,8 +3,8 @@
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
-from ebrig.builds.plan.command import planning
 from ebrig.builds.plan.step import plan_builds
+from ebrig.builds.plan_only import planning
 from ebrig.builds.resolve.staging import StagedInputs
 from ebrig.builds.resolve.step import resolve
 from ebrig.core.errors import HostError

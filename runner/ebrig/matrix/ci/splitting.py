@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from ebrig.builds.plan.command import planning
+from ebrig.builds.plan_only import planning
 from ebrig.builds.planning import plan_run
 from ebrig.builds.remote.transfers import Transfers
 from ebrig.builds.run import Run

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from ebrig.builds.plan.summary import PlanSummary, summary_of
+from ebrig.builds.plan_summary import PlanSummary, summary_of
 from ebrig.builds.planning import plan_run
 from ebrig.builds.run import Run
 from ebrig.core.errors import HostError
