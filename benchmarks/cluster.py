@@ -14,7 +14,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import loopback_slurm
-from ebrig.builds.execute import durations
+from ebrig.builds.actions import durations
 from ebrig.core.choices import LAST_EASYBUILD_4
 from ebrig.core.plan import KeyedPlan
 from ebrig.core.run_directory import RunDirectory

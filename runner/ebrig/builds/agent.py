@@ -6,7 +6,8 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from ebrig.builds.run import Run
+from ebrig.builds.monitor import Monitor
+from ebrig.builds.workspace import Workspace
 from ebrig.core.container import ContainerExit, Image
 from ebrig.core.errors import EngineError
 from ebrig.core.files.ownership import held
@@ -33,7 +34,8 @@ class _Overrun(Exception):
 class AgentRunner:
     """Runs the agent's tasks in one image."""
 
-    run: Run
+    workspace: Workspace
+    monitor: Monitor
     engine: Engine
     image: Image
     work_dir: Path | None = None  # this run's folder on the node's own disk
@@ -43,7 +45,7 @@ class AgentRunner:
 
     def ask(self, name: str, task: Task) -> AgentEvents:
         """For a task that leaves no files."""
-        with scratch_folder(self.run.scratch) as scratch:
+        with scratch_folder(self.workspace.scratch) as scratch:
             self.perform(name, task, scratch / "work", record := AgentEvents())
         return record
 
@@ -57,11 +59,11 @@ class AgentRunner:
         answer: Callable[[AgentEvents], None] = lambda _: None,
     ) -> ContainerExit:
         """Fills in `record` as it goes, so that it is of use even if this raises."""
-        self.run.watchdog.check()
+        self.monitor.watchdog.check()
         with (
-            Log(self.run.directory.log(name), self.run.secrets, self.run.progress.log) as log,
-            Log(self.run.directory.events(name), self.run.secrets) as events_copy,
-            scratch_folder(self.work_dir or self.run.scratch) as engine_scratch,
+            Log(self.log_of(name), self.workspace.secrets, self.monitor.progress.log) as log,
+            Log(self.workspace.directory.events(name), self.workspace.secrets) as events_copy,
+            scratch_folder(self.work_dir or self.workspace.scratch) as engine_scratch,
         ):
             log.path.touch()
             follow = self._follower(work / layout.EVENTS, record, events_copy)
@@ -71,7 +73,7 @@ class AgentRunner:
                 follow()
                 answer(record)
                 show()
-                self.run.watchdog.check()
+                self.monitor.watchdog.check()
 
             def write(output: bytes) -> None:
                 follow()  # the agent reports a secret before EasyBuild can print it
@@ -87,7 +89,7 @@ class AgentRunner:
                 with suppress(_Overrun):
                     follow()
                 if record.secrets:  # with --debug, EasyBuild prints its options while it reads them
-                    self.run.secrets.scrub_file(log.path)
+                    self.workspace.secrets.scrub_file(log.path)
             if not record.started:
                 raise EngineError(
                     f"The container did not start under {self.engine.name} (exit code {ending.code}).",
@@ -96,14 +98,17 @@ class AgentRunner:
                 )
         return ending
 
+    def log_of(self, name: str) -> Path:
+        return self.workspace.directory.log(name)
+
     def last_lines(self, name: str, count: int = 30) -> list[str]:
-        return Log(self.run.directory.log(name), self.run.secrets).tail(count)
+        return Log(self.log_of(name), self.workspace.secrets).tail(count)
 
     def _shower(self, record: AgentEvents, log: Log, position: int) -> Callable[[], None]:
         shown_at, shown_step = 0.0, None
 
         def masked(text: str) -> str:
-            return self.run.secrets.mask(text.encode(errors="replace")).decode(errors="replace")
+            return self.workspace.secrets.mask(text.encode(errors="replace")).decode(errors="replace")
 
         def show() -> None:
             nonlocal shown_at, shown_step
@@ -118,7 +123,7 @@ class AgentRunner:
                 masked(command.text) if command else None,
                 log.last_line() if record.has_output else None,
             )
-            self.run.progress.build_is_at(position, activity)
+            self.monitor.progress.build_is_at(position, activity)
 
         return show
 
@@ -141,7 +146,7 @@ class AgentRunner:
                     known = len(record.secrets)
                     record.add(line)
                     if record.secrets[known:]:
-                        self.run.secrets.add(record.secrets[known:])
+                        self.workspace.secrets.add(record.secrets[known:])
                     copy.write(line)
 
         return follow

@@ -2,13 +2,15 @@
 
 from pathlib import Path
 
-from ebrig.builds.execute.prefix import Tree
 from ebrig.builds.journal import load_report
+from ebrig.builds.tree import Tree
 from ebrig.cache.builds import BuildCache
 from ebrig.core.errors import HostError, UsageError
 from ebrig.core.files.trees import is_real_folder, reached_without_links
 from ebrig.core.plan import PlannedNode
 from ebrig.core.run_directory import RunDirectory
+
+UNFINISHED = ("failed", "stopped", "interrupted")
 
 
 class FinishedRun:
@@ -25,6 +27,9 @@ class FinishedRun:
         )
         self.builds = dict(zip((node.id for node in self.plan.nodes), self.report.builds, strict=False))
         self.how_to_rebuild = f"To build it again, run: {self.report.run.command}" if self.report.run else ""
+
+    def status_of(self, node: PlannedNode) -> str | None:
+        return build.status if (build := self.builds.get(node.id)) else None
 
     def inside(self, relative: str) -> Path:
         if ".." in Path(relative).parts or not reached_without_links(self.folder, relative):

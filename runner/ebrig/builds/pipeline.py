@@ -1,11 +1,9 @@
 """A build is five steps. Each takes what the one before it returned."""
 
 from ebrig.builds.execute.outcome import Outcome
-from ebrig.builds.execute.scheduler import execute
-from ebrig.builds.execute.threads import ThreadExecutor
+from ebrig.builds.executing import execute_plan
 from ebrig.builds.journal import KILLED
 from ebrig.builds.planning import plan_run
-from ebrig.builds.remote.transfers import Transfers
 from ebrig.builds.report import make_report
 from ebrig.builds.run import Run
 from ebrig.core.errors import EbrigError, UsageError, as_host_error
@@ -27,10 +25,9 @@ def build(run: Run) -> Report:
         with run.using_cache():
             run.journal.add_report(make_report(run.provenance, plan, outcomes, KILLED))
             planned = plan_run(run, amend=note)
-            target, plan = planned.target, planned.plan
+            plan = planned.plan
             run.journal.add_report(make_report(run.provenance, plan, outcomes, KILLED))
-            executor = ThreadExecutor(run, target.agent, target.actions)
-            for node, outcome in execute(run, plan, executor, Transfers(run, target.agent.engine, plan)):
+            for node, outcome in execute_plan(run, planned.target.agent, planned.actions, plan):
                 outcomes[node.id] = outcome
                 run.journal.add_build(plan.positions[node.id], outcome.build, outcome.findings)
     except UsageError:

@@ -1,19 +1,24 @@
 """The first three steps of a build: resolve, plan and actions."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-from ebrig.builds.actions.step import plan_actions
+from ebrig.builds.actions.deciding import Shortcuts
+from ebrig.builds.actions.factory import ActionFactory, image_identity
+from ebrig.builds.actions.step import ActionPlanner
+from ebrig.builds.agent import AgentRunner
 from ebrig.builds.plan import hardware
 from ebrig.builds.plan.step import plan_builds
-from ebrig.builds.resolve.step import Target, resolve
+from ebrig.builds.resolve.step import Target
 from ebrig.builds.run import Run
-from ebrig.core.plan import BuildPlan, KeyedPlan
+from ebrig.core.plan import BuildPlan, Input, KeyedPlan
+from ebrig.easybuild.tasks import AgentTasks
 
 
 @dataclass(frozen=True)
 class Planned:
     target: Target
+    actions: ActionFactory
     plan: KeyedPlan
 
 
@@ -24,9 +29,25 @@ def plan_run(
     amend: Callable[[BuildPlan], BuildPlan] = lambda graph: graph,
 ) -> Planned:
     """`amend` gets the graph before its actions are made."""
-    target = resolve(run, declared_arch)
-    graph = plan_builds(run, target)
-    target = hardware.with_gpus_at_hand(run, target, graph)
+    target = run.resolver.resolve(declared_arch)
+    graph = plan_builds(target, run.workspace, run.monitor, run.provenance)
+    target = hardware.with_gpus_at_hand(target, graph, run.monitor)
+    run.provenance.gpus = target.gpus
     graph = amend(hardware.with_capabilities(graph, target))
-    run.warn(hardware.cuda_misfits(graph, target.gpus))
-    return Planned(target, plan_actions(run, target, graph, only_shows))
+    run.monitor.warn(hardware.cuda_misfits(graph, target.gpus))
+    actions = action_factory(run, target.agent, target.tasks, target.mounts)
+    shortcuts = Shortcuts(run.request, run.cache, run.remotes, run.resumed, run.secrets)
+    plan = ActionPlanner(shortcuts, run.images, run.workspace, run.monitor).plan(
+        graph, target, actions, only_shows
+    )
+    if run.keeps_inputs:
+        target.stage.save_used(run.directory.inputs())
+        run.secrets.scrub(run.directory.inputs())
+    return Planned(target, actions, plan)
+
+
+def action_factory(
+    run: Run, agent: AgentRunner, tasks: AgentTasks, mounts: Mapping[str, Input]
+) -> ActionFactory:
+    image = image_identity(run.source, agent.image, tasks.facts.packages)
+    return ActionFactory.make(tasks, run.resolver.obtain_release(), image, mounts, run.request.theirs)

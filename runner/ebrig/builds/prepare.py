@@ -4,10 +4,8 @@ from collections.abc import Iterator
 
 from ebrig.builds.actions.missing_files import not_at_hand
 from ebrig.builds.execute.outcome import Outcome
-from ebrig.builds.execute.scheduler import execute
-from ebrig.builds.execute.threads import ThreadExecutor
+from ebrig.builds.executing import execute_plan, start_transfers
 from ebrig.builds.planning import plan_run
-from ebrig.builds.remote.transfers import Transfers
 from ebrig.builds.run import Run
 from ebrig.cache.sources import SourceCache
 from ebrig.core.errors import HostError, UsageError
@@ -73,7 +71,7 @@ class _Preparation(PhasesOnly):
             with run.using_cache():
                 planned = plan_run(run, declared_arch)
                 target, plan = planned.target, planned.plan
-                (transfers := Transfers(run, target.agent.engine, plan)).wait_for_all_pulls()
+                start_transfers(run, target.agent.engine, plan).wait_for_all_pulls()
                 nodes = list(_lacking_files(plan, SourceCache(run.cache.directory))) if with_sources else []
                 if run.options.offline and nodes:
                     blockers = (finding for node in plan.nodes for finding in node.blockers)
@@ -82,13 +80,8 @@ class _Preparation(PhasesOnly):
                     self.phase(f"Fetching the sources of {', '.join(node.easyconfig for node in nodes)}")
                 fetching = {node.id: node for node in nodes}
                 others = {n.id: Outcome.of(n, "skipped") for n in plan.nodes if n.id not in fetching}
-                for _, outcome in execute(
-                    run,
-                    KeyedPlan(nodes=[fetching.get(node.id, node) for node in plan.nodes]),
-                    ThreadExecutor(run, target.agent, target.actions),
-                    transfers,
-                    others,
-                ):
+                pulled = KeyedPlan(nodes=[fetching.get(n.id, n).replace(pull_from=None) for n in plan.nodes])
+                for _, outcome in execute_plan(run, target.agent, planned.actions, pulled, others):
                     if outcome.build.status == "failed":
                         advice = f"The logs are in {run.directory.path}."
                         lacking += [f.replace(advice=advice) for f in outcome.findings[:1]]

@@ -3,22 +3,18 @@
 import platform
 import shlex
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 from ebrig.builds.execute.outcome import CHANGED_INPUT, Outcome
-from ebrig.builds.resolve.cpu import CpuChoice
-from ebrig.core.container import DerivedImage, Image
+from ebrig.builds.resolve.provenance import Provenance
+from ebrig.core.container import DerivedImage
 from ebrig.core.errors import EbrigError, HostError, Interrupted
 from ebrig.core.host import cpu, machine
 from ebrig.core.plan import Graph, KeyedNode, PlannedNode
 from ebrig.core.report import (
     Build,
-    Change,
     EasyBuildInfo,
-    EngineInfo,
     Finding,
-    Gpu,
     ImageInfo,
     RemoteCacheUse,
     Report,
@@ -26,38 +22,14 @@ from ebrig.core.report import (
     Status,
     System,
 )
-from ebrig.core.request import BuildRequest
 from ebrig.core.resources import VERSION
-from ebrig.core.run_directory import RunDirectory
 from ebrig.core.secrets import is_secret
 from ebrig.core.text import at_most
 from ebrig.easybuild import arguments
-from ebrig.easybuild.events import Configuration, ImageFacts
-from ebrig.easybuild.releases import Release
+from ebrig.easybuild.events import Configuration
 from ebrig.images import inventory
 from ebrig.images.recipe import Recipe
-from ebrig.images.source import ImageSource, ReadyImage
-
-
-@dataclass(frozen=True)
-class Provenance:
-    """What a run has learnt of the system that it ran on, however far it got."""
-
-    request: BuildRequest  # as it can be made again
-    directory: RunDirectory
-    source: ImageSource | None
-    started: datetime = field(default_factory=lambda: datetime.now(UTC))
-    names: Sequence[str] = ()  # of the requested easyconfigs
-    engine: EngineInfo = field(default_factory=EngineInfo)
-    release: Release | None = None
-    image: Image | None = None
-    cpu: CpuChoice | None = None
-    optarch: str | None = None
-    changes: Sequence[Change] = ()
-    gpus: Sequence[Gpu] = ()
-    facts: ImageFacts | None = None
-    planned_with: Configuration | None = None
-    warnings: Sequence[Finding] = ()
+from ebrig.images.source import ReadyImage
 
 
 def make_report(

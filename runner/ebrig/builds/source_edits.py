@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from ebrig.builds.execute.prefix import Tree
+from ebrig.builds.tree import Tree
 from ebrig.core.files.trees import is_real_folder, reached_without_links, read_regular, walk
 from ebrig.core.plan import PlannedNode
 from ebrig.easybuild import layout

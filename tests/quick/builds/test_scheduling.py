@@ -1,7 +1,7 @@
 import pytest
 from hypothesis import given, strategies
 
-from ebrig.builds.execute import durations
+from ebrig.builds.actions import durations
 from ebrig.builds.execute.cores import CoreShares
 from ebrig.core.plan import KeyedNode, KeyedPlan
 

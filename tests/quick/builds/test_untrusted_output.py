@@ -4,7 +4,8 @@ import json
 
 import pytest
 
-from ebrig.builds.execute.prefix import Prefix, Tree
+from ebrig.builds.execute.prefix import Prefix
+from ebrig.builds.tree import Tree
 from ebrig.core.files.trees import remove_tree
 from ebrig.core.log import Log
 from ebrig.core.masking import Secrets

@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from ebrig.builds.actions import mounts, unkeyed
+from ebrig.builds import unkeyed
 from ebrig.builds.actions.laying_out import lay_out
-from ebrig.builds.actions.unkeyed import Surroundings
+from ebrig.builds.resolve import mount_inputs
+from ebrig.builds.unkeyed import Surroundings
 from ebrig.core.container import Mount
 from ebrig.core.files.contents import Scan, content_digest
 from ebrig.core.files.hashing import short_digest, text_digest
@@ -52,9 +53,8 @@ class Action:
         parts = {"format": FORMAT, **self.image, **self.platform, MODULE: short_digest(*self.outputs)}
         for name, value in self._options():
             parts[name] = f"{parts[name]} {value}" if name in parts else value
-        for name, value in self.environment.items():
-            if (keyed := unkeyed.keyed_value(name, value, self.not_secret)) is not None:
-                parts[f"the variable {name}"] = keyed
+        for name, value in unkeyed.keyed_variables(self.environment, self.not_secret).items():
+            parts[f"the variable {name}"] = value
         for path, each in self.inputs.items():
             parts[f"{each.title} in {path}" if each.title in parts else each.title] = short_digest(
                 path, each.digest
@@ -88,7 +88,10 @@ class Action:
         for path, each in self.inputs.items():
             if each.kind == "mount":
                 source = given[path].source
-                if not source.exists() or mounts.as_input(given[path], Scan(source), cache, tick) != each:
+                if (
+                    not source.exists()
+                    or mount_inputs.as_input(given[path], Scan(source), cache, tick) != each
+                ):
                     return each
             if each.sha256:
                 file = tasks.on_host(str(each.source))

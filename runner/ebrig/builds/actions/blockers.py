@@ -5,6 +5,7 @@ import shutil
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from ebrig.builds.actions.durations import expected_seconds
 from ebrig.builds.actions.missing_files import (
     absent_files,
     explain,
@@ -12,14 +13,14 @@ from ebrig.builds.actions.missing_files import (
     reachable_urls,
 )
 from ebrig.builds.actions.parts import OTHER_JOB
-from ebrig.builds.execute.durations import expected_seconds
 from ebrig.builds.plan.hardware import capabilities_that_nvcc_refuses
 from ebrig.builds.resolve.step import Target
-from ebrig.builds.run import Run
 from ebrig.cache.sources import SourceCache
 from ebrig.core.errors import UsageError
 from ebrig.core.plan import KeyedNode, KeyedPlan, Problem
+from ebrig.core.progress import Progress
 from ebrig.core.report import Finding
+from ebrig.core.settings import cache_directory
 from ebrig.core.text import at_most, version_numbers
 from ebrig.easybuild import arguments, history
 from ebrig.easybuild.easyconfig import syntax_fault
@@ -40,13 +41,13 @@ _MOST_LISTED = 15
 _GIB_FOR = {"any run": 1.0, "a build": 0.1, "a long build": 5.0}
 
 
-def with_blockers(plan: KeyedPlan, run: Run, target: Target) -> KeyedPlan:
-    """A cached node needs no sources and no licence, so these are known only now."""
-    tasks, sources = target.tasks, SourceCache(run.cache.directory)
+def with_blockers(plan: KeyedPlan, target: Target, progress: Progress) -> tuple[KeyedPlan, list[Finding]]:
+    """A cached node needs no sources and no licence, so these are known only now. Also returns warnings."""
+    tasks, sources = target.tasks, SourceCache(cache_directory(target.tasks.options))
     fresh = [node for node in plan.nodes if node.decision.runs]
     missing = {node.id: absent_files(node, sources) for node in fresh}
-    reachable = reachable_urls([file for files in missing.values() for file in files], run, target)
-    nodes = []
+    reachable = reachable_urls([file for files in missing.values() for file in files], target, progress)
+    nodes, warnings = [], list[Finding]()
     for node in plan.nodes:
         found = [_of_problem(node, node.problem, tasks)] if node.problem else []
         found += node.blockers
@@ -59,19 +60,17 @@ def with_blockers(plan: KeyedPlan, run: Run, target: Target) -> KeyedPlan:
             found += _of_architecture(node, tasks)
             of_files = [
                 blocker(node, "download", *each)
-                for each in explain(node, missing[node.id], reachable, run.options)
+                for each in explain(node, missing[node.id], reachable, tasks.options)
             ]
             # Under --fetch, all that can be had is wanted. And a hook may bring the files.
             if of_files and (only_fetches or has_fetching_hook(node, target.stage)):
-                run.warn(
+                warnings += (
                     each.replace(message=each.message.replace("cannot", "may not", 1)) for each in of_files
                 )
             else:
                 found += of_files
         nodes.append(node.replace(blockers=found, missing_files=missing.get(node.id, [])))
-    plan = KeyedPlan(nodes=nodes)
-    run.warn(_little_room(plan, [target.agent.work_dir, run.directory.path, run.cache.directory]))
-    return plan
+    return KeyedPlan(nodes=nodes), warnings
 
 
 def blocker(node: KeyedNode, kind: str, summary: str, evidence: list[str], advice: str) -> Finding:
@@ -167,7 +166,7 @@ def _may_stop_early(node: KeyedNode) -> bool:
     return any(each.name in (*arguments.HALTING, "hooks") for each in arguments.parse(node.arguments))
 
 
-def _little_room(plan: KeyedPlan, folders: Sequence[Path | None]) -> Iterator[Finding]:
+def little_room(plan: KeyedPlan, folders: Sequence[Path | None]) -> Iterator[Finding]:
     wanted = plan.worth_building()
     fresh = [node for node in plan.nodes if node.id in wanted and node.decision.runs]
     needed = _GIB_FOR["any run"] + sum(

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from ebrig.builds.actions.os_packages import derive
+from ebrig.builds.image_supply import ImageSupply
 from ebrig.builds.resolve.step import Target
-from ebrig.builds.run import Run
 from ebrig.core.plan import KeyedNode
 from ebrig.core.report import Finding
 from ebrig.easybuild import arguments
@@ -13,13 +13,17 @@ from ebrig.images.recipe import Recipe
 _PACKAGE = "ccache"
 
 
-def with_ccache(run: Run, target: Target, nodes: Sequence[KeyedNode]) -> list[KeyedNode]:
-    wanting = {node.id for node in nodes if run.options.ccache and node.requested and _compiles(node)}
-    nodes = [_with_program(run, target, node) if node.id in wanting else node for node in nodes]
-    if any(node.id in wanting and not node.uses_ccache for node in nodes):
-        message = "The image has no ccache package, and none could be added, so --ccache has no effect."
-        run.warn([Finding(kind="ccache", message=message, advice="Install ccache in your image or recipe.")])
-    return list(nodes)
+def with_ccache(
+    nodes: Sequence[KeyedNode], target: Target, supply: ImageSupply
+) -> tuple[list[KeyedNode], list[Finding]]:
+    wanting = {
+        node.id for node in nodes if target.tasks.options.ccache and node.requested and _compiles(node)
+    }
+    nodes = [_with_program(node, target, supply) if node.id in wanting else node for node in nodes]
+    if all(node.uses_ccache for node in nodes if node.id in wanting):
+        return nodes, []
+    message = "The image has no ccache package, and none could be added, so --ccache has no effect."
+    return nodes, [Finding(kind="ccache", message=message, advice="Install ccache in your image or recipe.")]
 
 
 def _compiles(node: KeyedNode) -> bool:
@@ -27,12 +31,12 @@ def _compiles(node: KeyedNode) -> bool:
     return is_a_build and not (node.cached or node.stack or node.problem or node.blockers)
 
 
-def _with_program(run: Run, target: Target, node: KeyedNode) -> KeyedNode:
+def _with_program(node: KeyedNode, target: Target, supply: ImageSupply) -> KeyedNode:
     if _PACKAGE in (node.derived_image.packages if node.derived_image else target.tasks.facts.packages):
         return node.replace(uses_ccache=True)
-    if not isinstance(run.source, Recipe):
+    if not isinstance(supply.source, Recipe):
         return node
-    image = derive(run, target.agent, target.tasks, groups := [*node.added_packages, [_PACKAGE]])
+    image = derive(supply, target.agent, target.tasks, groups := [*node.added_packages, [_PACKAGE]])
     if _PACKAGE not in image.packages:
         return node
     return node.replace(uses_ccache=True, derived_image=image, added_packages=groups, needs_os_packages=True)

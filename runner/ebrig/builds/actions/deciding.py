@@ -2,51 +2,94 @@
 
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 
 from ebrig.builds.actions import action, keep_deps
-from ebrig.builds.execute import resuming
-from ebrig.builds.execute.outcome import cached_outcome
-from ebrig.builds.run import Run
+from ebrig.builds.actions.cached import entry_for
+from ebrig.builds.finished_run import UNFINISHED, FinishedRun
 from ebrig.cache.builds import BuildCache
 from ebrig.cache.remote import entries
+from ebrig.cache.remote.remotes import RemoteCaches
+from ebrig.core.masking import Secrets
 from ebrig.core.plan import UNKNOWN, Decision, KeyedNode, KeyedPlan, Lineage, PlannedNode, Shortcut
 from ebrig.core.report import Finding
+from ebrig.core.request import BuildRequest
 from ebrig.core.text import at_most, counted
 from ebrig.easybuild import arguments
 
 _LOOKUPS_AT_ONCE = 8
 
 
-def shortcut_for(run: Run, node: PlannedNode, key: str = "") -> Shortcut | None:
-    """What would let an entry stand for its build. What is requested is otherwise built afresh."""
-    if run.options.no_cache or key in run.request.afresh or not arguments.installs(node.arguments):
-        return None
-    if not node.requested or node.is_for_another_job:
-        return "cache"
-    if run.options.reuse and arguments.installs(node.asked_with):
-        return "reuse"
-    if resuming.has_passed(run, node):
-        return "resume"
-    return "earlier run" if key in run.request.passed_keys else None
+@dataclass(frozen=True)
+class Shortcuts:
+    """What can stand for a build: the caches, and the run that is resumed."""
 
+    request: BuildRequest
+    cache: BuildCache
+    remotes: RemoteCaches
+    resumed: FinishedRun | None
+    secrets: Secrets
 
-def keeping(run: Run, node: KeyedNode, wanted: Lineage) -> KeyedNode:
-    """For --keep-deps. The very entry that is wanted comes first, from wherever it is."""
-    if (node.requested and not node.is_for_another_job) or node.problem or not shortcut_for(run, node):
-        return node
-    if cached_outcome(run.cache, node) or next(entries.offers_for(run.remotes, node), None):
-        return node
-    return keep_deps.kept(node, wanted, run.cache) or node
+    def shortcut_for(self, node: PlannedNode, key: str = "") -> Shortcut | None:
+        """What would let an entry stand for its build. What is requested is otherwise built afresh."""
+        if (
+            self.request.options.no_cache
+            or key in self.request.afresh
+            or not arguments.installs(node.arguments)
+        ):
+            return None
+        if not node.requested or node.is_for_another_job:
+            return "cache"
+        if self.request.options.reuse and arguments.installs(node.asked_with):
+            return "reuse"
+        if self._passed_in_resumed_run(node):
+            return "resume"
+        return "earlier run" if key in self.request.passed_keys else None
 
+    def keeping(self, node: KeyedNode, wanted: Lineage) -> KeyedNode:
+        """For --keep-deps. The very entry that is wanted comes first, from wherever it is."""
+        if (node.requested and not node.is_for_another_job) or node.problem or not self.shortcut_for(node):
+            return node
+        if entry_for(node, self.cache) or next(entries.offers_for(self.remotes, node), None):
+            return node
+        return keep_deps.kept(node, wanted, self.cache) or node
 
-def with_decisions(run: Run, nodes: Sequence[KeyedNode]) -> list[KeyedNode]:
-    nodes = [node if not node.decision.runs else node.replace(decision=_decide(run, node)) for node in nodes]
-    if not run.remotes.all:
-        return nodes
-    with ThreadPoolExecutor(_LOOKUPS_AT_ONCE) as pool:
-        nodes = list(pool.map(lambda node: _with_offer(run, node), nodes))
-    run.warn(run.remotes.pull_faults.new_findings())
-    return nodes
+    def with_decisions(self, nodes: Sequence[KeyedNode]) -> list[KeyedNode]:
+        nodes = [
+            node if not node.decision.runs else node.replace(decision=self._decide(node)) for node in nodes
+        ]
+        if not self.remotes.all:
+            return nodes
+        with ThreadPoolExecutor(_LOOKUPS_AT_ONCE) as pool:
+            return list(pool.map(self._with_offer, nodes))
+
+    def _decide(self, node: KeyedNode) -> Decision:
+        if not (shortcut := self.shortcut_for(node, node.key)):
+            reason = (
+                "requested"
+                if node.requested
+                else "--no-cache"
+                if self.request.options.no_cache
+                else "not installed"
+            )
+            reason = "to be built again" if node.key in self.request.afresh else reason
+            return Decision(runs=True, reason=reason)
+        if entry_for(node, self.cache) or self.cache.pending.find(node.key, self.secrets.digest):
+            return Decision(runs=False, reason="cached", shortcut=shortcut)
+        return Decision(runs=True, reason=_why_not_cached(node, self.cache), shortcut=shortcut)
+
+    def _with_offer(self, node: KeyedNode) -> KeyedNode:
+        is_lacking = node.decision.runs and node.decision.shortcut
+        if not is_lacking or not (offer := next(entries.offers_for(self.remotes, node), None)):
+            return node
+        decision = node.decision.replace(runs=False, reason=f"in {offer.remote.url}")
+        return node.replace(decision=decision, pull_from=offer.remote.url, pull_bytes=offer.statement.bytes)
+
+    def _passed_in_resumed_run(self, node: PlannedNode) -> bool:
+        """A run that goes on with one easyconfig does not repeat the others."""
+        if not self.resumed or self.resumed.status_of(node) not in ("built", "cached"):
+            return False
+        return any(build.status in UNFINISHED for build in self.resumed.builds.values())
 
 
 def findings(plan: KeyedPlan) -> Iterator[Finding]:
@@ -57,24 +100,6 @@ def findings(plan: KeyedPlan) -> Iterator[Finding]:
             evidence=at_most(15, [f"{node.easyconfig}: {', '.join(node.decision.differs)}" for node in kept]),
             advice="This run does not show that they still build.",
         )
-
-
-def _decide(run: Run, node: KeyedNode) -> Decision:
-    if not (shortcut := shortcut_for(run, node, node.key)):
-        reason = "requested" if node.requested else "--no-cache" if run.options.no_cache else "not installed"
-        reason = "to be built again" if node.key in run.request.afresh else reason
-        return Decision(runs=True, reason=reason)
-    if cached_outcome(run.cache, node) or run.cache.pending.find(node.key, run.secrets.digest):
-        return Decision(runs=False, reason="cached", shortcut=shortcut)
-    return Decision(runs=True, reason=_why_not_cached(node, run.cache), shortcut=shortcut)
-
-
-def _with_offer(run: Run, node: KeyedNode) -> KeyedNode:
-    is_lacking = node.decision.runs and node.decision.shortcut
-    if not is_lacking or not (offer := next(entries.offers_for(run.remotes, node), None)):
-        return node
-    decision = node.decision.replace(runs=False, reason=f"in {offer.remote.url}")
-    return node.replace(decision=decision, pull_from=offer.remote.url, pull_bytes=offer.statement.bytes)
 
 
 def _why_not_cached(node: KeyedNode, cache: BuildCache) -> str:

@@ -5,14 +5,16 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from ebrig.builds.actions.missing_files import reachable_urls
+from ebrig.builds.monitor import Monitor
 from ebrig.builds.plan.own_files import at_hand, place_of
 from ebrig.builds.resolve.step import Target
-from ebrig.builds.run import Run
+from ebrig.builds.workspace import Workspace
 from ebrig.cache.sources import SourceCache
 from ebrig.core.files.hashing import file_digest
 from ebrig.core.files.publishing import scratch_folder
 from ebrig.core.files.trees import link_or_copy, regular_files
 from ebrig.core.plan import UNKNOWN, KeyedNode, NamedFile, PlannedNode
+from ebrig.core.progress import Progress
 from ebrig.core.report import Finding
 from ebrig.core.settings import matrix_cell
 from ebrig.core.text import at_most
@@ -25,35 +27,40 @@ _NEW = "new"  # the folder of what this run has downloaded
 
 
 def with_downloads(
-    run: Run, target: Target, node: KeyedNode, is_wanted: Callable[[KeyedNode], bool]
+    node: KeyedNode,
+    target: Target,
+    workspace: Workspace,
+    monitor: Monitor,
+    is_wanted: Callable[[KeyedNode], bool],
 ) -> KeyedNode:
     """What cannot be had stays unknown. Its build then tries for itself, and is not cached."""
     lacking = [file for file in dict.fromkeys(node.files) if _is_unknown(node, file)]
     if not lacking or node.stack or node.problem:
         return node
     since = matrix_cell.fetched_since()
+    options = target.tasks.options
     for file in lacking:
-        if kept := SourceCache(run.cache.directory).without_checksum(node, file):
+        if kept := SourceCache(workspace.cache.directory).without_checksum(node, file):
             time = kept.stat().st_mtime
             if since is not None and time >= since:
                 node = _with_file(node, target.tasks, file, kept, place_of(file))
-            elif run.options.offline and not run.options.no_cache:
+            elif options.offline and not options.no_cache:
                 node = _with_file(
                     node, target.tasks, file, kept, place_of(file), datetime.fromtimestamp(time, UTC)
                 )
     lacking = [file for file in lacking if file.urls and file.is_certain and _is_unknown(node, file)]
-    if lacking and not run.options.offline and arguments.fetches_to_build(node.arguments) and is_wanted(node):
-        node = _download(run, target, node, lacking)
+    if lacking and not options.offline and arguments.fetches_to_build(node.arguments) and is_wanted(node):
+        node = _download(node, lacking, target, workspace.scratch, monitor.progress)
         if since is not None:  # the jobs and cells of this command are to get the same
-            keep(run, target.tasks, node)
+            keep(node, target.tasks, workspace, monitor.watchdog.check_signals)
     return node
 
 
-def keep(run: Run, tasks: AgentTasks, node: PlannedNode) -> None:
+def keep(node: PlannedNode, tasks: AgentTasks, workspace: Workspace, tick: Callable[[], None]) -> None:
     """For a later run that is --offline."""
     folder = tasks.inputs / layout.DOWNLOADS / node.name / _NEW
-    if folder.is_dir() and not run.secrets.places_in(folder, run.watchdog.check_signals):
-        SourceCache(run.cache.directory).keep(node, folder, lambda _: True)
+    if folder.is_dir() and not workspace.secrets.places_in(folder, tick):
+        SourceCache(workspace.cache.directory).keep(node, folder, lambda _: True)
 
 
 def findings(nodes: Sequence[KeyedNode]) -> Iterator[Finding]:
@@ -74,13 +81,15 @@ def _is_unknown(node: PlannedNode, file: NamedFile) -> bool:
     return known.digest == UNKNOWN if known else file.is_guess
 
 
-def _download(run: Run, target: Target, node: KeyedNode, files: Sequence[NamedFile]) -> KeyedNode:
-    reachable = reachable_urls(files, run, target)
+def _download(
+    node: KeyedNode, files: Sequence[NamedFile], target: Target, folder: Path, progress: Progress
+) -> KeyedNode:
+    reachable = reachable_urls(files, target, progress)
     if not (files := [file for file in files if not file.is_patch or not reachable.isdisjoint(file.urls)]):
         return node
     names = {Path(file.name).name: file for file in files}
-    run.progress.phase(f"Downloading what has no checksum: {', '.join(at_most(3, list(names)))}")
-    with scratch_folder(run.scratch) as scratch:
+    progress.phase(f"Downloading what has no checksum: {', '.join(at_most(3, list(names)))}")
+    with scratch_folder(folder) as scratch:
         (scratch / "prefix").mkdir()
         task = target.tasks.download(node, list(names), scratch / "prefix")
         target.agent.perform(LOG_NAME, task, scratch / "work", record := AgentEvents())

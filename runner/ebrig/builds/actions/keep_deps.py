@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from ebrig.builds.actions import action
 from ebrig.builds.actions.action import Action
-from ebrig.builds.execute.outcome import outcome_of_entry
+from ebrig.builds.actions.cached import take_if_sound
 from ebrig.cache.builds import BuildCache
 from ebrig.core.files.hashing import short_digest
 from ebrig.core.host import cpu
@@ -52,7 +52,7 @@ def kept(node: KeyedNode, wanted: Lineage, cache: BuildCache) -> KeyedNode | Non
     for differs, record, entry in sorted(
         candidates, key=lambda each: (len(each[0]), -each[1].created.timestamp())
     ):
-        if outcome_of_entry(entry, node, cache):
+        if take_if_sound(entry, node, cache):
             reason = f"kept; differs in {', '.join(differs)}" if differs else "cached"
             decision = Decision(runs=False, reason=reason, shortcut="keep-deps", differs=differs)
             return node.replace(key=entry.key, other_keys={}, lineage=record.lineage, decision=decision)

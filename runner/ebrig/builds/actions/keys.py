@@ -7,7 +7,7 @@ from functools import cache
 from ebrig.builds.actions import action, keep_deps
 from ebrig.builds.actions.action import CPU_TARGET, HOST_CPU, Action
 from ebrig.builds.actions.factory import REPRODUCED_CPU, ActionFactory
-from ebrig.builds.stacks.modules import StackModules
+from ebrig.builds.resolve.stack_modules import StackModules
 from ebrig.core.files.hashing import short_digest
 from ebrig.core.host import cpu
 from ebrig.core.plan import KeyedNode, Lineage

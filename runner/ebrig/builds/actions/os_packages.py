@@ -4,13 +4,14 @@ from collections.abc import Collection, Sequence
 
 from ebrig.builds.actions.blockers import blocker
 from ebrig.builds.agent import AgentRunner
+from ebrig.builds.image_supply import ImageSupply
 from ebrig.builds.remote import images as remote_images
 from ebrig.builds.resolve.step import Target
-from ebrig.builds.run import Run
 from ebrig.core.container import DerivedImage, Image
 from ebrig.core.errors import ImageError
 from ebrig.core.plan import BuildPlan, KeyedNode
 from ebrig.core.report import Finding
+from ebrig.core.settings import cache_directory
 from ebrig.easybuild import arguments
 from ebrig.easybuild.tasks import AgentTasks
 from ebrig.images import inventory
@@ -20,7 +21,9 @@ from ebrig.images.source import ImageSource
 Groups = Sequence[Sequence[str]]  # one name of each group will do
 
 
-def with_images(plan: BuildPlan, own: Collection[str], run: Run, target: Target) -> list[KeyedNode]:
+def with_images(
+    plan: BuildPlan, own: Collection[str], target: Target, supply: ImageSupply
+) -> list[KeyedNode]:
     """Nodes that need the same packages share an image. Nothing is added to a site's own image.
 
     No image is built for a node that is not the run's `own`: without one, no remote cache has its entry.
@@ -32,48 +35,52 @@ def with_images(plan: BuildPlan, own: Collection[str], run: Run, target: Target)
         lacking = [] if arguments.only_fetch(node.arguments) else node.os_packages
         inherited = (group for name in node.dependencies for group in nodes[name].added_packages)
         if groups := tuple(sorted(set(map(tuple, [*lacking, *inherited])))):
-            if isinstance(run.source, Recipe):
-                image = images.get(groups) or _offered(run, target.agent, groups)
-                if not image and (node.id in own or run.options.own_image):
-                    image = derive(run, target.agent, target.tasks, groups)
+            if isinstance(supply.source, Recipe):
+                image = images.get(groups) or _offered(supply, target.agent, groups)
+                if not image and (node.id in own or target.tasks.options.own_image):
+                    image = derive(supply, target.agent, target.tasks, groups)
                 node = node.replace(
                     derived_image=image, added_packages=list(map(list, groups)), needs_os_packages=True
                 )
                 if image:
                     images[groups] = image
                     lacking = [group for group in lacking if image.packages.keys().isdisjoint(group)]
-            node = node.replace(blockers=[_blocker(node, lacking, run.source)] if lacking else [])
+            node = node.replace(blockers=[_blocker(node, lacking, supply.source)] if lacking else [])
         nodes[node.id] = node
     return list(nodes.values())
 
 
-def derived_image(run: Run, agent: AgentRunner, groups: Groups, at_hand: Image | None = None) -> Image:
-    assert isinstance(run.source, Recipe)
-    return run.ensure_image(agent.engine, Derived(run.source, agent.image, agent.engine, groups), at_hand)
+def derived_image(
+    supply: ImageSupply, agent: AgentRunner, groups: Groups, at_hand: Image | None = None
+) -> Image:
+    assert isinstance(supply.source, Recipe)
+    return supply.ensure(agent.engine, Derived(supply.source, agent.image, agent.engine, groups), at_hand)
 
 
 def derive(
-    run: Run, agent: AgentRunner, tasks: AgentTasks, groups: Groups, at_hand: Image | None = None
+    supply: ImageSupply, agent: AgentRunner, tasks: AgentTasks, groups: Groups, at_hand: Image | None = None
 ) -> DerivedImage:
-    agent = agent.in_image(derived_image(run, agent, groups, at_hand))
-    return DerivedImage(agent.image, packages_of(run, agent, tasks))
+    agent = agent.in_image(derived_image(supply, agent, groups, at_hand))
+    return DerivedImage(agent.image, packages_of(agent, tasks))
 
 
-def _offered(run: Run, agent: AgentRunner, groups: Groups) -> DerivedImage | None:
+def _offered(supply: ImageSupply, agent: AgentRunner, groups: Groups) -> DerivedImage | None:
     """A stack has many of these, and few are needed. A compute node may be unable to pull one later."""
-    assert isinstance(run.source, Recipe)
-    name = Derived(run.source, agent.image, agent.engine, groups).remote_name()
-    may_wait = run.options.executor == "local" and not run.options.own_image
-    return remote_images.offered(run.remotes, agent.engine, name) if name and may_wait else None
+    assert isinstance(supply.source, Recipe)
+    name = Derived(supply.source, agent.image, agent.engine, groups).remote_name()
+    options = supply.request.options
+    may_wait = options.executor == "local" and not options.own_image
+    return remote_images.offered(supply.remotes, agent.engine, name) if name and may_wait else None
 
 
-def packages_of(run: Run, agent: AgentRunner, tasks: AgentTasks) -> dict[str, str]:
-    if (packages := inventory.known_packages(agent.image, run.cache.directory)) is None:
+def packages_of(agent: AgentRunner, tasks: AgentTasks) -> dict[str, str]:
+    cache = cache_directory(tasks.options)
+    if (packages := inventory.known_packages(agent.image, cache)) is None:
         record = agent.ask("prepare", tasks.probe_image())
         if not record.ended_well or not record.image:
             message = f"The packages of the image {agent.image.reference} could not be listed."
             raise ImageError(message, evidence=agent.last_lines("prepare", 10))
-        inventory.note_packages(agent.image, packages := record.image.packages, run.cache.directory)
+        inventory.note_packages(agent.image, packages := record.image.packages, cache)
     return packages
 
 

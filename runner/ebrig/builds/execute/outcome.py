@@ -1,15 +1,13 @@
 """What became of one easyconfig, whether it was built or found in the cache."""
 
-import itertools
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-from ebrig.builds.execute.prefix import Tree
+from ebrig.builds.actions.cached import entry_for
+from ebrig.builds.tree import Tree
 from ebrig.cache.builds import BuildCache
-from ebrig.cache.entry import Entry
 from ebrig.core.errors import EbrigError
-from ebrig.core.host import cpu
 from ebrig.core.plan import KeyedNode, PlannedNode
 from ebrig.core.report import Build, BuildStatus, Finding
 from ebrig.easybuild.events import Configuration
@@ -48,26 +46,11 @@ class Outcome:
 
 
 def cached_outcome(cache: BuildCache, node: KeyedNode) -> Outcome | None:
-    others = (cache.entry(key) for key in node.other_keys)
-    runnable = (entry for entry in others if entry.record and not cpu.lacking_here(entry.record.cpu_features))
-    outcomes = (
-        outcome_of_entry(entry, node, cache) for entry in itertools.chain([cache.entry(node.key)], runnable)
-    )
-    return next(filter(None, outcomes), None)
-
-
-def outcome_of_entry(entry: Entry, node: KeyedNode, cache: BuildCache) -> Outcome | None:
-    tree = Tree(node, entry.tree)
-    if not entry.record or not cache.is_whole(entry) or not tree.has_module():
+    if not (entry := entry_for(node, cache)) or not entry.record:
         return None
-    if entry.record.has_installation and not tree.installation():
-        return None
-    if any(finding.kind == "secret" for finding in entry.record.findings):
-        return None  # an earlier release masked it, and so altered the installation
-    entry.note_use()
     kept = {name: getattr(entry.record.build, name) for name in ("sources", "patches", "sanity_commands")}
     outcome = Outcome.of(node, "cached", entry.record.findings, cache_key=entry.key, origin="local", **kept)
     if node.decision.differs:
         outcome.build.differs, outcome.build.reason = list(node.decision.differs), node.decision.reason
-    outcome.tree, outcome.reductions = tree, entry.record.reductions
+    outcome.tree, outcome.reductions = Tree(node, entry.tree), entry.record.reductions
     return outcome

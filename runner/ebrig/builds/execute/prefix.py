@@ -8,42 +8,11 @@ import shutil
 import stat
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
+from ebrig.builds.tree import LARGEST_MODULE, SHARED_FILES, Tree
 from ebrig.core.container import Mount
-from ebrig.core.files.trees import is_real_folder, reached_without_links, read_regular, walk
-from ebrig.core.plan import PlannedNode
-
-# All versions of a name share this file, so each build's part of it is joined to the others'.
-_SHARED_FILES = (".modulerc", ".modulerc.lua")
-_LARGEST_MODULE = 1 << 24
-
-
-@dataclass(frozen=True)
-class Tree:
-    node: PlannedNode
-    root: Path
-    uncacheable: str | None = None  # why more went into it, and into what is built on it, than a key tells
-
-    def installation(self) -> Path | None:
-        relative = str(self.node.install_dir)
-        # A link here would have the next container mount whatever it points to on the host.
-        usable = reached_without_links(self.root, relative) and is_real_folder(self.root / relative)
-        return self.root / relative if usable else None
-
-    def has_module(self) -> bool:
-        module = PurePosixPath(str(self.node.module_file))
-        if not reached_without_links(self.root, str(module.parent)):
-            return False
-        if any(os.path.isfile(self.root / f"{module}{suffix}") for suffix in ("", ".lua")):
-            return True
-        # A ModuleRC easyconfig writes no module, only an alias for one.
-        version = module.name.removeprefix(".").encode()
-        return any(
-            version in read_regular(self.root / module.parent / name, _LARGEST_MODULE)
-            for name in _SHARED_FILES
-        )
+from ebrig.core.files.trees import is_real_folder, reached_without_links, walk
 
 
 class Prefix:
@@ -110,7 +79,7 @@ class Prefix:
                     pending += [relative] if relative in above_ours or not path.is_symlink() else []
                 elif is_real_folder(path):
                     installations[str(relative)] = path
-                elif path.is_symlink() or (path.is_file() and path.stat().st_size < _LARGEST_MODULE):
+                elif path.is_symlink() or (path.is_file() and path.stat().st_size < LARGEST_MODULE):
                     self._copy_in(path, relative)
 
     def _is_free(self, relative: str) -> bool:
@@ -118,7 +87,7 @@ class Prefix:
 
     def _copy_in(self, path: Path, relative: Path) -> None:
         copy = self._root / relative
-        shared = relative.name in _SHARED_FILES and relative in self._files and not path.is_symlink()
+        shared = relative.name in SHARED_FILES and relative in self._files and not path.is_symlink()
         if not reached_without_links(self._root, relative) or (os.path.lexists(copy) and not shared):
             return
         copy.parent.mkdir(parents=True, exist_ok=True)

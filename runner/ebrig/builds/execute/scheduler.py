@@ -4,13 +4,14 @@ import math
 import time
 from collections import deque
 from collections.abc import Iterator, Mapping
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 
-from ebrig.builds.execute import durations
-from ebrig.builds.execute.executor import Executor, ReadyBuild
+from ebrig.builds.actions import durations
+from ebrig.builds.execute.container_build import Builder, ReadyBuild
+from ebrig.builds.execute.cores import CoreShares
 from ebrig.builds.execute.outcome import Outcome, cached_outcome
+from ebrig.builds.execute.transfers import Transfers
 from ebrig.builds.execute.without_building import built_first, without_building
-from ebrig.builds.remote.transfers import Transfers
-from ebrig.builds.run import Run
 from ebrig.core.errors import EbrigError
 from ebrig.core.files.locks import Lock
 from ebrig.core.plan import KeyedNode, KeyedPlan
@@ -21,34 +22,24 @@ from ebrig.easybuild import arguments
 Outcomes = Iterator[tuple[KeyedNode, Outcome]]
 
 
-def execute(
-    run: Run,
-    plan: KeyedPlan,
-    executor: Executor,
-    transfers: Transfers,
-    known: Mapping[str, Outcome] | None = None,
-) -> Outcomes:
-    """Yields outcomes as they come, but not the `known` ones of other jobs.
-
-    If the run is cut short, it raises after those of the running builds.
-    """
-    return BuildScheduler(run, plan, executor, transfers, known or {}).outcomes()
-
-
 class BuildScheduler:
+    """A thread watches each container, and the builds share the cores."""
+
     def __init__(
         self,
-        run: Run,
         plan: KeyedPlan,
-        executor: Executor,
-        transfers: Transfers,
         known: Mapping[str, Outcome],
+        builder: Builder,
+        cores: CoreShares,
+        transfers: Transfers,
     ) -> None:
-        self._run, self._plan, self._executor, self._transfers = run, plan, executor, transfers
+        self._plan, self._builder, self._cores, self._transfers = plan, builder, cores, transfers
+        self._cache, self._monitor = builder.workspace.cache, builder.monitor
+        self._pool = builder.workspace.resources.enter_context(ThreadPoolExecutor(max(1, cores.room())))
         nodes = [node for node in plan.nodes if node.id not in known]
         self._wanted = plan.worth_building()
         self._seconds = dict.fromkeys(known, 0.0) | {
-            n.id: durations.likely_seconds(n, run.cache) for n in nodes
+            n.id: durations.likely_seconds(n, self._cache) for n in nodes
         }
         self._chains = durations.chain_seconds(plan, self._seconds)
         self._outcomes = dict(known)
@@ -60,11 +51,16 @@ class BuildScheduler:
         self._unblocked = deque(node for node in nodes if not self._awaited[node.id])
         self._pulling: list[KeyedNode] = []
         self._ready: dict[str, KeyedNode] = {}
-        self._running: dict[str, Lock | None] = {}  # with the claim on each one's cache key
+        self._running: dict[Future[Outcome], KeyedNode] = {}
+        self._claims: dict[str, Lock] = {}  # on the cache keys of the running builds
         self._said_waiting_at: dict[str, float] = {}
         self._stopped_by: BaseException | None = None
 
     def outcomes(self) -> Outcomes:
+        """Yields them as they come, but not the `known` ones of other jobs.
+
+        If the run is cut short, it raises after those of the running builds.
+        """
         while self._running or (not self._stopped_by and (self._unblocked or self._pulling or self._ready)):
             try:
                 if not self._stopped_by:
@@ -85,7 +81,7 @@ class BuildScheduler:
             if self._transfers.is_pulling(node):
                 self._pulling.append(node)
             elif outcome := without_building(
-                node, self._outcomes, self._wanted, self._run.directory, self._transfers.cached
+                node, self._outcomes, self._wanted, self._builder.workspace.directory, self._transfers.cached
             ):
                 yield self._finish(node, outcome)
             else:
@@ -93,35 +89,41 @@ class BuildScheduler:
 
     def _start(self) -> Outcomes:
         if self._ready:
-            self._run.watchdog.check()
-        room, claims = self._executor.room(), dict[str, Lock | None]()
+            self._monitor.watchdog.check()
+        room, starting = self._cores.room(), list[str]()
         for name in sorted(self._ready, key=lambda name: -self._chains[name]) if room else []:
             node = self._ready[name]
-            if len(claims) == room:
+            if len(starting) == room:
                 break
             if not node.decision.shortcut:
-                claims[name] = None
-            elif not (claim := self._run.cache.claim(node.key)):
+                starting.append(name)
+            elif not (claim := self._cache.claim(node.key)):
                 self._say_waiting(node)
-            elif outcome := cached_outcome(self._run.cache, node):
+            elif outcome := cached_outcome(self._cache, node):
                 claim.release()
                 yield self._finish(self._ready.pop(name), outcome)
             else:
-                claims[name] = claim
-        self._executor.start([self._announce(self._ready.pop(name)) for name in claims])
-        self._running |= claims
+                starting.append(name)
+                self._claims[name] = claim
+        builds = [self._announce(self._ready.pop(name)) for name in starting]
+        shares = self._cores.share_out({name: self._seconds[name] for name in starting})
+        for node in [*self._running.values(), *(build.node for build in builds)]:
+            if node.id in shares:
+                self._builder.give_cores(node, shares[node.id])
+        for build in builds:
+            self._running[self._pool.submit(self._builder.perform, build)] = build.node
 
     def _announce(self, node: KeyedNode) -> ReadyBuild:
         position = self._plan.positions[node.id] + 1
         compiles = not arguments.utility_option_among(node.arguments) and not arguments.only_fetch(
             node.arguments
         )
-        earlier = self._run.cache.last_build(node) if compiles else None
+        earlier = self._cache.last_build(node) if compiles else None
         seconds = earlier.build.seconds if earlier else None
-        self._run.progress.build_started(node.easyconfig, position, len(self._plan.nodes), seconds)
+        self._monitor.progress.build_started(node.easyconfig, position, len(self._plan.nodes), seconds)
         needed = self._plan.dependencies_of([node])
         trees = [tree for each in needed if built_first(node) and (tree := self._outcomes[each.id].tree)]
-        return ReadyBuild(node, needed, trees, position, self._seconds[node.id])
+        return ReadyBuild(node, needed, trees, position)
 
     def _collect(self) -> Outcomes:
         if not self._running and self._pulling:
@@ -129,8 +131,10 @@ class BuildScheduler:
                 self._transfers.wait_for_a_pull(TICK_SECONDS)
         elif not self._running:
             time.sleep(TICK_SECONDS if self._ready and not self._unblocked else 0)
-        for node, result in self._executor.finished():
-            if claim := self._running.pop(node.id):
+        for future in wait(self._running, TICK_SECONDS, FIRST_COMPLETED).done:
+            node, result = self._running.pop(future), future.exception() or future.result()
+            self._cores.give_back(node.id)
+            if claim := self._claims.pop(node.id, None):
                 claim.release()
             self._stopped_by = self._stopped_by or (
                 result.cut_short_by if isinstance(result, Outcome) else result
@@ -141,7 +145,7 @@ class BuildScheduler:
     def _finish(self, node: KeyedNode, outcome: Outcome) -> tuple[KeyedNode, Outcome]:
         self._outcomes[node.id] = outcome
         self._transfers.push(node, outcome)
-        self._run.progress.build_finished(
+        self._monitor.progress.build_finished(
             outcome.build, self._plan.positions[node.id] + 1, len(self._plan.nodes)
         )
         for dependant in self._dependants[node.id]:
@@ -153,4 +157,4 @@ class BuildScheduler:
     def _say_waiting(self, node: KeyedNode) -> None:
         if time.monotonic() - self._said_waiting_at.get(node.id, -math.inf) > SIGN_OF_LIFE_SECONDS:
             self._said_waiting_at[node.id] = time.monotonic()
-            self._run.progress.phase(f"Waiting for another run, which is building {node.easyconfig}")
+            self._monitor.progress.phase(f"Waiting for another run, which is building {node.easyconfig}")

@@ -10,10 +10,9 @@ from pathlib import Path
 from ebrig.builds.actions.factory import ActionFactory
 from ebrig.builds.actions.laying_out import lay_out
 from ebrig.builds.agent import AgentRunner
-from ebrig.builds.execute.executor import ReadyBuild
 from ebrig.builds.execute.outcome import Outcome
 from ebrig.builds.execute.verdict import cut_short
-from ebrig.builds.run import Run
+from ebrig.builds.workspace import Workspace
 from ebrig.cache.sources import SourceCache
 from ebrig.core.container import Mount
 from ebrig.core.errors import EbrigError
@@ -22,6 +21,7 @@ from ebrig.core.files.publishing import scratch_folder
 from ebrig.core.files.trees import read_regular
 from ebrig.core.plan import KeyedNode
 from ebrig.core.report import Finding
+from ebrig.core.run_directory import RunDirectory
 from ebrig.core.text import at_most
 from ebrig.easybuild import arguments, layout
 from ebrig.easybuild.events import AgentEvents
@@ -33,14 +33,15 @@ _MOST_LINES = 60
 _NOISE = re.compile(r"== Temporary (log file|directory)|backup of easyconfig file saved to")
 
 
-def perform(run: Run, agent: AgentRunner, actions: ActionFactory, build: ReadyBuild) -> Outcome:
-    tasks = actions.tasks
-    node, started, record = build.node, time.monotonic(), AgentEvents()
-    sources = SourceCache(run.cache.directory, tasks.facts.config_guess_sha256)
-    with scratch_folder(run.scratch) as scratch:
+def perform(
+    node: KeyedNode, position: int, agent: AgentRunner, actions: ActionFactory, workspace: Workspace
+) -> Outcome:
+    tasks, started, record = actions.tasks, time.monotonic(), AgentEvents()
+    sources = SourceCache(workspace.cache.directory, tasks.facts.config_guess_sha256)
+    with scratch_folder(workspace.scratch) as scratch:
         work, error = scratch / "work", None
         sources.copy_for(node, scratch / "sources")
-        prefix = Mount(scratch / "prefix", run.options.prefix, writable=True)
+        prefix = Mount(scratch / "prefix", tasks.options.prefix, writable=True)
         mounts = [prefix, Mount(scratch / "tools", layout.TOOLS)]
         for mount in mounts:
             mount.source.mkdir()
@@ -50,7 +51,7 @@ def perform(run: Run, agent: AgentRunner, actions: ActionFactory, build: ReadyBu
         assert style_checker and style_checker.origin
         shutil.copyfile(style_checker.origin, scratch / "tools" / "pycodestyle.py")
         try:
-            agent.perform(node.name, tasks.utility(node, mounts), work, record, build.position)
+            agent.perform(node.name, tasks.utility(node, mounts), work, record, position)
         except EbrigError as stop:
             error = stop
         edits = _edits(tasks, node, work / layout.GENERATED) if record.ended_well else {}
@@ -62,7 +63,7 @@ def perform(run: Run, agent: AgentRunner, actions: ActionFactory, build: ReadyBu
     if error:
         outcome = cut_short(node, record, said, error)
     elif record.ended_well:
-        told = [_deliver(run, node, name, content) for name, content in edits.items()]
+        told = [_deliver(workspace.directory, node, name, content) for name, content in edits.items()]
         message = " ".join([f"{option} succeeded for {node.easyconfig}; nothing was built.", *told])
         finding = Finding(kind="not-a-build", message=message, evidence=said, easyconfig=node.easyconfig)
         outcome = Outcome.of(node, "stopped", [finding], reason=f"was not built; only {option} was run")
@@ -70,7 +71,7 @@ def perform(run: Run, agent: AgentRunner, actions: ActionFactory, build: ReadyBu
         message = f"{option} failed for {node.easyconfig}."
         finding = Finding(kind="easyconfig-error", message=message, evidence=said, easyconfig=node.easyconfig)
         outcome = Outcome.of(node, "failed", [finding])
-    outcome.build.log = run.directory.log_entry(node.name)
+    outcome.build.log = workspace.directory.log_entry(node.name)
     outcome.build.seconds = round(time.monotonic() - started, 3)
     outcome.build.command_line = tasks.command_line(node)
     outcome.reductions, outcome.cut_short_by = [option], error
@@ -94,9 +95,9 @@ def _edits(tasks: AgentTasks, node: KeyedNode, folder: Path) -> dict[str, bytes]
     return edits
 
 
-def _deliver(run: Run, node: KeyedNode, name: str, content: bytes) -> str:
+def _deliver(directory: RunDirectory, node: KeyedNode, name: str, content: bytes) -> str:
     """Edit the user's file as eb would have, with a backup. Returns a sentence that says where it is."""
-    (copy := run.directory.edited(node.name) / name).write_bytes(content)
+    (copy := directory.edited(node.name) / name).write_bytes(content)
     if not node.origin:
         return f"The new {name} is {copy}."
     easyconfig = Path(node.origin)

@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
+from ebrig.builds.monitor import Monitor
 from ebrig.builds.resolve.gpus import probe_gpus
 from ebrig.builds.resolve.step import Target
-from ebrig.builds.run import Run
 from ebrig.core.errors import HostError
 from ebrig.core.host import machine
 from ebrig.core.host.gpus import at_hand
@@ -55,10 +55,9 @@ def with_gpu_users(plan: BuildPlan) -> BuildPlan:
     return BuildPlan(nodes=[node.replace(uses_gpus=node.id in using) for node in plan.nodes])
 
 
-def with_gpus_at_hand(run: Run, target: Target, plan: BuildPlan) -> Target:
+def with_gpus_at_hand(target: Target, plan: BuildPlan, monitor: Monitor) -> Target:
     """For --gpus auto. If the engine cannot pass them on, the run goes on without."""
-    options = run.options
-    if options.gpus not in (None, "auto") or target.tasks.arch != machine.architecture():
+    if target.tasks.options.gpus not in (None, "auto") or target.tasks.arch != machine.architecture():
         return target
     if not any(node.uses_gpus and not node.stack for node in plan.nodes) or not (request := at_hand()):
         return target
@@ -66,13 +65,13 @@ def with_gpus_at_hand(run: Run, target: Target, plan: BuildPlan) -> Target:
         {maker for node in plan.nodes for maker in _makers_named_by(node)} or _FOR_GPUS
     ):
         return target
-    run.progress.phase("Looking for the GPUs from inside a container")
+    monitor.progress.phase("Looking for the GPUs from inside a container")
+    tasks = replace(target.tasks, gpus=request)
     try:
-        run.note(gpus=probe_gpus(target.agent, replace(target.tasks, gpus=request)))
+        return replace(target, tasks=tasks, gpus=probe_gpus(target.agent, tasks))
     except HostError as error:
-        run.warn([Finding.of(error).replace(kind=NO_GPU)])
+        monitor.warn([Finding.of(error).replace(kind=NO_GPU)])
         return target
-    return target.with_gpus(request, run.provenance.gpus)
 
 
 def with_capabilities(plan: BuildPlan, target: Target) -> BuildPlan:

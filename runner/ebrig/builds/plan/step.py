@@ -4,16 +4,18 @@ import graphlib
 import itertools
 import json
 import tempfile
-from collections.abc import Collection, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path, PurePosixPath
 
+from ebrig.builds import unkeyed
+from ebrig.builds.monitor import Monitor
 from ebrig.builds.plan import duplicates, hardware
 from ebrig.builds.plan.own_files import OwnFiles
 from ebrig.builds.resolve.easyconfigs import RequestedEasyconfig
+from ebrig.builds.resolve.provenance import Provenance
 from ebrig.builds.resolve.step import Target
-from ebrig.builds.run import Run
 from ebrig.builds.stacks.comparison import is_outdated
+from ebrig.builds.workspace import Workspace
 from ebrig.cache import plans
 from ebrig.core.errors import ImageError
 from ebrig.core.files.contents import content_digest
@@ -31,27 +33,36 @@ LOG_NAME = "plan"
 _RESERVED_NAMES = (LOG_NAME, "prepare", "image", "gpus", "urls", "download")
 
 
-def plan_builds(run: Run, target: Target) -> BuildPlan:
-    run.progress.phase("Resolving dependencies")
-    files = OwnFiles(target.stage, run.options, target.release.easyblocks, run.watchdog.check)
-    plan = Planner(run, target, files).plan()
+def plan_builds(target: Target, workspace: Workspace, monitor: Monitor, known: Provenance) -> BuildPlan:
+    monitor.progress.phase("Resolving dependencies")
+    tick = monitor.watchdog.check
+    files = OwnFiles(target.stage, target.tasks.options, target.release.easyblocks, tick)
+    plan = Planner(target, files, workspace, known, tick).plan()
     reused = [node for node in plan.nodes if node.requested and node.stack]
     if outdated := {str(node.module) for node in reused if is_outdated(node, target.stage, target.stacks)}:
-        plan = Planner(run, target, files, outdated).plan()
+        plan = Planner(target, files, workspace, known, tick).plan(outdated)
     plan = hardware.with_cpu_targets(hardware.with_gpu_users(plan), target.tasks)
-    run.warn(duplicates.findings(plan, target.stage, files, target.easyconfigs))
+    monitor.warn(duplicates.findings(plan, target.stage, files, target.easyconfigs))
     return plan
 
 
 class Planner:
-    def __init__(self, run: Run, target: Target, files: OwnFiles, outdated: Collection[str] = ()) -> None:
-        """The `outdated` modules are built even under --reuse, although a stack has them."""
-        self._run, self._target, self._files, self._outdated = run, target, files, outdated
+    def __init__(
+        self,
+        target: Target,
+        files: OwnFiles,
+        workspace: Workspace,
+        known: Provenance,
+        tick: Callable[[], None],
+    ) -> None:
+        self._target, self._files, self._workspace = target, files, workspace
+        self._known, self._tick = known, tick
         self._tasks, self._stage = target.tasks, target.stage
         self._nodes: dict[str, PlannedNode] = {}
         self._arguments: dict[str, list[Argument]] = {}
 
-    def plan(self) -> BuildPlan:
+    def plan(self, outdated: Collection[str] = ()) -> BuildPlan:
+        """The `outdated` modules are built even under --reuse, although a stack has them."""
         # The entries of an easystack may each have options, and one container can have only one set.
         groups: dict[tuple[Argument, ...], list[RequestedEasyconfig]] = {}
         for each in self._target.easyconfigs:
@@ -63,7 +74,7 @@ class Planner:
                 self._add(PlannedNode(id=each.name, path=each.name, requested=True, problem=problem), [])
         for number, (given, members) in enumerate(groups.items()):
             staged = [*self._of_the_stack(), *(self._stage.argument(argument) for argument in given)]
-            nodes = self._resolve(number, staged, members)
+            nodes = self._resolve(number, staged, members, outdated)
             for node in _named_only(nodes) if arguments.utility_option_among(map(str, given)) else nodes:
                 self._add(node, staged)
         return BuildPlan(nodes=list(self._completed(self._ordered())))
@@ -78,22 +89,26 @@ class Planner:
         return [Argument(flag, value) for flag, value in values.items() if value and options.stack]
 
     def _resolve(
-        self, number: int, given: list[Argument], easyconfigs: Sequence[RequestedEasyconfig]
+        self,
+        number: int,
+        given: list[Argument],
+        easyconfigs: Sequence[RequestedEasyconfig],
+        outdated: Collection[str],
     ) -> list[PlannedNode]:
-        run, stage = self._run, self._stage
+        stage = self._stage
         paths = list(dict.fromkeys(map(stage.easyconfig, easyconfigs)))
-        work = Path(tempfile.mkdtemp(prefix="plan", dir=run.scratch), "work")
+        work = Path(tempfile.mkdtemp(prefix="plan", dir=self._workspace.scratch), "work")
         (prefix := work.with_name("prefix")).mkdir()
         request = {
             "easyconfigs": paths,
             "known_modules": list(self._nodes),
-            "reuses_stacks": self._reuses(given) and bool(run.options.stack),
-            "outdated": sorted(self._outdated),
+            "reuses_stacks": self._reuses(given) and bool(self._tasks.options.stack),
+            "outdated": sorted(outdated),
             "generated_later": stage.generated(number),
         }
         task = self._tasks.plan(request, stage.robot_paths, arguments.for_planning(given), prefix)
         record, work = self._perform(task, work)
-        run.note(planned_with=record.configured or run.provenance.planned_with)
+        self._known.planned_with = record.configured or self._known.planned_with
         if record.unfit:
             message, evidence = (
                 "EasyBuild cannot use the image's modules tool.",
@@ -111,42 +126,48 @@ class Planner:
         return [PlannedNode(**dict(node), robot_paths=robot_paths) for node in record.nodes]
 
     def _reuses(self, given: Sequence[Argument]) -> bool:
-        return self._run.options.reuse and arguments.installs(list(map(str, given)))
+        return self._tasks.options.reuse and arguments.installs(list(map(str, given)))
 
     def _perform(self, task: Task, work: Path) -> tuple[AgentEvents, Path]:
         """Runs the task, unless its answer is cached. Returns that, and the folder of what it wrote."""
-        run, agent = self._run, self._target.agent
+        workspace, agent = self._workspace, self._target.agent
         key = self._key(task)
-        if not run.options.no_cache and (kept := plans.find(run.cache.directory, key)):
+        if not self._tasks.options.no_cache and (kept := plans.find(workspace.cache.directory, key)):
             events = (kept / layout.EVENTS).read_bytes()
             if (record := AgentEvents.of(events.splitlines())).ended_well:
-                with Log(run.directory.events(LOG_NAME), run.secrets) as copy:
+                with Log(workspace.directory.events(LOG_NAME), workspace.secrets) as copy:
                     copy.write(events)
-                with Log(run.directory.log(LOG_NAME), run.secrets) as log:
+                with Log(workspace.directory.log(LOG_NAME), workspace.secrets) as log:
                     log.write(b"Nothing has changed since this was last planned. The log from then:\n")
                     log.write((kept / plans.LOG).read_bytes())
                 return record, kept
         agent.perform(LOG_NAME, task, work, record := AgentEvents())
         if record.ended_well:
             plans.keep(
-                run.cache.directory, key, work, "\n".join([*agent.last_lines(LOG_NAME, 200), ""]), run.secrets
+                workspace.cache.directory,
+                key,
+                work,
+                "\n".join([*agent.last_lines(LOG_NAME, 200), ""]),
+                workspace.secrets,
             )
         return record, work
 
     def _key(self, task: Task) -> str:
         """Planning has the image, variables and mounts of every action, and sees all easyconfigs."""
-        release, tasks, run = self._target.release, self._tasks, self._run
-        shared = replace(self._target.actions.shared, environment=task.environment)
+        release, tasks, cache = self._target.release, self._tasks, self._workspace.cache.directory
+        platform = [tasks.arch, tasks.optarch, tasks.qemu_model, cpu.microarchitecture(), cpu.model()]
+        variables = unkeyed.keyed_variables(task.environment, tasks.options.not_secret)
+        mounts = {path: each.digest for path, each in self._target.mounts.items()}
         # A release that ebrig has fetched is never edited.
         folders = [
             *[release.easyconfigs] * tasks.options.easybuild.startswith("/"),
             *tasks.stack_module_paths,
         ]
         return text_digest(
-            json.dumps([shared.parts, task.instructions, tasks.runtime.name, cpu.model(), machine.cores()]),
+            json.dumps([platform, variables, mounts, task.instructions, tasks.runtime.name, machine.cores()]),
             self._stage.digest_of_all(),
             *release.commits,
-            *(content_digest(each, run.cache.directory, run.watchdog.check) for each in folders if each),
+            *(content_digest(each, cache, self._tick) for each in folders if each),
         )
 
     def _add(self, node: PlannedNode, given: list[Argument]) -> None:
@@ -194,10 +215,10 @@ class Planner:
             easyconfig = (origin or PurePosixPath(node.path)).name
             # One from a pull request or from standard input was written by ebrig itself.
             is_users = origin and not any(
-                map(origin.is_relative_to, (self._run.scratch, self._run.directory.path))
+                map(origin.is_relative_to, (self._workspace.scratch, self._workspace.directory.path))
             )
             stacks = [
-                str(s) for s in self._run.options.stack if (node.stack_module or "").startswith(f"{s}/")
+                str(s) for s in self._tasks.options.stack if (node.stack_module or "").startswith(f"{s}/")
             ]
             stem = plain_name(easyconfig.removesuffix(".eb"))
             names = itertools.chain([stem], (f"{stem}-{copy}" for copy in itertools.count(2)))

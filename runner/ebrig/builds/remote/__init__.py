@@ -1,1 +1,1 @@
-"""A run's use of remote caches: its images, and pulls and pushes beside its builds."""
+"""A run's use of remote caches: pulling and pushing its images, and pushing its entries."""

@@ -4,12 +4,14 @@ import shutil
 from pathlib import Path
 
 from ebrig.builds.agent import AgentRunner
-from ebrig.builds.run import Run
+from ebrig.builds.monitor import Monitor
 from ebrig.core.choices import LAST_EASYBUILD_4, OLDEST_MODULES_TOOLS
 from ebrig.core.errors import HostError, ImageError
 from ebrig.core.files.hashing import files_digest, text_digest
 from ebrig.core.files.publishing import locked, publishing
+from ebrig.core.request import Options
 from ebrig.core.resources import AGENT
+from ebrig.core.settings import cache_directory
 from ebrig.core.text import version_numbers
 from ebrig.easybuild import tasks
 from ebrig.easybuild.events import ImageFacts
@@ -19,16 +21,16 @@ _FACTS = "image.json"
 
 
 def ensure_runtime(
-    run: Run, agent: AgentRunner, release: Release, qemu_model: str | None
+    agent: AgentRunner, release: Release, options: Options, qemu_model: str | None, monitor: Monitor
 ) -> tuple[Path, ImageFacts]:
-    python = run.options.python
+    python = options.python
     files = [path for path in AGENT.iterdir() if path.suffix in (".py", ".sh")]
     key = text_digest(agent.image.digest, release.sha256, files_digest(AGENT, files), python or "")
-    runtime = run.cache.directory / "runtimes" / key[:24]
+    runtime = cache_directory(options) / "runtimes" / key[:24]
     if not runtime.is_dir():
-        with locked(runtime, run.watchdog.check):
+        with locked(runtime, monitor.watchdog.check):
             if not runtime.is_dir():
-                run.progress.phase(f"Preparing EasyBuild {release.version} for this image")
+                monitor.progress.phase(f"Preparing EasyBuild {release.version} for this image")
                 with publishing(runtime) as draft:
                     release.copy_code(draft / "lib")
                     (draft / "lib" / "agent").mkdir()
@@ -66,7 +68,7 @@ def _compile_and_probe(agent: AgentRunner, release: Release, task: tasks.Task) -
         python = f" on its Python {record.image.python}" if record.image else ""
         raise HostError(
             f"EasyBuild {release.version} does not start in this image{python}.",
-            f"Choose another --easybuild or --python. The log is {agent.run.directory.log('prepare')}.",
+            f"Choose another --easybuild or --python. The log is {agent.log_of('prepare')}.",
             agent.last_lines("prepare", 10),
             kind="easybuild-mismatch",
         )

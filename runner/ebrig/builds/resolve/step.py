@@ -1,26 +1,29 @@
 """From a request to its target."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from ebrig.builds.actions import mounts as mount_inputs
-from ebrig.builds.actions.factory import ActionFactory, image_identity
 from ebrig.builds.agent import AgentRunner
-from ebrig.builds.resolve import mounts, work_directory
+from ebrig.builds.image_supply import ImageSupply
+from ebrig.builds.monitor import Monitor
+from ebrig.builds.resolve import checks, mount_inputs, mounts, work_directory
 from ebrig.builds.resolve.checkouts import Checkouts
 from ebrig.builds.resolve.cpu import choose_cpu, cpu_warnings
 from ebrig.builds.resolve.easyconfigs import EasyconfigFinder, RequestedEasyconfig
 from ebrig.builds.resolve.gpus import probe_gpus
+from ebrig.builds.resolve.provenance import Provenance
 from ebrig.builds.resolve.runtime import check_fit, ensure_runtime
+from ebrig.builds.resolve.stack_modules import StackModules
 from ebrig.builds.resolve.staging import StagedInputs
-from ebrig.builds.run import Run
-from ebrig.builds.stacks.modules import StackModules
+from ebrig.builds.workspace import Workspace
 from ebrig.core.container import GpuRequest, Image
 from ebrig.core.errors import UsageError
 from ebrig.core.host import emulation, gpus
+from ebrig.core.plan import Input
 from ebrig.core.report import EngineInfo, Gpu
-from ebrig.core.run_directory import REQUEST
+from ebrig.core.request import BuildRequest
+from ebrig.core.run_directory import REQUEST, RunDirectory
 from ebrig.core.secrets import inherited, is_secret
 from ebrig.easybuild import optarch, releases
 from ebrig.easybuild.releases import Release
@@ -33,134 +36,129 @@ from ebrig.slurm import environment
 @dataclass(frozen=True)
 class Target:
     agent: AgentRunner  # the engine and the image
-    actions: ActionFactory
+    tasks: AgentTasks
     release: Release
     gpus: Sequence[Gpu]
     easyconfigs: Sequence[RequestedEasyconfig]
     stage: StagedInputs
     stacks: StackModules
+    mounts: Mapping[str, Input]  # the user's, by their paths in the container
 
-    @property
-    def tasks(self) -> AgentTasks:
-        return self.actions.tasks
 
-    def with_gpus(self, request: GpuRequest, seen: Sequence[Gpu]) -> "Target":
-        return replace(
-            self, gpus=seen, actions=replace(self.actions, tasks=replace(self.tasks, gpus=request))
+@dataclass(frozen=True)
+class Resolver:
+    """`resolve` is the whole step. A shell and the job of one build take only some parts of it."""
+
+    request: BuildRequest
+    images: ImageSupply
+    workspace: Workspace
+    monitor: Monitor
+    known: Provenance
+
+    def resolve(self, declared_arch: str | None = None) -> Target:
+        """`declared_arch` is one to plan for in this run's image, which is of another."""
+        options, workspace, monitor = self.request.options, self.workspace, self.monitor
+        if options.slurm_env and not environment.of_this_job():
+            remedy = "Run ebrig inside a job, or add --executor slurm."
+            raise UsageError(
+                "--slurm-env passes on the variables of a Slurm job, and this is not one.", remedy
+            )
+        easyconfigs = self.find_easyconfigs()
+        gpu_request = gpus.request(options.demanded_gpus)
+        engine, release = self.connect(), self.obtain_release()
+        stage = StagedInputs(
+            workspace.scratch / "inputs", options, easyconfigs, release.easyconfigs, self.request.last_resort
+        )
+        agent, tasks = self.prepare_image(engine, stage.root, gpu_request)
+        tasks = replace(tasks, declared_arch=declared_arch)
+        monitor.warn(cpu_warnings(choose_cpu(options), self.images.source.arch))
+        if gpu_request:
+            monitor.progress.phase("Looking for the GPUs from inside a container")
+            self.known.gpus = probe_gpus(agent, tasks)
+        stacks = StackModules(tasks.stack_module_paths, workspace.cache.directory, monitor.watchdog.check)
+        return Target(
+            agent, tasks, release, self.known.gpus, easyconfigs, stage, stacks, self.read_mounts(tasks)
         )
 
+    def connect(self) -> Engine:
+        source = self.images.source
+        engine = images.connect(self.request.options, source.needs_apptainer)
+        engine.remove_orphans()
+        self.known.engine = EngineInfo(name=engine.name, version=engine.version)
+        self._record_choice(engine=engine.name)
+        source.render(engine.recipe_format)  # refused, if at all, before anything is fetched
+        emulation.check(source.arch)
+        return engine
 
-def resolve(run: Run, declared_arch: str | None = None) -> Target:
-    """`declared_arch` is one to plan for in this run's image, which is of another."""
-    if run.options.slurm_env and not environment.of_this_job():
-        remedy = "Run ebrig inside a job, or add --executor slurm."
-        raise UsageError("--slurm-env passes on the variables of a Slurm job, and this is not one.", remedy)
-    easyconfigs = find_easyconfigs(run)
-    gpu_request = gpus.request(run.options.demanded_gpus)
-    engine, release = connect(run), obtain_release(run)
-    stage = StagedInputs(
-        run.scratch / "inputs", run.options, easyconfigs, release.easyconfigs, run.request.last_resort
-    )
-    agent, tasks = prepare_image(run, engine, stage.root, gpu_request)
-    tasks = replace(tasks, declared_arch=declared_arch)
-    run.warn(cpu_warnings(choose_cpu(run.options), run.source.arch))
-    if gpu_request:
-        run.progress.phase("Looking for the GPUs from inside a container")
-        run.note(gpus=probe_gpus(agent, tasks))
-    stacks = StackModules(tasks.stack_module_paths, run.cache.directory, run.watchdog.check)
-    return Target(
-        agent, action_factory(run, agent, tasks), release, run.provenance.gpus, easyconfigs, stage, stacks
-    )
+    def prepare_image(
+        self, engine: Engine, inputs: Path, gpu_request: GpuRequest | None
+    ) -> tuple[AgentRunner, AgentTasks]:
+        options, workspace, known = self.request.options, self.workspace, self.known
+        release, cpu = self.obtain_release(), choose_cpu(options)
+        image = self.images.ensure(engine, self.images.source, self._earlier_image(engine))
+        known.image, known.cpu = image, cpu
+        work_dir = workspace.resources.enter_context(work_directory.on_own_disk(options, workspace.scratch))
+        agent = AgentRunner(workspace, self.monitor, engine, image, work_dir)
+        given = mounts.arrange(options, workspace.scratch)
+        self.monitor.warn(given.findings())
+        runtime, known.facts = ensure_runtime(agent, release, options, cpu.qemu_model, self.monitor)
+        check_fit(known.facts, release, self.images.source.arch)
+        known.optarch = cpu.optarch and optarch.for_release(cpu.optarch, release.version)
+        variables = checks.variables(options)
+        secret = {name for name, value in variables.items() if is_secret(name, value, options.not_secret)}
+        return agent, AgentTasks(
+            options=options,
+            variables=variables,
+            unrecorded=[name for name in variables if name in secret | inherited(options)],
+            facts=known.facts,
+            runtime=runtime,
+            shipped=release.easyconfigs,
+            inputs=inputs,
+            easybuild=release.version,
+            optarch=known.optarch,
+            qemu_model=cpu.qemu_model,
+            gpus=gpu_request,
+            user_mounts=given.mounts,
+            mount_scans=given.scans,
+            covers=given.covers,
+            needs_root=bool(given.reason_for_root),
+            slurm_variables=environment.of_this_job() if options.slurm_env else {},
+        )
 
+    def read_mounts(self, tasks: AgentTasks) -> dict[str, Input]:
+        resumed = RunDirectory.of(self.request.resume).path if self.request.resume else None
+        return mount_inputs.of(tasks.options, tasks.mount_scans, resumed, self.monitor.watchdog.check)
 
-def action_factory(run: Run, agent: AgentRunner, tasks: AgentTasks) -> ActionFactory:
-    image = image_identity(run.source, agent.image, tasks.facts.packages)
-    return ActionFactory.make(
-        tasks, obtain_release(run), image, mount_inputs.of(run, tasks.mount_scans), run.request.theirs
-    )
+    def find_easyconfigs(self) -> list[RequestedEasyconfig]:
+        options, directory, monitor = self.request.options, self.workspace.directory, self.monitor
+        checkouts = Checkouts(
+            options, directory, lambda: self.workspace.scratch, monitor.progress, monitor.watch
+        )
+        self.known.changes = checkouts.changes  # it grows as they are fetched
+        finder = EasyconfigFinder(
+            options, self.obtain_release, lambda: directory.inputs() / "stdin.eb", checkouts
+        )
+        found, repeatable = finder.find(self.known.request)
+        self.known.request = repeatable.replace(options=self.known.request.options)
+        self.known.names = [each.name for each in found]
+        return found
 
+    def obtain_release(self) -> Release:
+        if not (release := self.known.release):
+            release = releases.obtain(self.request.options, self.monitor.progress, self.monitor.watch)
+            self.known.release = release
+            if release.commits:
+                self._record_choice(easybuild=",".join(release.commits))
+        return release
 
-def connect(run: Run) -> Engine:
-    engine = images.connect(run.options, run.source.needs_apptainer)
-    engine.remove_orphans()
-    run.note(engine=EngineInfo(name=engine.name, version=engine.version))
-    _record_choice(run, engine=engine.name)
-    run.source.render(engine.recipe_format)  # refused, if at all, before anything is fetched
-    emulation.check(run.source.arch)
-    return engine
+    def _earlier_image(self, engine: Engine) -> Image | None:
+        earlier = self.request.earlier_image
+        if not earlier or earlier.recipe_sha256 != self.images.source.digest():
+            return None
+        held = engine.find_image(earlier.reference)
+        return held if held and held.digest == earlier.digest else None
 
-
-def prepare_image(
-    run: Run, engine: Engine, inputs: Path, gpu_request: GpuRequest | None
-) -> tuple[AgentRunner, AgentTasks]:
-    options, release, cpu = run.options, obtain_release(run), choose_cpu(run.options)
-    image = run.ensure_image(engine, run.source, _earlier_image(run, engine))
-    run.note(image=image, cpu=cpu)
-    agent = AgentRunner(
-        run, engine, image, run.resources.enter_context(work_directory.on_own_disk(options, run.scratch))
-    )
-    given = mounts.arrange(options, run.scratch)
-    run.warn(given.findings())
-    runtime, facts = ensure_runtime(run, agent, release, cpu.qemu_model)
-    run.note(facts=facts)
-    check_fit(facts, release, run.source.arch)
-    run.note(optarch=cpu.optarch and optarch.for_release(cpu.optarch, release.version))
-    secret = {name for name, value in run.variables.items() if is_secret(name, value, options.not_secret)}
-    return agent, AgentTasks(
-        options=options,
-        variables=run.variables,
-        unrecorded=[name for name in run.variables if name in secret | inherited(options)],
-        facts=facts,
-        runtime=runtime,
-        shipped=release.easyconfigs,
-        inputs=inputs,
-        easybuild=release.version,
-        optarch=run.provenance.optarch,
-        qemu_model=cpu.qemu_model,
-        gpus=gpu_request,
-        user_mounts=given.mounts,
-        mount_scans=given.scans,
-        covers=given.covers,
-        needs_root=bool(given.reason_for_root),
-        slurm_variables=environment.of_this_job() if options.slurm_env else {},
-    )
-
-
-def find_easyconfigs(run: Run) -> list[RequestedEasyconfig]:
-    checkouts = Checkouts(run.options, run.directory, lambda: run.scratch, run.progress, run.watch)
-    finder = EasyconfigFinder(
-        run.options, lambda: obtain_release(run), lambda: run.directory.inputs() / "stdin.eb", checkouts
-    )
-    try:
-        found, repeatable = finder.find(run.provenance.request)
-    finally:
-        run.note(changes=checkouts.changes)
-    run.note(
-        request=repeatable.replace(options=run.provenance.request.options),
-        names=[each.name for each in found],
-    )
-    return found
-
-
-def obtain_release(run: Run) -> Release:
-    if not (release := run.provenance.release):
-        run.note(release=(release := releases.obtain(run.options, run.progress, run.watch)))
-        if release.commits:
-            _record_choice(run, easybuild=",".join(release.commits))
-    return release
-
-
-def _earlier_image(run: Run, engine: Engine) -> Image | None:
-    earlier = run.request.earlier_image
-    held = (
-        engine.find_image(earlier.reference)
-        if earlier and earlier.recipe_sha256 == run.source.digest()
-        else None
-    )
-    return held if earlier and held and held.digest == earlier.digest else None
-
-
-def _record_choice(run: Run, **chosen: str) -> None:
-    """What was left to ebrig is written down as it was settled."""
-    run.note(request=run.provenance.request.with_options(**chosen))
-    run.write(REQUEST, run.provenance.request)
+    def _record_choice(self, **chosen: str) -> None:
+        """What was left to ebrig is written down as it was settled."""
+        self.known.request = self.known.request.with_options(**chosen)
+        self.workspace.write(REQUEST, self.known.request)

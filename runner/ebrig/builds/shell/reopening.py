@@ -8,12 +8,12 @@ from typing import Any
 
 from ebrig.builds.actions.laying_out import lay_out
 from ebrig.builds.actions.os_packages import derived_image
-from ebrig.builds.execute.prefix import Prefix, Tree
+from ebrig.builds.execute.prefix import Prefix
 from ebrig.builds.finished_run import FinishedRun
-from ebrig.builds.resolve.step import connect, prepare_image
 from ebrig.builds.run import Run
 from ebrig.builds.shell import patches, tools
 from ebrig.builds.source_edits import SourceEdits
+from ebrig.builds.tree import Tree
 from ebrig.cache.sources import SourceCache
 from ebrig.core.container import Mount
 from ebrig.core.errors import UsageError, suggestion
@@ -50,22 +50,24 @@ def shell(request: ShellRequest, flags: Mapping[str, Any], progress: Progress, q
         asked = BuildRequest(easyconfigs=(), options=options, earlier_image=report.image)
         run = Run(asked.with_options(out=scratch / "run"), progress)
         with run.watchdog.catching_signals(), run.using_cache():
-            run.resources.enter_context(run.cache.using((each.key for each in needed), run.watchdog.check))
+            run.workspace.resources.enter_context(
+                run.cache.using((each.key for each in needed), run.watchdog.check)
+            )
             trees = [earlier.tree_of(each, run.cache) for each in needed]
             copy_files(folder / "inputs", scratch / "inputs")
             _link_large_sources(node, options, scratch / "inputs")
             had_them = options.gpus in (None, "auto") and node.uses_gpus and report.system.gpus
             gpu_request = gpus.at_hand() if had_them else gpus.request(options.demanded_gpus)
-            agent, tasks = prepare_image(run, connect(run), scratch / "inputs", gpu_request)
+            agent, tasks = run.resolver.prepare_image(run.resolver.connect(), scratch / "inputs", gpu_request)
             if report.image and report.image.digest != agent.image.digest:
-                run.warn(
+                run.monitor.warn(
                     [Finding(kind="image", message="The run's image no longer exists, so a new one is used.")]
                 )
             if node.needs_os_packages and report.image and report.image.derived:
                 groups = node.added_packages or [group for each in plan.nodes for group in each.os_packages]
-                agent = agent.in_image(derived_image(run, agent, groups))
+                agent = agent.in_image(derived_image(run.images, agent, groups))
             if "packages" in flags:
-                agent = tools.with_packages(run, agent, tasks, load_options(flags).packages)
+                agent = tools.with_packages(run.images, agent, tasks, load_options(flags).packages)
             work, tree = folder / "work" / node.name, earlier.inside(f"trees/{node.name}")
             edits, prefix = (
                 SourceEdits(work, tree, node, options.prefix),
@@ -88,7 +90,7 @@ def shell(request: ShellRequest, flags: Mapping[str, Any], progress: Progress, q
                     progress.phase(
                         f"In {failed.directory}; the failed command is in the history: {failed.text}"
                     )
-                spec = task.revisit(agent.image, work, run.scratch, [*tools.START, *words])
+                spec = task.revisit(agent.image, work, run.workspace.scratch, [*tools.START, *words])
                 code = agent.engine.attach(spec, run.watchdog.check)
             finally:
                 prefix.take_apart()

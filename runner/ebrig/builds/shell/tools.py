@@ -5,7 +5,7 @@ from pathlib import Path
 
 from ebrig.builds.actions.os_packages import derived_image, packages_of
 from ebrig.builds.agent import AgentRunner
-from ebrig.builds.run import Run
+from ebrig.builds.image_supply import ImageSupply
 from ebrig.core import templating
 from ebrig.core.container import Mount
 from ebrig.core.errors import UsageError
@@ -37,11 +37,13 @@ def commands(tasks: AgentTasks, node: PlannedNode, folder: Path) -> Mount:
     return Mount(folder, _COMMANDS)
 
 
-def with_packages(run: Run, agent: AgentRunner, tasks: AgentTasks, names: Sequence[str]) -> AgentRunner:
-    if not isinstance(run.source, Recipe):
+def with_packages(
+    supply: ImageSupply, agent: AgentRunner, tasks: AgentTasks, names: Sequence[str]
+) -> AgentRunner:
+    if not isinstance(supply.source, Recipe):
         raise UsageError("ebrig cannot add packages to your own image or recipe.", "Leave out --packages.")
-    agent = agent.in_image(derived_image(run, agent, [[name] for name in names]))
-    if lacking := [name for name in names if name not in packages_of(run, agent, tasks)]:
+    agent = agent.in_image(derived_image(supply, agent, [[name] for name in names]))
+    if lacking := [name for name in names if name not in packages_of(agent, tasks)]:
         remedy = "Check the name that this system has for it."
-        raise UsageError(f"{run.source.system.title} does not offer the package {lacking[0]}.", remedy)
+        raise UsageError(f"{supply.source.system.title} does not offer the package {lacking[0]}.", remedy)
     return agent

@@ -7,8 +7,8 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
+from ebrig.builds.resolve.stack_modules import StackModules
 from ebrig.builds.resolve.staging import StagedInputs
-from ebrig.builds.stacks.modules import StackModules
 from ebrig.core.files.hashing import file_digest
 from ebrig.core.files.trees import is_real_folder
 from ebrig.core.plan import UNKNOWN, Decision, Input, KeyedNode, PlannedNode

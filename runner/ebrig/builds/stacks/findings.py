@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from ebrig.builds.stacks.modules import StackModules
+from ebrig.builds.resolve.stack_modules import StackModules
 from ebrig.builds.stacks.record import system_of
 from ebrig.core.plan import KeyedPlan
 from ebrig.core.report import Finding, System

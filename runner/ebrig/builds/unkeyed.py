@@ -28,7 +28,7 @@ The rest is code, and follows.
 
 import hashlib
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -47,8 +47,13 @@ def is_keyed_option(name: str) -> bool:
     return not easybuild_options.is_harmless(name)
 
 
+def keyed_variables(environment: Mapping[str, str], not_secret: tuple[str, ...]) -> dict[str, str]:
+    keyed = {name: _keyed_value(name, value, not_secret) for name, value in environment.items()}
+    return {name: value for name, value in keyed.items() if value is not None}
+
+
 @cache
-def keyed_value(name: str, value: str, not_secret: Collection[str]) -> str | None:
+def _keyed_value(name: str, value: str, not_secret: Collection[str]) -> str | None:
     """A proxy is part of the network. A credential opens a door, and does not choose what is behind it."""
     if name.lower() in machine.PROXY_VARIABLES:
         return None
