@@ -9,8 +9,9 @@ from typing import Any
 
 from ebrig.builds.execute.outcome import Outcome
 from ebrig.builds.journal import KILLED, Journal
-from ebrig.builds.report import Provenance, make_report
+from ebrig.builds.report import make_report
 from ebrig.builds.resolve.checks import check_paths
+from ebrig.builds.resolve.provenance import Provenance
 from ebrig.bundle import warnings
 from ebrig.bundle.archive.reader import Bundle, opened
 from ebrig.bundle.manifest import Software
