@@ -9,18 +9,15 @@ from ebrig.builds.actions.action import HOST_CPU
 from ebrig.builds.agent import AgentRunner
 from ebrig.builds.cluster.records import JobResult, PlannedRun, Trouble
 from ebrig.builds.cluster.submitted_run import SubmittedRun
-from ebrig.builds.execute.cores import CoreShares
 from ebrig.builds.execute.outcome import Outcome
-from ebrig.builds.execute.scheduler import execute
-from ebrig.builds.execute.threads import ThreadExecutor
-from ebrig.builds.remote.transfers import Transfers
-from ebrig.builds.resolve import step as resolving
+from ebrig.builds.executing import execute_node
+from ebrig.builds.planning import action_factory
 from ebrig.builds.resolve.cpu import choose_cpu, cpu_warnings
 from ebrig.builds.run import Run
 from ebrig.core.container import DerivedImage
 from ebrig.core.errors import EbrigError, HostError
 from ebrig.core.files.trees import remove_tree
-from ebrig.core.host import cpu, gpus, machine
+from ebrig.core.host import cpu, gpus
 from ebrig.core.plan import KeyedNode, KeyedPlan
 from ebrig.core.process import Watchdog
 from ebrig.core.progress import Progress
@@ -97,13 +94,13 @@ def _build(
     parallel: int,
 ) -> Iterator[Outcome]:
     used = [node.key, *filter(None, (outcome.build.cache_key for outcome in known.values()))]
-    run.resources.enter_context(run.cache.using(used, run.watchdog.check))
+    run.workspace.resources.enter_context(run.cache.using(used, run.watchdog.check))
     directory, name = run.directory, node.name
     for left in (directory.tree(name), directory.work(name), directory.log(name), directory.events(name)):
         remove_tree(left)  # by an earlier try
     gpu_request = gpus.request(run.options.demanded_gpus or "all") if action.GPUS in node.inputs else None
-    agent, tasks = resolving.prepare_image(run, resolving.connect(run), submitted.inputs, gpu_request)
-    actions = resolving.action_factory(run, agent, tasks)
+    agent, tasks = run.resolver.prepare_image(run.resolver.connect(), submitted.inputs, gpu_request)
+    actions = action_factory(run, agent, tasks, run.resolver.read_mounts(tasks))
     # Earlier jobs may have written to a mount, which only keeps this build out of the cache.
     writable = (f"the mount {mount.target}" for mount in run.options.mount if mount.writable)
     here = actions.shared.parts | {
@@ -115,10 +112,8 @@ def _build(
         node = node.replace(
             derived_image=_derived(run, agent, tasks, node, planned.derived_images[reference])
         )
-    plan = KeyedPlan(nodes=[*planned.plan.dependencies_of([node]), node.replace(is_goal=True)])
-    cores = CoreShares(1, tasks.most_cores, parallel, parallel * machine.MIB_A_COMPILER)
-    executor, transfers = ThreadExecutor(run, agent, actions, cores), Transfers(run, agent.engine, plan)
-    return (outcome for _, outcome in execute(run, plan, executor, transfers, known))
+    plan = KeyedPlan(nodes=[*planned.plan.dependencies_of([node]), node])
+    return execute_node(run, agent, actions, plan, known, parallel)
 
 
 def _check_trees(dependencies: Sequence[KeyedNode], known: dict[str, Outcome]) -> None:
@@ -160,7 +155,7 @@ def _derived(
 ) -> DerivedImage:
     at_hand = agent.engine.find_image(planned.image.reference)
     if (
-        derived := os_packages.derive(run, agent, tasks, node.added_packages, at_hand)
+        derived := os_packages.derive(run.images, agent, tasks, node.added_packages, at_hand)
     ).packages != planned.packages:
         raise _not_as_planned(["the set of OS packages changed"])
     return derived

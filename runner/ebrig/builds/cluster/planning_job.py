@@ -5,17 +5,16 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
+from ebrig.builds.actions import durations
 from ebrig.builds.cluster import resources
 from ebrig.builds.cluster.records import JobPlan, JobResult, PlannedRun, Submission, Trouble
 from ebrig.builds.cluster.submitted_run import SubmittedRun
-from ebrig.builds.execute import durations
 from ebrig.builds.execute.outcome import Outcome
 from ebrig.builds.execute.without_building import built_first, without_building
+from ebrig.builds.executing import start_transfers
 from ebrig.builds.plan_summary import summary_of
-from ebrig.builds.planning import plan_run
-from ebrig.builds.remote.transfers import Transfers
+from ebrig.builds.planning import Planned, plan_run
 from ebrig.builds.report import make_report, outline
-from ebrig.builds.resolve.step import Target
 from ebrig.builds.run import Run
 from ebrig.core.errors import EbrigError
 from ebrig.core.files.publishing import write_atomically
@@ -39,11 +38,10 @@ def perform(submitted: SubmittedRun, progress: Progress, watchdog: Watchdog) -> 
         with run.using_cache():
             choose = partial(resources.with_gpu_choice, options=run.options, tables=tables)
             planned = plan_run(run, only_shows=submission.only_shows, amend=choose)
-            target, plan = planned.target, planned.plan
             if submission.only_plans:
-                write_atomically(submitted.folder / SUMMARY, summary_of(run, plan).whole_json())
+                write_atomically(submitted.folder / SUMMARY, summary_of(run, planned.plan).whole_json())
             else:
-                _hand_over(submitted, run, target, plan, tables)
+                _hand_over(submitted, run, planned, tables)
     except EbrigError as error:
         report = run.secrets.mask_model(make_report(run.provenance, None, {}, None))
         return JobResult(trouble=run.secrets.mask_model(Trouble.of(error)), report=report)
@@ -55,10 +53,9 @@ def _tables(submission: Submission) -> JobSettings[SlurmJob]:
     return JobSettings("slurm", SlurmJob, files)
 
 
-def _hand_over(
-    submitted: SubmittedRun, run: Run, target: Target, plan: KeyedPlan, tables: JobSettings[SlurmJob]
-) -> None:
-    transfers, wanted = Transfers(run, target.agent.engine, plan), plan.worth_building()
+def _hand_over(submitted: SubmittedRun, run: Run, here: Planned, tables: JobSettings[SlurmJob]) -> None:
+    target, plan = here.target, here.plan
+    transfers, wanted = start_transfers(run, target.agent.engine, plan), plan.worth_building()
     settled: dict[str, Outcome] = {}
     for node in plan.nodes:
         can_be_told = node.blockers or node.stack or settled.keys() >= set(built_first(node))
@@ -75,7 +72,7 @@ def _hand_over(
     planned = PlannedRun(
         outline=report,
         plan=KeyedPlan(nodes=[node.replace(pull_from=None) for node in plan.nodes]),
-        shared_inputs=target.actions.shared.parts,
+        shared_inputs=here.actions.shared.parts,
         derived_images={each.image.reference: each for each in images.values()},
         image_of={name: each.image.reference for name, each in images.items()},
         cpu_features=sorted(cpu.features()),

@@ -12,7 +12,6 @@ from ebrig.builds.cluster.records import Submission
 from ebrig.builds.cluster.resources import Resources
 from ebrig.builds.cluster.submitted_run import SubmittedRun
 from ebrig.builds.prepare import prepare
-from ebrig.builds.resolve.step import find_easyconfigs, obtain_release
 from ebrig.builds.run import Run
 from ebrig.core.host import machine
 from ebrig.core.plan import KeyedNode
@@ -51,13 +50,13 @@ def record(
     tables, given = JobSettings("slurm", SlurmJob, files), run.request
     queue.check_available()
     with run.using_cache():
-        obtain_release(run)
-        find_easyconfigs(run)
+        run.resolver.obtain_release()
+        run.resolver.find_easyconfigs()
     pinned = preferring_apptainer(run.provenance.request.with_options(out=run.directory.path))
     pinned = pinned.with_options(cache_dir=run.cache.directory)
     if "-" in given.easyconfigs:
         pinned = pinned.with_options(robot_path=(Path.cwd(), *pinned.options.robot_path))
-    run.write(REQUEST, pinned)
+    run.workspace.write(REQUEST, pinned)
     secrets = {name: getattr(given.options, name) for name in ("env", "proxy", "git_mirror")}
     marks = matrix_cell.settled(matrix_cell.matrix_file()) | matrix_cell.fetched()
     if prepares:

@@ -8,7 +8,7 @@ from typing import Any, Literal, Self
 from pydantic import Field
 
 from ebrig.builds.execute.outcome import Outcome
-from ebrig.builds.execute.prefix import Tree
+from ebrig.builds.tree import Tree
 from ebrig.core.container import DerivedImage
 from ebrig.core.errors import EbrigError, HostError, Interrupted, TimedOut
 from ebrig.core.model import Model

@@ -8,7 +8,8 @@ from ebrig.builds.cluster.records import PLANNING
 from ebrig.builds.cluster.submitted_run import SubmittedRun
 from ebrig.builds.execute.outcome import Outcome
 from ebrig.builds.remote import pushing
-from ebrig.builds.report import Provenance, conclude, make_report
+from ebrig.builds.report import conclude, make_report
+from ebrig.builds.resolve.provenance import Provenance
 from ebrig.core.errors import EbrigError
 from ebrig.core.files.publishing import discard
 from ebrig.core.plan import KeyedPlan

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ebrig.builds import handover
+from ebrig.builds.actions import durations
 from ebrig.builds.cluster.records import PLANNING, Allocation, JobPlan
-from ebrig.builds.execute import durations
 from ebrig.core.host import machine
 from ebrig.core.plan import BuildPlan, KeyedNode
 from ebrig.core.report import Build

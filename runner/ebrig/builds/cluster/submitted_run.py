@@ -85,7 +85,7 @@ class SubmittedRun:
     def join(self, progress: Progress, watchdog: Watchdog, image: ImageInfo | None) -> Run:
         run = Run(self.request.replace(earlier_image=image), progress, watchdog, self.directory)
         self.secrets = run.secrets  # the run learns of more
-        run.note(started=self.submission.time)
+        run.provenance.started = self.submission.time
         return run
 
     def output(self, name: str) -> Path:

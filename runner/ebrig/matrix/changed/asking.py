@@ -6,7 +6,6 @@ from pathlib import Path
 from ebrig.builds.plan.step import plan_builds
 from ebrig.builds.plan_only import planning
 from ebrig.builds.resolve.staging import StagedInputs
-from ebrig.builds.resolve.step import resolve
 from ebrig.core.errors import HostError
 from ebrig.core.files.publishing import scratch_in_cache
 from ebrig.core.plan import PlannedNode
@@ -31,7 +30,8 @@ def affected(
         for path in (path for path in edited if not path.exists()):  # the graph then shows what needed it
             (restored / path.name).write_bytes(change.old_texts.get(path, b""))
         with planning(_request_for(suspects, edited, request, restored), progress) as here:
-            plan = plan_builds(here.run, target := resolve(here.run, here.declared_arch))
+            target = here.run.resolver.resolve(here.declared_arch)
+            plan = plan_builds(target, here.run.workspace, here.run.monitor, here.run.provenance)
             own = {node.id: _own_change(node, target.stage, change, edited, restored) for node in plan.nodes}
     if not any(node.module for node in plan.nodes):
         said = [line for node in plan.nodes[:1] if node.problem for line in node.problem.message.splitlines()]

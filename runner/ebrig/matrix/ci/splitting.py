@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
+from ebrig.builds.executing import start_transfers
 from ebrig.builds.plan_only import planning
 from ebrig.builds.planning import plan_run
-from ebrig.builds.remote.transfers import Transfers
 from ebrig.builds.run import Run
 from ebrig.cache.remote import entries
 from ebrig.core.errors import EngineError, HostError
@@ -46,7 +46,7 @@ def parts_of(cell: Cell, progress: Progress) -> list[Part]:
                 node.id for node in plan.nodes if node.id not in unknown and _travels(node, here.run)
             }
             if not here.declared_arch:  # every job must start from the same images
-                Transfers(here.run, planned.target.agent.engine, KeyedPlan()).finish()
+                start_transfers(here.run, planned.target.agent.engine, KeyedPlan()).finish()
             for finding in here.run.provenance.warnings:
                 if finding.kind in ("remote-cache", "push-failed"):
                     progress.warning(finding)
