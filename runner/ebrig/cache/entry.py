@@ -14,6 +14,7 @@ from typing import Literal
 from pydantic import BaseModel
 
 from ebrig.cache.remote.statement import ImageDescription
+from ebrig.core import migrations
 from ebrig.core.files.hashing import file_digest
 from ebrig.core.files.trees import open_to_owner, walk
 from ebrig.core.plan import Lineage
@@ -64,19 +65,20 @@ class Entry:
 
     @cached_property
     def record(self) -> EntryRecord | None:
-        with suppress(OSError, ValueError):
-            return EntryRecord.model_validate_json((self.folder / RECORD).read_bytes())
+        with suppress(OSError, ValueError, RecursionError):
+            document = json.loads((self.folder / RECORD).read_bytes())
+            return EntryRecord.model_validate(migrations.entry_record(document))
         return None
 
     def mode_as_built(self, name: str, mode: int) -> int:
-        """Of a path below the tree. Format 1 of an entry does not say who let the group write."""
-        return mode & ~stat.S_IWGRP if self._modes is None else self._modes.get(name, mode)
+        """Of a path below the tree."""
+        return self._modes.get(name, mode)
 
     @cached_property
-    def _modes(self) -> dict[str, int] | None:
+    def _modes(self) -> dict[str, int]:
         with suppress(OSError, ValueError):
             return dict(json.loads((self.folder / MODES).read_bytes()))
-        return None
+        return migrations.entry_modes(self.tree)
 
     def last_used(self) -> datetime:
         mark = self.folder / USED

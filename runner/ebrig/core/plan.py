@@ -156,8 +156,7 @@ class PlannedNode(ResolvedNode, frozen=True):
 class KeyedNode(PlannedNode, frozen=True):
     """After the actions step: its image, its cache key, and whether it is built or blocked."""
 
-    needs_os_packages: bool = False  # itself, or through a dependency
-    added_packages: list[list[str]] = []  # to its image; an earlier release added those of the whole graph
+    added_packages: list[list[str]] = []  # to its image, for itself or for a dependency
     derived_image: InstanceOf[DerivedImage] | None = Field(default=None, exclude=True)
     needs: dict[str, str] = {}  # for each dependency, the digest of the action that made it
     sees_stacks: bool = False

@@ -3,14 +3,16 @@
 import errno
 import itertools
 import os
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar
 
 from pydantic import BaseModel
 
+from ebrig.core import migrations
 from ebrig.core.errors import EbrigError, HostError, UsageError
 from ebrig.core.files import outputs
 from ebrig.core.files.reading import read_text
@@ -86,7 +88,7 @@ class RunDirectory:
         return read_record(BuildRequest, self.path / REQUEST)
 
     def read_plan(self) -> KeyedPlan:
-        return read_record(KeyedPlan, self.path / PLAN)
+        return read_record(KeyedPlan, self.path / PLAN, migrations.plan)
 
     def log(self, name: str) -> Path:
         return self.path / "logs" / f"{name}.log"
@@ -142,6 +144,7 @@ def _unwritable(path: Path, error: OSError) -> EbrigError:
     return UsageError(message, "Choose another with --out.")
 
 
-def read_record(model: type[_Model], path: Path) -> _Model:
+def read_record(model: type[_Model], path: Path, migrate: Callable[[Any], Any] | None = None) -> _Model:
     remedy = "Get a complete copy of the run, or upgrade ebrig."
-    return load_stored(model, parse_json(read_text("file", path), str(path), remedy), str(path), remedy)
+    document = parse_json(read_text("file", path), str(path), remedy)
+    return load_stored(model, migrate(document) if migrate else document, str(path), remedy)

@@ -15,7 +15,7 @@ BASE = "ebrig.base"
 BASE_REFERENCE = "ebrig.base-reference"
 RECIPE = "ebrig.recipe"
 LABELS = (OS, ARCH, BASE, BASE_REFERENCE, RECIPE)
-# Images of earlier releases lack these two.
+# An image that ebrig did not build lacks these two.
 ID = "ebrig.id"  # of this one build of the image; it stays the same in another engine
 BASE_CONTENT = "ebrig.base-content"  # what the list of packages does not tell of the base
 _TAG_LENGTH = 12

@@ -149,7 +149,7 @@ def _without_folders(text: str) -> str:
 
 
 def _checks(build: Build, cause: Finding) -> Failures:
-    # The reports of earlier releases have only the evidence.
+    # A report that was parsed from Markdown has only the evidence.
     return _named(build.failed_checks or diagnose(["\n".join(cause.evidence).encode()], "").failed_checks)
 
 

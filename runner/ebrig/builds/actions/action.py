@@ -120,8 +120,6 @@ def is_native(parts: Mapping[str, str]) -> bool:
 
 def changes(old: Mapping[str, str], new: Mapping[str, str]) -> list[str]:
     """Between the parts of two actions, in words."""
-    if old.get("format", FORMAT) != new.get("format", FORMAT):
-        return ["an earlier release of ebrig made it"]
     names = [name for name in {**old, **new} if old.get(name) != new.get(name)]
     # These follow from other parts, unless they are all that differs.
     implied = (

@@ -23,7 +23,5 @@ def take_if_sound(entry: Entry, node: KeyedNode, cache: BuildCache) -> bool:
         return False
     if entry.record.has_installation and not tree.installation():
         return False
-    if any(finding.kind == "secret" for finding in entry.record.findings):
-        return False  # an earlier release masked it, and so altered the installation
     entry.note_use()
     return True

@@ -39,4 +39,4 @@ def _with_program(node: KeyedNode, target: Target, supply: ImageSupply) -> Keyed
     image = derive(supply, target.agent, target.tasks, groups := [*node.added_packages, [_PACKAGE]])
     if _PACKAGE not in image.packages:
         return node
-    return node.replace(uses_ccache=True, derived_image=image, added_packages=groups, needs_os_packages=True)
+    return node.replace(uses_ccache=True, derived_image=image, added_packages=groups)

@@ -110,8 +110,5 @@ def _why_not_cached(node: KeyedNode, cache: BuildCache) -> str:
         return "never built, or pruned"
     if unknown := [each for each in node.own_files.values() if each.digest == UNKNOWN]:
         return f"{unknown[0].title} has no checksum, and is not at hand"
-    records.sort(key=lambda record: (record.lineage is not None, record.created), reverse=True)
-    comparable = [record for record in records if record.lineage] or records
-    return "; ".join(
-        at_most(4, min((action.changes(each.inputs, node.inputs) for each in comparable), key=len))
-    )
+    records.sort(key=lambda record: record.created, reverse=True)
+    return "; ".join(at_most(4, min((action.changes(each.inputs, node.inputs) for each in records), key=len)))

@@ -39,9 +39,7 @@ def with_images(
                 image = images.get(groups) or _offered(supply, target.agent, groups)
                 if not image and (node.id in own or target.tasks.options.own_image):
                     image = derive(supply, target.agent, target.tasks, groups)
-                node = node.replace(
-                    derived_image=image, added_packages=list(map(list, groups)), needs_os_packages=True
-                )
+                node = node.replace(derived_image=image, added_packages=list(map(list, groups)))
                 if image:
                     images[groups] = image
                     lacking = [group for group in lacking if image.packages.keys().isdisjoint(group)]

@@ -66,8 +66,6 @@ class Pusher:
             self._withheld[str(record.software)] = record.licence
             return
         with self.remotes.push_faults.noting(self.url, record.build.easyconfig):
-            if not record.cpu:
-                raise RemoteFault("an earlier release of ebrig built it, and no run would ask for its key")
             self._note(entry.key, entries.push(self.remotes, entry))
 
     def findings(self) -> list[Finding]:
@@ -95,7 +93,7 @@ def push_command(folder: Path | None, options: Options, progress: Progress) -> d
     options, watchdog = options.replace(push=True, no_cache=False), Watchdog()
     cache = BuildCache(cache_directory(options))
     with watchdog.catching_signals():
-        chosen = _entries_of(run, cache) if run else [e for e in cache.entries() if e.record and e.record.cpu]
+        chosen = _entries_of(run, cache) if run else cache.entries()
         pusher = push_all(chosen, options, progress, watchdog)
     for name in _pruned(run, cache) if run else []:
         with pusher.remotes.push_faults.noting(pusher.url, name):

@@ -63,9 +63,8 @@ def shell(request: ShellRequest, flags: Mapping[str, Any], progress: Progress, q
                 run.monitor.warn(
                     [Finding(kind="image", message="The run's image no longer exists, so a new one is used.")]
                 )
-            if node.needs_os_packages and report.image and report.image.derived:
-                groups = node.added_packages or [group for each in plan.nodes for group in each.os_packages]
-                agent = agent.in_image(derived_image(run.images, agent, groups))
+            if node.added_packages and report.image and report.image.derived:
+                agent = agent.in_image(derived_image(run.images, agent, node.added_packages))
             if "packages" in flags:
                 agent = tools.with_packages(run.images, agent, tasks, load_options(flags).packages)
             work, tree = folder / "work" / node.name, earlier.inside(f"trees/{node.name}")
