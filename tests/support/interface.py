@@ -17,14 +17,14 @@ from ebrig.bundle.manifest import Manifest
 from ebrig.bundle.verify.results import Verification
 from ebrig.cli import app
 from ebrig.core.report import Report
-from ebrig.core.request import Options
+from ebrig.core.request import SETTING_NAMES
 from ebrig.images.catalog.entry import OperatingSystem
 from ebrig.isolate.result import Isolation
+from ebrig.jobs.settings import JobTable
 from ebrig.matrix.ci.job_settings import GitHubJob, GitLabJob
 from ebrig.matrix.report import MatrixReport
 from ebrig.reproduce.comparing import Compared
 from ebrig.reproduce.result import Reproduction
-from ebrig.slurm.job_settings import SlurmJob
 
 DOCUMENTS = {
     "report": Report,
@@ -43,10 +43,10 @@ DOCUMENTS = {
 
 def offered():
     lines = set(_commands(get_command(app), "ebrig"))
-    lines |= {f"setting {name}" for name in Options.model_fields}
+    lines |= {f"setting {name}" for name in SETTING_NAMES}
     for table, model in {
         "systems": OperatingSystem,
-        "slurm": SlurmJob,
+        "slurm": JobTable,
         "gitlab": GitLabJob,
         "github": GitHubJob,
     }.items():

@@ -5,11 +5,12 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from ebrig.builds import journal
-from ebrig.builds.child_process import ChildBuild
+from ebrig.builds import journal, side_by_side
+from ebrig.core.process import Watchdog
 from ebrig.core.report import Report
 from ebrig.core.request import BuildRequest
 from ebrig.images.selection import options_with_system
+from ebrig.jobs import following
 from ebrig.reports import parsing
 
 
@@ -26,7 +27,10 @@ def build(
     """
     names = tuple(os.fspath(name) for name in easyconfigs)
     request = BuildRequest(easyconfigs=names, eb_args=tuple(eb_args), options=options_with_system(options))
-    return ChildBuild(request.replace(resume=Path(resume).absolute() if resume else None)).result()
+    request = request.replace(resume=Path(resume).absolute() if resume else None)
+    with side_by_side.running({"build": request}) as follower:
+        list(following.follow([follower], follower.progress, Watchdog()))
+        return side_by_side.report_of(follower, "build")
 
 
 def parse_reports(text: str) -> list[Report]:

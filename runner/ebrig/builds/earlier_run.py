@@ -25,7 +25,7 @@ from ebrig.easybuild import arguments
 _OF_THE_NODE = (action.HOST_CPU, action.GPUS, action.SLURM_ENV)
 
 
-def decide(request: BuildRequest, run: Path, watchdog: Watchdog, on_slurm: bool = False) -> Decision:
+def decide(request: BuildRequest, run: Path, watchdog: Watchdog, executor: str = "local") -> Decision:
     """For a run that has ended. In doubt, it runs again."""
     try:
         report = load_report(run)
@@ -33,7 +33,7 @@ def decide(request: BuildRequest, run: Path, watchdog: Watchdog, on_slurm: bool 
             return Decision(runs=True, reason="its run has no plan to compare with")
         if any(finding.kind == CHANGED_INPUT for finding in report.findings):
             return Decision(runs=True, reason="an input changed while it was built")
-        now = plan_now(request, report.image, watchdog, on_slurm)
+        now = plan_now(request, report.image, watchdog, executor)
         return decision_from(outdated(RunDirectory(run).read_plan(), now))
     except (HostError, UsageError) as error:
         return Decision(runs=True, reason=f"it cannot be planned here ({error.message.rstrip('.')})")
@@ -45,21 +45,21 @@ def decision_from(reasons: Mapping[str, str]) -> Decision:
     return Decision(runs=True, reason=next(iter(reasons.values())))
 
 
-def plan_now(request: BuildRequest, image: ImageInfo | None, watchdog: Watchdog, on_slurm: bool) -> KeyedPlan:
+def plan_now(request: BuildRequest, image: ImageInfo | None, watchdog: Watchdog, executor: str) -> KeyedPlan:
     """If this host cannot do it, a node of the cluster is asked."""
     with scratch_in_cache(cache_directory(request.options)) as scratch:
         request = request.with_options(push=False, baseline=False, timeout=None, work_dir=None)
-        if not on_slurm or request.options.arch == machine.architecture():
-            with suppress(*[HostError] * on_slurm):
+        if executor == "local" or request.options.arch == machine.architecture():
+            with suppress(*[HostError] * (executor != "local")):
                 here = request.with_options(
                     out=scratch / "here", gpus="none", slurm_env=False, executor="local"
                 )
                 with (run := Run(here.replace(earlier_image=image), Progress(), watchdog)).using_cache():
                     return run.secrets.mask_model(plan_run(run).plan)
-        from ebrig.builds.cluster import command as cluster  # which imports this module
+        from ebrig.builds.cluster import attending as cluster  # which imports this module
 
         cluster.plan(
-            request.with_options(out=scratch / "job", executor="slurm"), Progress(), only_shows=False
+            request.with_options(out=scratch / "job", executor=executor), Progress(), only_shows=False
         )
         return RunDirectory(scratch / "job").read_plan()
 

@@ -20,8 +20,8 @@ class Planning:
 
 
 def plan(request: BuildRequest, progress: Progress) -> PlanSummary:
-    if request.options.executor == "slurm":
-        from ebrig.builds.cluster import command as cluster  # slow to load
+    if request.options.executor != "local":
+        from ebrig.builds.cluster import attending as cluster  # slow to load
 
         return cluster.plan(request, progress)
     with planning(request, progress) as here:

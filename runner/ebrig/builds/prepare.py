@@ -8,6 +8,7 @@ from ebrig.builds.executing import execute_plan, start_transfers
 from ebrig.builds.planning import plan_run
 from ebrig.builds.run import Run
 from ebrig.cache.sources import SourceCache
+from ebrig.core.choices import BATCH_SYSTEMS
 from ebrig.core.errors import HostError, UsageError
 from ebrig.core.host import emulation, machine
 from ebrig.core.plan import Decision, KeyedNode, KeyedPlan
@@ -23,7 +24,7 @@ _OF_THE_NODE: dict[str, object] = {
     **dict.fromkeys(["optarch", "compile_for", "timeout", "jobs", "work_dir"]),
     "gpus": "none",
     "slurm_env": False,
-    "executor": "slurm",  # all images are then pulled at once
+    "executor": BATCH_SYSTEMS[0],  # all images are then pulled at once
 }
 
 

@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from ebrig.builds.execute.outcome import CHANGED_INPUT, Outcome
 from ebrig.builds.resolve.provenance import Provenance
 from ebrig.core.container import DerivedImage
-from ebrig.core.errors import EbrigError, HostError, Interrupted
+from ebrig.core.errors import EbrigError, HostError, Interrupted, UsageError
 from ebrig.core.host import cpu, machine
 from ebrig.core.plan import Graph, KeyedNode, PlannedNode
 from ebrig.core.report import (
@@ -109,7 +109,7 @@ def _status(outcomes: list[Outcome], reductions: list[str], stopped_by: EbrigErr
     causes = {finding.kind for outcome in outcomes for finding in outcome.findings}
     if isinstance(stopped_by, Interrupted):
         return "interrupted"
-    if isinstance(stopped_by, HostError) or "disk-full" in causes:
+    if isinstance(stopped_by, HostError | UsageError) or "disk-full" in causes:
         return "error"
     if stopped_by or not statuses or statuses - {"built", "cached", "stopped"}:
         return "failed"

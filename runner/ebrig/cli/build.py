@@ -32,23 +32,23 @@ def build(
     With --executor slurm, each easyconfig that is not cached gets a job.
     The arguments after -- are passed to EasyBuild.
     """
-    from ebrig.builds.command import build_and_report, with_its_executor
+    from ebrig.builds.building import build_and_report, with_its_executor
 
     if collect:
-        _on_slurm(call, None, detach)
+        _as_jobs(call, None, detach)
     request = _request(call, easyconfigs).replace(resume=resume and resume.absolute())
-    if detach and request.options.executor != "slurm":
+    if detach and request.options.executor == "local":
         raise UsageError("--detach works only with Slurm.", "Add --executor slurm.")
-    if detach and with_its_executor(request).options.executor == "slurm":
-        _on_slurm(call, request, detach)
+    if detach and with_its_executor(request).options.executor != "local":
+        _as_jobs(call, request, detach)
     with call.progress() as progress:
         report = build_and_report(request, progress)
     call.finish_run(report)
 
 
-def _on_slurm(call: Invocation, request: "BuildRequest | None", detach: bool) -> NoReturn:
+def _as_jobs(call: Invocation, request: "BuildRequest | None", detach: bool) -> NoReturn:
     """With no request, it collects."""
-    from ebrig.builds.cluster import command as cluster
+    from ebrig.builds.cluster import attending as cluster
     from ebrig.cli.console.jobs import show_unfinished
 
     with call.progress() as progress:
@@ -63,12 +63,12 @@ def _on_slurm(call: Invocation, request: "BuildRequest | None", detach: bool) ->
     call.finish_run(result)
 
 
-def job(run: Path, name: str, parallel: int) -> None:
-    """Do the work of one Slurm job. ebrig writes this command into the scripts that it submits."""
-    from ebrig.builds.cluster.job import perform
+def job(graph: Path, name: str) -> None:
+    """Do the work of one job. ebrig gives this command to the runner."""
+    from ebrig.builds.job import perform
     from ebrig.cli.console.progress import PlainProgress
 
-    raise typer.Exit(perform(run, name, parallel, PlainProgress(verbose=False)))
+    raise typer.Exit(perform(graph, name, PlainProgress))
 
 
 @taking(*options.OF_A_BUILD, *options.OUTPUT)

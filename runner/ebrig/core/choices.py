@@ -7,14 +7,14 @@ ENGINE_CLASSES = {
     "podman": "ebrig.engines.podman:Podman",
     "apptainer": "ebrig.engines.apptainer:Apptainer",
 }
-EXECUTOR_CLASSES = {
-    "local": "ebrig.matrix.executors.local:LocalExecutor",
-    "slurm": "ebrig.matrix.executors.slurm:SlurmExecutor",
-    "slurm-split": "ebrig.matrix.executors.slurm_split:SplitExecutor",
+RUNNER_CLASSES = {
+    "local": "ebrig.jobs.local:LocalRunner",
+    "slurm": "ebrig.jobs.slurm:SlurmRunner",
 }
 ENGINES = ("auto", *ENGINE_CLASSES)
-SPLIT = "-split"  # ends the name of the executor that --split chooses
-EXECUTORS = tuple(name for name in EXECUTOR_CLASSES if not name.endswith(SPLIT))
+EXECUTORS = tuple(RUNNER_CLASSES)
+BATCH_SYSTEMS = EXECUTORS[1:]  # each has a table of its name in the settings
+JOB_TABLES = (*BATCH_SYSTEMS, "gitlab", "github")
 NETWORKS = ("default", "host")
 RECIPE_FORMATS = ("docker", "apptainer")
 REPORT_FORMATS = ("markdown", "json", "comment", "junit", "html")

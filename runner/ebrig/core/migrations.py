@@ -11,6 +11,10 @@ from typing import Any
 from ebrig.core.files.trees import walk
 
 _DAMAGE = (AttributeError, KeyError, TypeError)
+FOR_DETACHED_RUNS = (
+    "Wait for the jobs or cancel them, and then build again with --reuse and a new --out. "
+    "The builds that have finished are in the cache."
+)
 
 
 def plan(document: Any) -> Any:
@@ -45,3 +49,18 @@ def entry_modes(tree: Path) -> dict[str, int]:
             if (mode := path.lstat().st_mode) & stat.S_IWGRP and not stat.S_ISLNK(mode):
                 modes[str(path.relative_to(tree))] = stat.S_IMODE(mode) & ~stat.S_IWGRP
     return modes
+
+
+def matrix_record(document: Any) -> Any:
+    """--split was once part of the executor's name, and a cell named the job that was left running."""
+    with suppress(*_DAMAGE):
+        executor, _, split = document["executor"].partition("-")
+        message = "An earlier release of ebrig submitted its job, and it has no report yet."
+        detached = {"obstacle": {"kind": "unfinished", "message": message, "advice": FOR_DETACHED_RUNS}}
+        cells = [cell | detached if cell.get("job") else cell for cell in document["cells"]]
+        return {"split": bool(split)} | document | {"executor": executor, "cells": cells}
+    return document
+
+
+def was_detached_by_an_earlier_release(run: Path) -> bool:
+    return (run / "slurm" / "submission.json").is_file()

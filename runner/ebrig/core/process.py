@@ -55,11 +55,16 @@ class Watchdog:
             is_under_nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
             wanted = [number for number in _STOP_SIGNALS if number != signal.SIGHUP or not is_under_nohup]
             previous = {number: signal.signal(number, self._note) for number in wanted}
+        # A run within a job learns of a signal that came before it, and the job of one that came during it.
+        outer = getattr(previous.get(signal.SIGTERM), "__self__", None)
+        outer = outer if isinstance(outer, Watchdog) else self
+        self._signal_number = self._signal_number or outer._signal_number
         try:
             yield
         finally:
             for number, handler in previous.items():
                 signal.signal(number, handler)
+            outer._signal_number = outer._signal_number or self._signal_number
 
     def _note(self, signal_number: int, _frame: object) -> None:
         self._signal_number = self._signal_number or signal_number

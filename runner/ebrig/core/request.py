@@ -251,6 +251,9 @@ class Options(Model):
     github_api_url: WebAddress | None = None
     github_account: GitHubName = choices.GITHUB_ACCOUNT
     git_mirror: NameOrPath | None = None
+    # These two are no settings. A matrix, or the command that submits a run, gives them to its jobs.
+    settings_file: Path | None = Field(default=None, exclude=True)  # it may add to the catalogue
+    fetched_since: float | None = Field(default=None, exclude=True)  # what came since is not fetched again
 
     @property
     def demanded_gpus(self) -> str | None:
@@ -260,6 +263,9 @@ class Options(Model):
     def without_remote_caches(self) -> Self:
         """For the options of a stored run, which may be a stranger's."""
         return self.replace(remote_cache=(), trust=(), push=False, sign_key=None)
+
+
+SETTING_NAMES = tuple(name for name, field in Options.model_fields.items() if not field.exclude)
 
 
 class TheirBuilds(Model, frozen=True):
@@ -294,8 +300,8 @@ class BuildRequest(Model, frozen=True):
             *self.easyconfigs,
             *(["--resume", str(self.resume)] if self.resume else []),
         ]
-        for name, field in Options.model_fields.items():
-            value = getattr(self.options, name)
+        for name in SETTING_NAMES:
+            value, field = getattr(self.options, name), Options.model_fields[name]
             # Another release of ebrig may have another default EasyBuild.
             if name == "out" or (value == field.default and name != "easybuild"):
                 continue

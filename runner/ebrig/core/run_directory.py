@@ -28,7 +28,7 @@ REQUEST = "request.json"
 PLAN = "plan.json"
 WHOLE_PLAN = "whole-plan.json"  # beside the plan of a run that is one part of a graph
 EARLIER = "earlier"  # holds the runs whose place this one took
-SUBMISSION = "slurm"  # the folder that exists until the jobs of a run are collected
+JOBS = "jobs"  # the folder that exists until the jobs of a run are collected
 _Model = TypeVar("_Model", bound=BaseModel)
 
 
@@ -85,7 +85,8 @@ class RunDirectory:
         return (self.path / PLAN).is_file() and (self.path / REQUEST).is_file()
 
     def read_request(self) -> BuildRequest:
-        return read_record(BuildRequest, self.path / REQUEST)
+        """The run may be a stranger's, so it names no settings of this host."""
+        return read_record(BuildRequest, self.path / REQUEST).with_options(settings_file=None)
 
     def read_plan(self) -> KeyedPlan:
         return read_record(KeyedPlan, self.path / PLAN, migrations.plan)

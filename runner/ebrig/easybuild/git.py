@@ -14,7 +14,7 @@ from ebrig.core.files.hashing import text_digest
 from ebrig.core.files.publishing import locked, publishing, scratch_folder
 from ebrig.core.process import Watch, capture, stream
 from ebrig.core.request import Options
-from ebrig.core.settings import cache_directory, matrix_cell, proxies
+from ebrig.core.settings import cache_directory, proxies
 from ebrig.core.text import moment
 
 COMMIT = r"[0-9a-f]{7,40}"
@@ -33,7 +33,7 @@ class Repository:
         self._url = f"{home.rstrip('/')}/{self.name}"
         # git refuses a repository of another user, as in a shared cache.
         self._folder = cache_directory(options) / "git" / f"{part}-{text_digest(self._url)[:8]}-{os.getuid()}"
-        self._watch = watch
+        self._watch, self._is_fetched = watch, options.fetched_since is not None
         self._environment = {**os.environ, **proxies(options), "GIT_TERMINAL_PROMPT": "0", "LC_ALL": "C"}
         self._fetched: dict[str, str | None] = {}
 
@@ -123,7 +123,7 @@ class Repository:
             (draft / "info" / "attributes").write_text(_ATTRIBUTES)
 
     def _download(self, refspec: str) -> bool:
-        if matrix_cell.is_fetched():
+        if self._is_fetched:
             return True
         output = bytearray()
         command = self._command("fetch", "--quiet", "--no-tags", "--", self._url, refspec)

@@ -1,6 +1,7 @@
 """Choosing the OS and the architecture, and what the image is made from."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from ebrig.core.host import machine
@@ -12,9 +13,9 @@ from ebrig.images.recipe import Recipe
 from ebrig.images.source import ImageSource, ReadyImage
 
 
-def catalogue() -> Catalogue:
+def catalogue(matrix_file: Path | None = None) -> Catalogue:
     """With the entries that the settings add."""
-    return Catalogue(load_settings({}).catalogue_tables())
+    return Catalogue(load_settings({}, matrix_file).catalogue_tables())
 
 
 def options_with_system(flags: Mapping[str, Any]) -> Options:
@@ -40,4 +41,4 @@ def image_source(options: Options) -> ImageSource:
         from ebrig.images import site_recipe  # its parsers are slow to load
 
         return site_recipe.read(options.recipe, arch)
-    return Recipe(catalogue().get(str(options.os)), arch, options)
+    return Recipe(catalogue(options.settings_file).get(str(options.os)), arch, options)

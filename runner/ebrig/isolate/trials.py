@@ -1,20 +1,18 @@
 """Building set-ups side by side. An earlier search's trial stands while its actions are the same."""
 
-import signal
 import time
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ebrig.builds import earlier_run
-from ebrig.builds.child_process import ChildBuild
+from ebrig.builds import earlier_run, side_by_side
 from ebrig.core.errors import EbrigError, Interrupted, TimedOut, UsageError
 from ebrig.core.files.hashing import short_digest
 from ebrig.core.files.publishing import discard
 from ebrig.core.host import machine
-from ebrig.core.process import TICK_SECONDS, Watchdog
+from ebrig.core.process import Watchdog
 from ebrig.core.progress import SIGN_OF_LIFE_SECONDS, Progress
 from ebrig.core.report import ImageInfo, Report
 from ebrig.core.request import BuildRequest
@@ -24,6 +22,8 @@ from ebrig.core.text import duration
 from ebrig.isolate import setups
 from ebrig.isolate.search import OutOfBudget
 from ebrig.isolate.setups import Requests, Setup
+from ebrig.jobs import following
+from ebrig.jobs.following import Follower
 from ebrig.reports import stored
 
 _MOST_AT_ONCE = 2
@@ -38,6 +38,7 @@ class Trial:
     directory: Path | None = None  # None if it was refused
     report: Report | None = None
     refusal: EbrigError | None = None
+    has_started: bool = False
 
     def dependency_keys(self) -> set[str]:
         has_plan = self.directory and RunDirectory(self.directory).has_plan()
@@ -62,35 +63,40 @@ class TrialRunner:
     def run(self, wanted: Sequence[tuple[str, Setup]]) -> list[Trial]:
         """Each is a description and a set-up. A signal, like the time limit, raises OutOfBudget."""
         trials = [Trial(number, *each) for number, each in enumerate(wanted, len(self.finished) + 1)]
-        waiting, running = deque(trials), dict[int, tuple[Trial, ChildBuild]]()
         started = said_at = time.monotonic()
         try:
-            while waiting or running:
-                while waiting and len(running) < self._at_once():
-                    if child := self._start(trial := waiting.popleft()):
-                        running[trial.number] = trial, child
-                time.sleep(TICK_SECONDS if running else 0)
-                for trial, child in [each for each in running.values() if each[1].has_ended()]:
-                    del running[trial.number]
-                    self._collect(trial, child)
-                if running:
-                    self.watchdog.check()
-                if time.monotonic() - said_at > SIGN_OF_LIFE_SECONDS:
-                    said_at, numbers = time.monotonic(), " and ".join(map(str, running))
-                    self.progress.phase(f"Still building trial {numbers} (at {duration(said_at - started)})")
+            requests = {
+                str(trial.number): request for trial in trials if (request := self._request_for(trial))
+            }
+            with side_by_side.running(requests, self._at_once()) as follower:
+                waiting = {str(trial.number): trial for trial in trials if str(trial.number) in requests}
+                for _ in following.follow([follower] if requests else [], self.progress, self.watchdog):
+                    self._look_at(waiting, follower)
+                    if time.monotonic() - said_at > SIGN_OF_LIFE_SECONDS:
+                        said_at, numbers = time.monotonic(), " and ".join(follower.running)
+                        self.progress.phase(
+                            f"Still building trial {numbers} (at {duration(said_at - started)})"
+                        )
         except (TimedOut, Interrupted) as reason:
             self.signal_number = reason.signal_number if isinstance(reason, Interrupted) else None
             raise OutOfBudget from None
         finally:
-            for _, child in running.values():
-                child.stop(signal.SIGTERM)
             self.finished += [trial for trial in trials if trial.report or trial.refusal]
         return trials
+
+    def _look_at(self, waiting: dict[str, Trial], follower: Follower) -> None:
+        for name, trial in list(waiting.items()):
+            if follower.ledger.entries[name].last_job and not trial.has_started:
+                trial.has_started = True
+                self.progress.phase(f"Trial {trial.number}: {trial.description}")
+            if follower.is_over(name):
+                _collect(waiting.pop(name), follower)
 
     def _at_once(self) -> int:
         return min(self.jobs, _MOST_AT_ONCE) if self.jobs else machine.runs_that_fit()
 
-    def _start(self, trial: Trial) -> ChildBuild | None:
+    def _request_for(self, trial: Trial) -> BuildRequest | None:
+        """None if it is refused, or an earlier search has its report."""
         try:
             request = self.requests.of(trial.setup, self.out / "inputs", self.stop_after)
         except UsageError as error:
@@ -108,12 +114,13 @@ class TrialRunner:
         self.watchdog.check()
         if trial.directory.exists():
             discard(trial.directory)
-        self.progress.phase(f"Trial {trial.number}: {trial.description}")
         request = request.replace(afresh=self.afresh).with_options(
             out=trial.directory, jobs=self.jobs and self.jobs // self._at_once()
         )
         chose_a_base = any(getattr(request.options, name) for name in BASE_CHOICES)
-        return ChildBuild(request, None if chose_a_base else self.images.get(trial.setup.get(setups.OS)))
+        return request.replace(
+            earlier_image=None if chose_a_base else self.images.get(trial.setup.get(setups.OS))
+        )
 
     def _directory_for(self, request: BuildRequest) -> Path:
         """Named for all that it builds, and for how often this search has built that."""
@@ -122,14 +129,15 @@ class TrialRunner:
         self._times_built[name] += 1
         return self.out / "trials" / f"{name}-{self._times_built[name]}"
 
-    def _collect(self, trial: Trial, child: ChildBuild) -> None:
-        try:
-            report = child.result()
-        except Interrupted:
-            raise
-        except EbrigError as error:
-            trial.directory, trial.refusal = None, error
-            return
-        if report.status == "interrupted":  # Ctrl-C reaches the trials too
-            raise Interrupted(report.exit_code - 128)
-        trial.report = report
+
+def _collect(trial: Trial, follower: Follower) -> None:
+    try:
+        report = side_by_side.report_of(follower, str(trial.number))
+    except Interrupted:
+        raise
+    except EbrigError as error:
+        trial.directory, trial.refusal = None, error
+        return
+    if report.status == "interrupted":  # a scheduler signals the trials too
+        raise Interrupted(report.exit_code - 128)
+    trial.report = report

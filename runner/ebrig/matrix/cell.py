@@ -41,9 +41,6 @@ class Cell(Model):
     allow_failure: bool = False
     request: BuildRequest
     obstacle: Finding | None = None  # why it cannot be started
-    job: Annotated[str, matching(r"\d+(;[\w.-]+)?", "the id of a job")] | None = (
-        None  # Slurm's id, until the job's end is in the cell's report
-    )
 
     def with_options(self, **options: Any) -> "Cell":
         return self.replace(request=self.request.with_options(**options))
@@ -70,10 +67,28 @@ class CellProgress:
         self.started(name)
         self.whole.relay(self._positions[name], text)
 
-    def ended(self, cell: Cell, status: Status) -> None:
+    def of(self, name: str) -> Progress:
+        """For the run of one cell, whose jobs this process follows."""
+        return _OfOneCell(self, name)
+
+    def ended(self, name: str, status: Status) -> None:
         like: dict[str, BuildStatus] = {"success": "built", "failed": "failed"}
-        build = Build(easyconfig=cell.name, status=like.get(status, "stopped"), reason=status)
-        self.whole.build_finished(build, self._positions[cell.name], len(self._positions))
+        build = Build(easyconfig=name, status=like.get(status, "stopped"), reason=status)
+        self.whole.build_finished(build, self._positions[name], len(self._positions))
+
+
+class _OfOneCell(Progress):
+    def __init__(self, cells: CellProgress, name: str) -> None:
+        self._cells, self._name = cells, name
+
+    def phase(self, description: str) -> None:
+        self._cells.says(self._name, description)
+
+    def build_finished(self, build: Build, position: int, total: int) -> None:
+        self.phase(f"[{position}/{total}] {build.easyconfig}: {build.status}")
+
+    def warning(self, finding: Finding) -> None:
+        self._cells.whole.warning(finding)
 
 
 @dataclass(frozen=True)

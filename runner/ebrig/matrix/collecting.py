@@ -1,22 +1,27 @@
 """A report for every cell, whether or not it lived to write its own."""
 
 import shlex
-from collections.abc import Collection, Sequence
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 
-from ebrig.builds import handover, journal
+from ebrig.builds import journal
 from ebrig.core.errors import UsageError
 from ebrig.core.host import machine
 from ebrig.core.report import Build, Finding, Report, RunInfo, Status
 from ebrig.core.resources import VERSION
 from ebrig.core.run_directory import REPORT
+from ebrig.jobs import handover
+from ebrig.jobs.job import ERROR, Trouble
 from ebrig.matrix import views
 from ebrig.matrix.cell import Cell, CellStatus
 from ebrig.matrix.directory import MatrixDirectory
-from ebrig.matrix.executors.cell_command import CellEnding
 from ebrig.matrix.report import MatrixReport, merge, result_of
 from ebrig.reports import comparison, stored
+
+_UNFINISHED = Finding(
+    kind="unfinished", message="Its job has not ended.", advice="Collect its report later with --collect."
+)
 
 
 def own_report(run: Path) -> Report | None:
@@ -26,16 +31,17 @@ def own_report(run: Path) -> Report | None:
         return None
 
 
-def conclude(cell: Cell, run: Path, ending: CellEnding) -> Report:
-    """Have its run directory say how the cell ended."""
+def conclude(cell: Cell, run: Path, trouble: Trouble | None, is_from_outside: bool = False) -> Report:
+    """Have its run directory say how the cell ended. Trouble from outside comes before its own findings."""
     report = own_report(run)
-    if report and (comparison.passed(report) or not ending.is_from_outside):
+    trouble = trouble or Trouble(exit_code=ERROR, cause=_why_absent(cell, run)[1])
+    if report and (comparison.passed(report) or not is_from_outside or trouble.cause in report.findings):
         return report
     if report:
         # A scheduler signals all of a job's processes at once, which can look like a failed build.
-        report.status, report.findings = ending.status, [ending.cause, *report.findings]
+        report.status, report.findings = trouble.status, [trouble.cause, *report.findings]
     else:
-        report = _stand_in(cell, ending.status, ending.cause)
+        report = _stand_in(cell, trouble.status, trouble.cause)
         now = datetime.now(UTC)
         report.run = RunInfo(
             ebrig_version=VERSION,
@@ -53,19 +59,19 @@ def conclude(cell: Cell, run: Path, ending: CellEnding) -> Report:
 def gather(
     cells: Sequence[Cell],
     directory: MatrixDirectory,
-    pending: Collection[str] = (),
+    unfinished: Mapping[str, CellStatus] | None = None,
     findings: Sequence[Finding] = (),
     signal: int | None = None,
 ) -> MatrixReport:
     """Merge the reports that are there, and write the matrix's own."""
     results, reports = [], []
     for cell in cells:
-        run = directory.run(cell)
-        is_due = not cell.job or (run / REPORT).exists()
+        run, standing = directory.run(cell), (unfinished or {}).get(cell.name)
+        is_due = not standing or (run / REPORT).exists()
         if is_due and (report := own_report(run)):
             results.append(result_of(report, **cell.describe(), directory=cell.name))
         else:
-            status, cause = _why_absent(cell, run, cell.name in pending)
+            status, cause = (standing, _UNFINISHED) if standing else _why_absent(cell, run)
             report = _stand_in(cell, "error", cause)
             results.append(result_of(report, **cell.describe(), status=status))
         reports.append(report)
@@ -74,11 +80,7 @@ def gather(
     return matrix
 
 
-def _why_absent(cell: Cell, run: Path, is_pending: bool) -> tuple[CellStatus, Finding]:
-    if cell.job:
-        advice = "Collect its report later with --collect."
-        cause = Finding(kind="unfinished", message="Its Slurm job has not ended.", advice=advice)
-        return "pending" if is_pending else "running", cause
+def _why_absent(cell: Cell, run: Path) -> tuple[CellStatus, Finding]:
     if cell.obstacle:
         return "error", cell.obstacle
     advice = "Run it with --resume; in a pipeline, see the cell's own job."

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ebrig.builds.command import build_and_report
-from ebrig.core.choices import EXECUTOR_CLASSES, SPLIT
+from ebrig.builds.building import build_and_report
+from ebrig.builds.cluster.recording import preferring_apptainer
 from ebrig.core.errors import UsageError, unknown
 from ebrig.core.files.publishing import write_atomically
 from ebrig.core.files.reading import missing
@@ -12,19 +12,17 @@ from ebrig.core.process import Watchdog
 from ebrig.core.progress import Progress
 from ebrig.core.report import Finding, Report
 from ebrig.core.run_directory import REPORT, RunDirectory
-from ebrig.core.settings import matrix_cell as cell_settings
 from ebrig.core.settings.layers import BASE_CHOICES
+from ebrig.jobs.job import ERROR, Trouble
+from ebrig.jobs.runner import runner_named
 from ebrig.matrix import collecting, views
 from ebrig.matrix.cell import Cell, CellJob, ExecutionOptions, MatrixRequest
 from ebrig.matrix.ci import jobs, merging
 from ebrig.matrix.directory import MatrixDirectory, MatrixRecord
-from ebrig.matrix.executors import cell_command
-from ebrig.matrix.executors.cell_command import CellEnding
-from ebrig.matrix.executors.slurm import prefer_apptainer
 from ebrig.matrix.expansion import Matrix
 from ebrig.matrix.pinning import pin
 from ebrig.matrix.prepare import prepare
-from ebrig.matrix.run import MatrixRun, Result, executor_named
+from ebrig.matrix.run import MatrixRun, Result
 from ebrig.reports import junit
 
 
@@ -33,10 +31,10 @@ def start(request: MatrixRequest, execution: ExecutionOptions, progress: Progres
     cells = matrix.picked(matrix.cells())
     out = matrix.settings.options().out
     MatrixDirectory.check_unused(out)
-    record = _record(matrix, _executor(execution, matrix.settings.options().executor), cells)
+    record = _as_executed(_record(matrix, cells), execution)
     watchdog = Watchdog()
     with watchdog.catching_signals():
-        _settle(record, cells, execution, progress, watchdog)
+        _settle(record, cells, progress, watchdog)
         with MatrixDirectory.claimed(out) as directory, directory.held():
             run = MatrixRun(directory, record, progress, watchdog)
             if not cells:
@@ -51,25 +49,26 @@ def resume(request: MatrixRequest, execution: ExecutionOptions, progress: Progre
     earlier = directory.load()
     if not earlier and not (directory.path / views.JSON).exists():
         return start(request, execution, progress)
-    earlier = earlier or _record(matrix, "local", matrix.cells())  # a pipeline's artifacts
+    earlier = earlier or _record(matrix, matrix.cells()).replace(executor="local")  # a pipeline's artifacts
     watchdog = Watchdog()
     with watchdog.catching_signals(), directory.held():
         run = MatrixRun(directory, earlier, progress, watchdog)
         before = {cell.name: cell for cell in earlier.cells}
-        executor = _executor(execution, earlier.executor)
         if request.names_a_matrix:
-            cells, record = matrix.cells(), _record(matrix, executor, [])
+            cells, record = (
+                matrix.cells(),
+                _record(matrix, []).replace(executor=earlier.executor, split=earlier.split),
+            )
         else:
-            matrix, cells = _as_before(request, earlier)
-            record = earlier.replace(executor=executor)
-        wanted = matrix.picked(cells)
-        _settle(record, wanted, execution, progress, watchdog)
-        run.look(until_cancelled=True)
-        if any(cell.job for cell in earlier.cells) and record.executor != earlier.executor:
-            raise UsageError("Some of its Slurm jobs have not ended.", "Wait for them with --collect first.")
-        again = {cell.name: cell for cell in wanted if run.needs_a_run(cell, before.get(cell.name))}
+            (matrix, cells), record = _as_before(request, earlier), earlier
+        wanted, record = matrix.picked(cells), _as_executed(record, execution)
+        _settle(record, wanted, progress, watchdog)
+        run.follow(until=run.has_no_job_that_is_ending)
+        if run.queued and (record.executor, record.split) != (earlier.executor, earlier.split):
+            raise UsageError("Some of its jobs have not ended.", "Wait for them with --collect first.")
+        again = {cell.name: cell for cell in wanted if run.needs_a_run(cell)}
         names = {cell.name for cell in cells}
-        kept = {name: cell for name, cell in before.items() if name in names or cell.job}
+        kept = {name: cell for name, cell in before.items() if name in names or name in run.queued}
         for cell in cells:
             kept.get(cell.name, cell).allow_failure = cell.allow_failure
         record.cells = list((kept | again).values())
@@ -98,23 +97,18 @@ def collect(
         return Result(collecting.gather(cells, directory, findings=findings), directory.path)
     watchdog = Watchdog()
     with watchdog.catching_signals(), directory.held():
-        run = MatrixRun(directory, record, progress, watchdog)
-        if execution.detach:
-            run.look()
-        return run.run(matrix, [], execution)
+        return MatrixRun(directory, record, progress, watchdog).run(matrix, [], execution)
 
 
 def prepare_only(request: MatrixRequest, execution: ExecutionOptions, progress: Progress) -> list[Finding]:
     """Returns what could not be gathered."""
     matrix = Matrix(request)
     cells = matrix.picked(matrix.cells())
-    if (execution.executor or matrix.settings.options().executor) == "slurm":
-        prefer_apptainer(cells)
-    watchdog = Watchdog()
-    with watchdog.catching_signals():
-        pin(cells, progress, watchdog)
-        with cell_settings.applying(cell_command.marks(request.file)):
-            lacking = list(prepare(cells, progress, watchdog))
+    for cell in cells if (execution.executor or matrix.settings.options().executor) != "local" else ():
+        cell.request = preferring_apptainer(cell.request)
+    with (watchdog := Watchdog()).catching_signals():
+        pin(cells, matrix.file, progress, watchdog)
+        lacking = list(prepare(cells, progress, watchdog))
     obstacles = [(cell.name, cell.obstacle) for cell in cells if cell.obstacle]
     return [f.replace(message=f"{name}: {f.message}") for name, f in obstacles] + lacking
 
@@ -131,38 +125,33 @@ def one_cell(request: MatrixRequest, job: CellJob, progress: Progress) -> Report
     try:
         cell.request = jobs.request_of(cell, job)
         with watchdog.catching_signals():
-            pin([cell], progress, watchdog)
+            pin([cell], request.file, progress, watchdog)
         if not cell.obstacle:
-            with cell_settings.applying(cell_command.marks(request.file)):
-                report = build_and_report(cell.with_options(out=run.path).request, progress)
+            report = build_and_report(cell.with_options(out=run.path).request, progress)
     except UsageError as error:  # the job that merges must learn of it
         cell.obstacle = Finding.of(error).replace(kind="refused")
     if cell.obstacle:
-        report = collecting.conclude(cell, run.path, CellEnding("error", cell.obstacle))
+        report = collecting.conclude(cell, run.path, Trouble(exit_code=ERROR, cause=cell.obstacle))
     write_atomically(run.path / "junit.xml", junit.render_all({name: report}))
     return report
 
 
-def _settle(
-    record: MatrixRecord,
-    cells: Sequence[Cell],
-    execution: ExecutionOptions,
-    progress: Progress,
-    watchdog: Watchdog,
-) -> None:
+def _settle(record: MatrixRecord, cells: Sequence[Cell], progress: Progress, watchdog: Watchdog) -> None:
+    (runner := runner_named(record.executor)).check_available()
     for cell in cells:  # the setting is about the cells, and not about the builds within one
-        cell.request = cell.request.with_options(executor="local")
-    executor_named(record.executor).check(cells, execution)
-    pin(cells, progress, watchdog)
+        request = cell.request.with_options(executor="local")
+        cell.request = preferring_apptainer(request) if runner.detaches else request
+    pin(cells, record.file, progress, watchdog)
 
 
-def _executor(execution: ExecutionOptions, otherwise: str) -> str:
-    name = execution.executor or otherwise
-    if not execution.split or name.endswith(SPLIT):
-        return name
-    if name + SPLIT not in EXECUTOR_CLASSES:
-        raise UsageError("--split works only with Slurm.", "Add --executor slurm.")
-    return name + SPLIT
+def _as_executed(record: MatrixRecord, execution: ExecutionOptions) -> MatrixRecord:
+    """Unless --executor is given again, a matrix that was split stays so."""
+    split = execution.split or (record.split and not execution.executor)
+    record = record.replace(executor=execution.executor or record.executor, split=split)
+    for flag, is_given in {"--split": split, "--detach": execution.detach}.items():
+        if is_given and record.executor == "local":
+            raise UsageError(f"{flag} works only with Slurm.", "Add --executor slurm.")
+    return record
 
 
 def _named_directory(matrix: Matrix, flag: str) -> MatrixDirectory:
@@ -183,18 +172,17 @@ def _as_before(request: MatrixRequest, earlier: MatrixRecord) -> tuple[Matrix, l
         return matrix, cells
     cells = [cell.with_options(**matrix.settings.flags) for cell in earlier.cells]
     for cell in cells:
-        cell.job = None
         cell.obstacle = cell.obstacle if cell.obstacle and cell.obstacle.kind == "matrix" else None
     return matrix, cells
 
 
-def _record(matrix: Matrix, executor: str, cells: list[Cell]) -> MatrixRecord:
+def _record(matrix: Matrix, cells: list[Cell]) -> MatrixRecord:
     request = matrix.request
     return MatrixRecord(
         file=matrix.file,
         is_all_in_file=not replace(request, file=None).names_a_matrix,
         flags=matrix.public_flags().model_dump(mode="json", include=set(request.flags)),
-        executor=executor,
+        executor=matrix.settings.options().executor,
         cells=cells,
     )
 

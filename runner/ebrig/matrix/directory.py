@@ -10,6 +10,7 @@ from typing import Any, Self
 
 from pydantic import Field
 
+from ebrig.core import migrations
 from ebrig.core.errors import EbrigError, UsageError
 from ebrig.core.files.locks import try_lock
 from ebrig.core.files.publishing import write_atomically
@@ -26,6 +27,7 @@ class MatrixRecord(Model):
     is_all_in_file: bool = False  # the command line named no easyconfig and no axis
     flags: dict[str, Any] = {}
     executor: str = "local"
+    split: bool = False
     cells: list[Cell] = []
 
 
@@ -66,17 +68,15 @@ class MatrixDirectory:
     def run(self, cell: Cell) -> Path:
         return self.path / cell.name
 
-    def log(self, cell: Cell) -> Path:
-        """What the cell's command printed."""
-        return self.path / "logs" / f"{cell.name}.log"
-
-    def script(self, cell: Cell) -> Path:
-        return self.log(cell).with_suffix(".sh")
+    @property
+    def logs(self) -> Path:
+        """What the job of each cell printed."""
+        return self.path / "logs"
 
     def set_aside(self, cell: Cell) -> None:
         """Make room for another attempt."""
-        (self.path / "logs").mkdir(exist_ok=True)
-        if traces := [path for path in (self.run(cell), self.log(cell)) if path.exists()]:
+        self.logs.mkdir(exist_ok=True)
+        if traces := [path for path in (self.run(cell), self.logs / f"{cell.name}.log") if path.exists()]:
             attempts = (self.path / "earlier" / f"{cell.name}.{number}" for number in itertools.count(1))
             attempt = next(path for path in attempts if not path.exists())
             attempt.parent.mkdir(exist_ok=True)
@@ -89,7 +89,7 @@ class MatrixDirectory:
     def load(self) -> MatrixRecord | None:
         if not os.path.exists(self.path / CELLS):
             return None
-        return read_record(MatrixRecord, self.path / CELLS)
+        return read_record(MatrixRecord, self.path / CELLS, migrations.matrix_record)
 
     def save(self, record: MatrixRecord) -> None:
         """Its cells must be without their secrets."""

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from ebrig.core.choices import ARCHITECTURES, AXES
+from ebrig.core.choices import ARCHITECTURES, AXES, EXECUTORS
 from ebrig.core.errors import UsageError, suggestion, unknown
 from ebrig.core.host import machine
 from ebrig.core.model import first_complaint
@@ -21,12 +21,12 @@ from ebrig.core.settings import Settings, load_settings
 from ebrig.core.settings.job_tables import JobSettings
 from ebrig.easybuild import arguments, optarch, releases
 from ebrig.images.catalog import Catalogue
+from ebrig.jobs.settings import JobTable, Resources
 from ebrig.matrix.cell import Cell, MatrixRequest
 from ebrig.matrix.changed.repository import collections_of
 from ebrig.matrix.ci.job_settings import GitHubJob, GitLabJob
 from ebrig.matrix.points import Point, Selection, check_size, names_of, product, projected
 from ebrig.matrix.table import Axes, Entry, MatrixReader, MatrixTable
-from ebrig.slurm.job_settings import SlurmJob
 
 _UNSET = {"optarch": ("", "native", "default"), "gpus": ("", "none")}
 
@@ -37,7 +37,7 @@ class Matrix:
     def __init__(self, request: MatrixRequest) -> None:
         self.request = request
         self.settings = load_settings(request.flags, request.file)
-        self.slurm = JobSettings("slurm", SlurmJob, self.settings.files)
+        self._job_tables = {name: JobSettings(name, JobTable, self.settings.files) for name in EXECUTORS}
         JobSettings("gitlab", GitLabJob, self.settings.files)  # only to find mistakes early
         JobSettings("github", GitHubJob, self.settings.files)
         self._systems = Catalogue(self.settings.catalogue_tables())
@@ -62,6 +62,11 @@ class Matrix:
     @property
     def file(self) -> Path | None:
         return self._file.path if self._file else self.request.file
+
+    def resources_of(self, cell: Cell, executor: str) -> Resources:
+        """The job of a whole cell asks for exactly what the settings say."""
+        arch, gpus = cell.request.options.arch, cell.request.options.demanded_gpus
+        return Resources.of(self._job_tables[executor].of(str(arch), bool(gpus)).with_gpus(gpus), arch)
 
     def public_flags(self) -> Options:
         """Checked, and without their secrets."""

@@ -1,6 +1,7 @@
 """Fetching EasyBuild and pull requests once, so that every cell tests the same commits."""
 
 import functools
+import time
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -16,7 +17,6 @@ from ebrig.core.report import Finding
 from ebrig.core.request import BuildRequest, Options
 from ebrig.core.run_directory import RunDirectory
 from ebrig.core.settings import cache_directory
-from ebrig.core.settings import matrix_cell as cell_settings
 from ebrig.easybuild import easystack, releases
 from ebrig.matrix.cell import Cell
 
@@ -24,8 +24,9 @@ _OF_GIT = ("proxy", "github_url", "github_account", "git_mirror")
 _OF_FETCHING = ("easybuild", "robot_path", "easystack_entry", "mount", "cache_dir", *_OF_GIT)
 
 
-def pin(cells: Sequence[Cell], progress: Progress, watchdog: Watchdog) -> None:
+def pin(cells: Sequence[Cell], file: Path | None, progress: Progress, watchdog: Watchdog) -> None:
     """Raises UsageError for a wrong path or name. What cannot be fetched becomes its cells' obstacle."""
+    started, file = time.time(), file if file and file.is_file() else None
     for cell in cells:
         check_paths(cell.request.options)
         variables(cell.request.options)
@@ -48,7 +49,9 @@ def pin(cells: Sequence[Cell], progress: Progress, watchdog: Watchdog) -> None:
                 cell.obstacle = Finding.of(error)
             continue
         for cell in group:
-            options = cell.request.options.replace(easybuild=pinned.options.easybuild)
+            options = cell.request.options.replace(
+                easybuild=pinned.options.easybuild, settings_file=file, fetched_since=started
+            )
             cell.request = pinned.replace(options=options)
 
 
@@ -58,8 +61,7 @@ def _pinned_somehow(request: BuildRequest, progress: Progress, watch: Watch) -> 
     except GitError as error:
         # As on a node with no network, after --prepare.
         try:
-            with cell_settings.applying(cell_settings.fetched()):
-                earlier = _pinned(request, Progress(), watch)
+            earlier = _pinned(request.with_options(fetched_since=time.time()), Progress(), watch)
         except UsageError:
             raise error from None
         advice = "The commits that were fetched last are used."

@@ -1,28 +1,33 @@
 """A matrix that has its directory. Whatever happens from here on, it ends with its reports."""
 
-import time
-from collections.abc import Iterable, Sequence
+import re
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from pkgutil import resolve_name
 
-from ebrig.builds import earlier_run, handover
-from ebrig.core.choices import EXECUTOR_CLASSES
-from ebrig.core.errors import HostError, Interrupted, unknown
+from ebrig.builds import earlier_run
+from ebrig.builds.cluster import attending, recording
+from ebrig.builds.cluster.following import RunFollower
+from ebrig.builds.cluster.submitted_run import SubmittedRun
+from ebrig.builds.run import Run
+from ebrig.core.errors import HostError, Interrupted, UsageError
+from ebrig.core.files.publishing import discard
+from ebrig.core.host import machine
 from ebrig.core.process import Watchdog
 from ebrig.core.progress import Progress
 from ebrig.core.report import Finding
-from ebrig.core.settings import matrix_cell
+from ebrig.core.run_directory import JOBS
+from ebrig.jobs import dispatcher, following, handover
+from ebrig.jobs.endings import NO_REPORT, Endings
+from ebrig.jobs.following import Follower
+from ebrig.jobs.graph import GraphRecord, JobGraph
+from ebrig.jobs.job import ERROR, PLANNING, Job, JobResult, Trouble
 from ebrig.matrix import collecting
-from ebrig.matrix.cell import VERDICTS, Cell, CellProgress, ExecutionOptions
+from ebrig.matrix.cell import VERDICTS, Cell, CellProgress, CellStatus, ExecutionOptions
 from ebrig.matrix.directory import MatrixDirectory, MatrixRecord
-from ebrig.matrix.executors import cell_command
-from ebrig.matrix.executors.base import CellExecutor
-from ebrig.matrix.executors.cell_command import CellEnding
 from ebrig.matrix.expansion import Matrix
+from ebrig.matrix.prepare import prepare
 from ebrig.matrix.report import MatrixReport
-
-_SECONDS_BETWEEN_SAVES = 2
 
 
 @dataclass(frozen=True)
@@ -31,89 +36,178 @@ class Result:
     directory: Path
 
 
-def executor_named(name: str) -> type[CellExecutor]:
-    if name not in EXECUTOR_CLASSES:
-        raise unknown("executor", name, EXECUTOR_CLASSES)
-    kind: type[CellExecutor] = resolve_name(EXECUTOR_CLASSES[name])
-    return kind
-
-
 class MatrixRun:
+    """One graph has a job for each cell. With --split, each cell has a graph of its own instead."""
+
     def __init__(
         self, directory: MatrixDirectory, record: MatrixRecord, progress: Progress, watchdog: Watchdog
     ) -> None:
-        self._directory = directory
-        self._record, self._watchdog = record, watchdog
+        self._directory, self._record, self._watchdog = directory, record, watchdog
         self._progress = CellProgress(progress, record.cells)
-        self._executor = executor_named(record.executor)(directory, record.file, self._progress, watchdog)
+        self._cells = {cell.name: cell for cell in record.cells}
         self.findings: list[Finding] = []
+        self.queued: dict[str, Follower] = {}  # by the names of the cells whose jobs have not ended
+        self._whole: Follower | None = None
+        if JobGraph.is_at(folder := directory.path / JOBS):
+            if (graph := JobGraph(folder)).runner.detaches:
+                self._follow_whole(graph)
+            else:
+                discard(folder)  # its jobs have ended with the process that was killed
+        for cell in record.cells if record.split else ():
+            if submitted := SubmittedRun.at(directory.run(cell)):
+                self.queued[cell.name] = RunFollower(submitted, self._progress.of(cell.name))
+        for follower in self._followers()[:1]:
+            follower.graph.runner.check_available()
 
     def run(self, matrix: Matrix, cells: Sequence[Cell], execution: ExecutionOptions) -> Result:
         """Starts these, and follows them and any jobs from before."""
         for cell in cells:
             self._directory.set_aside(cell)
-        self._save()
+        masked = [cell.replace(request=handover.masked(cell.request)) for cell in self._record.cells]
+        self._directory.save(self._record.replace(cells=masked))
         if cells:  # so that no earlier verdict stands, should this process be killed
-            collecting.gather(self._record.cells, self._directory)
+            collecting.gather(self._record.cells, self._directory, self._unfinished())
         signal = None
         try:
-            for cell in cells:
-                if cell.obstacle:
-                    self._progress.whole.phase(f"{cell.name}: {cell.obstacle.message}")
-                    self._conclude([(cell, CellEnding("error", cell.obstacle))])
-            self._start(matrix, [cell for cell in cells if not cell.obstacle], execution)
-            if self._queued() and not execution.detach:
-                self._conclude(self._executor.follow(self._queued()))
-        except Interrupted as error:
-            signal = error.signal_number
-            self._conclude(self._executor.cancel(self._queued(), error) if self._queued() else ())
+            try:
+                self._start(matrix, cells, execution)
+                self.follow(until=lambda: execution.detach)
+            except Interrupted as error:
+                signal = error.signal_number
+                following.cancel(self._followers(), error, self._progress.whole)
+                self._conclude_those_ended(is_cancelled=True)
         except HostError as error:
             self.findings.append(Finding.of(error))
-        finally:
-            self._save()
         report = collecting.gather(
-            self._record.cells, self._directory, self._executor.pending(), self.findings, signal
+            self._record.cells, self._directory, self._unfinished(), self.findings, signal
         )
         return Result(report, self._directory.path)
 
-    def look(self, until_cancelled: bool = False) -> None:
-        """Conclude the cells whose jobs have ended, if need be waiting for those that are being stopped."""
-        self._conclude(self._executor.look(self._queued(), until_cancelled))
+    def follow(self, until: Callable[[], bool]) -> None:
+        """It looks at the jobs at least once."""
+        with attending.leaving_jobs_on_error(self._directory.path, "matrix"):
+            for _ in following.follow(self._followers(), self._progress.whole, self._watchdog):
+                self._conclude_those_ended()
+                if until():
+                    return
 
-    def needs_a_run(self, cell: Cell, before: Cell | None) -> bool:
-        if before and before.job:
+    def has_no_job_that_is_ending(self) -> bool:
+        return all(state.name != "completing" for each in self._followers() for state in each.states.values())
+
+    def needs_a_run(self, cell: Cell) -> bool:
+        if cell.name in self.queued:
             return False
         report = collecting.own_report(self._directory.run(cell))
-        if not (before and report and report.status in VERDICTS):
+        # With an obstacle, nothing says that its verdict still holds.
+        if not (cell.name in self._cells and report and report.status in VERDICTS) or cell.obstacle:
             return True
-        if cell.obstacle:  # nothing says that its verdict still holds
-            return True
-        on_slurm = self._record.executor.startswith("slurm")
-        with matrix_cell.applying(cell_command.marks(self._record.file)):
-            decision = earlier_run.decide(cell.request, self._directory.run(cell), self._watchdog, on_slurm)
+        decision = earlier_run.decide(
+            cell.request, self._directory.run(cell), self._watchdog, self._record.executor
+        )
         if decision.runs:
             self._progress.whole.phase(f"{cell.name} runs again: {decision.reason}")
         return decision.runs
 
     def _start(self, matrix: Matrix, cells: Sequence[Cell], execution: ExecutionOptions) -> None:
-        saved = 0.0
-        for cell, ending in self._executor.start(matrix, cells, execution):
-            if ending:
-                self._conclude([(cell, ending)])
-            elif time.monotonic() - saved > _SECONDS_BETWEEN_SAVES:
-                self._save()
-                saved = time.monotonic()
-        self._save()
+        for cell in cells:
+            if cell.obstacle:
+                self._progress.whole.phase(f"{cell.name}: {cell.obstacle.message}")
+                self._conclude(cell, Trouble(exit_code=ERROR, cause=cell.obstacle))
+        cells = [cell.with_options(out=self._directory.run(cell)) for cell in cells if not cell.obstacle]
+        if self._record.executor != "local" and execution.prepare:
+            for finding in prepare(cells, self._progress.whole, self._watchdog):
+                self._progress.whole.warning(finding)
+        if self._record.split:
+            for cell in cells:
+                self._start_split(cell)
+        elif cells:
+            self._start_whole(matrix, cells, execution.verbose)
 
-    def _queued(self) -> list[Cell]:
-        return [cell for cell in self._record.cells if cell.job]
+    def _start_whole(self, matrix: Matrix, cells: Sequence[Cell], verbose: bool) -> None:
+        executor, options = self._record.executor, cells[0].request.options
+        record = GraphRecord(executor=executor, logs=self._directory.logs, verbose=verbose)
+        if executor == "local":
+            at_once = min(options.jobs or machine.runs_that_fit(), len(cells))
+            cells = [
+                cell.with_options(jobs=options.jobs // at_once) if options.jobs else cell for cell in cells
+            ]
+            record = record.replace(jobs_at_once=at_once)
+        graph = self._whole.graph if self._whole else JobGraph.create(self._directory.path / JOBS, record)
+        jobs = [
+            Job(name=c.name, request=c.request, resources=matrix.resources_of(c, executor)) for c in cells
+        ]
+        dispatcher.add(graph, jobs, self._watchdog.check)
+        self._follow_whole(graph)
 
-    def _conclude(self, endings: Iterable[tuple[Cell, CellEnding]]) -> None:
-        for cell, ending in endings:
-            report = collecting.conclude(cell, self._directory.run(cell), ending)
-            cell.job = None
-            self._progress.ended(cell, report.status)
+    def _start_split(self, cell: Cell) -> None:
+        self._watchdog.check()
+        request, progress = (
+            cell.request.with_options(executor=self._record.executor),
+            self._progress.of(cell.name),
+        )
+        try:
+            submitted = recording.record(Run(request, progress, self._watchdog), prepares=False)
+        except (HostError, UsageError) as error:
+            self._conclude(cell, Trouble.of(error))
+        else:
+            self.queued[cell.name] = RunFollower(submitted, progress)
 
-    def _save(self) -> None:
-        cells = [c.replace(request=handover.masked(c.request)) for c in self._record.cells]
-        self._directory.save(self._record.replace(cells=cells))
+    def _follow_whole(self, graph: JobGraph) -> None:
+        self._whole = _CellsFollower(graph, self._progress)
+        self.queued |= dict.fromkeys(self._whole.ledger.entries.keys() & self._cells.keys(), self._whole)
+
+    def _followers(self) -> list[Follower]:
+        return list(dict.fromkeys(self.queued.values()))
+
+    def _conclude_those_ended(self, is_cancelled: bool = False) -> None:
+        for name, follower in list(self.queued.items()):
+            if isinstance(follower, RunFollower):
+                if follower.has_ended or is_cancelled:
+                    self._progress.ended(name, attending.finish(follower, self._watchdog).status)
+                    del self.queued[name]
+            elif follower.is_over(name):
+                self._conclude_whole(self._cells[name], follower)
+                del self.queued[name]
+        if self._whole and self._whole.has_ended:
+            discard(self._whole.graph.folder)
+            self._whole = None
+
+    def _conclude_whole(self, cell: Cell, follower: Follower) -> None:
+        graph, ledger = follower.graph, follower.ledger
+        entry, result = ledger.entries[cell.name], graph.result(cell.name, JobResult)
+        if ledger.stopped_by and entry.state != "passed" and not entry.last_job:
+            return  # it never ran
+        trouble = entry.trouble or ledger.stopped_by
+        was_stopped = entry.state == "skipped" or not result or result.was_interrupted
+        if ledger.stopped_by and was_stopped and graph.runner.detaches:
+            trouble = Endings(graph, graph.job(cell.name), str(entry.last_job)).cancelled()
+        is_from_outside = bool(trouble and trouble.cause.kind not in (NO_REPORT, Interrupted.kind))
+        self._conclude(cell, trouble, is_from_outside)
+
+    def _conclude(self, cell: Cell, trouble: Trouble | None, is_from_outside: bool = False) -> None:
+        report = collecting.conclude(cell, self._directory.run(cell), trouble, is_from_outside)
+        self._progress.ended(cell.name, report.status)
+
+    def _unfinished(self) -> dict[str, CellStatus]:
+        def status(name: str, follower: Follower) -> CellStatus:
+            first = PLANNING if isinstance(follower, RunFollower) else name
+            state, entry = follower.states.get(first), follower.ledger.entries[first]
+            return (
+                "pending" if entry.state == "open" and (not state or state.name == "pending") else "running"
+            )
+
+        return {name: status(name, follower) for name, follower in self.queued.items()}
+
+
+class _CellsFollower(Follower):
+    def __init__(self, graph: JobGraph, progress: CellProgress) -> None:
+        super().__init__(graph, progress.whole)
+        self._cells = progress
+
+    def job_started(self, name: str, where: str | None) -> None:
+        self._cells.started(name)
+        self.job_printed(name, [where] if where else [])
+
+    def job_printed(self, name: str, lines: Sequence[str]) -> None:
+        for line in lines:
+            self._cells.says(name, re.sub(r" \(at [\w ]+\)", "", line, count=1))

@@ -4,12 +4,13 @@ import shlex
 from pathlib import Path
 from typing import Any
 
+from ebrig.core import migrations
 from ebrig.core.errors import HostError, UsageError
 from ebrig.core.files.publishing import write_atomically
 from ebrig.core.files.reading import missing, read_text
 from ebrig.core.model import load_stored, parse_json
 from ebrig.core.report import Report
-from ebrig.core.run_directory import REPORT, SUBMISSION, RunDirectory
+from ebrig.core.run_directory import JOBS, REPORT, RunDirectory
 from ebrig.reports import VIEWS
 
 # report.json comes last: once it exists, the run is over and the others are there.
@@ -47,11 +48,15 @@ def load(run: Path) -> Report:
         raise missing("run", run.absolute())
     path = run / REPORT if run.is_dir() else run
     if run.is_dir() and not path.exists():
-        if (run / SUBMISSION).is_dir():
+        if (run / JOBS).is_dir():
             remedy = (
                 f"To wait for them and write it, run: ebrig build --collect --out {shlex.quote(str(run))}"
             )
-            raise UsageError(f"{run} holds no {REPORT}, because its Slurm jobs were not collected.", remedy)
+            raise UsageError(f"{run} holds no {REPORT}, because its jobs were not collected.", remedy)
+        if migrations.was_detached_by_an_earlier_release(run):
+            raise UsageError(
+                f"An earlier release of ebrig submitted the jobs of {run}.", migrations.FOR_DETACHED_RUNS
+            )
         raise UsageError(
             f"{run} holds no {REPORT}.", "Its run has not ended." if (run / "logs").is_dir() else _REMEDY
         )

@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
-from ebrig.builds.command import build_and_report
+from ebrig.builds.building import build_and_report
 from ebrig.core.errors import HostError, UsageError
 from ebrig.core.files.publishing import sharing, write_atomically
 from ebrig.core.host import cpu, machine

@@ -98,3 +98,20 @@ def test_settings_of_format_1_mean_what_they_did(ebrig, here):
         ("cluster", False),
         ("centos-7", True),
     ]
+
+
+def test_what_an_earlier_release_left_in_the_queue_is_met_with_what_to_do(ebrig, here):
+    for folder in ("run/logs", "run/slurm", "matrix"):
+        (here / folder).mkdir(parents=True)
+    (here / "run/slurm/submission.json").write_text("{}")
+    cell = {"name": "one", "axes": {}, "request": {"easyconfigs": ["a.eb"]}, "job": "17"}
+    (here / "matrix/cells.json").write_text(json.dumps({"executor": "slurm-split", "cells": [cell]}))
+
+    run, matrix = (
+        ebrig("build", "--collect", "--out=run"),
+        ebrig("matrix", "--collect", "--out=matrix", "--json"),
+    )
+
+    assert (run.code, matrix.code) == (2, 3)
+    assert "build again with --reuse" in run.err
+    assert "build again with --reuse" in json.loads(matrix.out)["cells"][0]["findings"][0]["advice"]

@@ -3,7 +3,7 @@ import shlex
 import pytest
 
 from ebrig.core.errors import UsageError
-from ebrig.core.request import BuildRequest, Options
+from ebrig.core.request import BuildRequest
 from ebrig.images.selection import options_with_system
 
 
@@ -118,7 +118,7 @@ def test_a_mount_source_may_hold_a_colon(here):
 def test_every_setting_is_a_flag_of_build(ebrig):
     usage = ebrig("build", "--help").out
 
-    assert [name for name in Options.model_fields if f"--{name.replace('_', '-')} " not in usage] == []
+    assert [name for name in SETTING_NAMES if f"--{name.replace('_', '-')} " not in usage] == []
 
 
 def test_a_request_turns_back_into_its_command():

@@ -7,10 +7,11 @@ import pytest
 import yaml
 
 from ebrig.core.host import machine
-from ebrig.matrix.cell import MatrixRequest
+from ebrig.core.request import BuildRequest, Options
+from ebrig.jobs.settings import JobTable
+from ebrig.jobs.slurm import SlurmRunner, sbatch_options
+from ebrig.matrix.cell import Cell, MatrixRequest
 from ebrig.matrix.expansion import Matrix
-from ebrig.slurm import queue
-from ebrig.slurm.job_settings import SlurmJob
 from tests.support.testbed import CHECKOUT, run
 
 
@@ -116,10 +117,13 @@ def test_slurms_settings_come_from_every_file_and_the_narrowest_table_wins(here,
         '[slurm.gpu]\npartition = "gpu"\n[slurm.ppc64le.gpu]\npartition = "v100"\ngpus = "v100:2"\n'
     )
     (here / "ebrig.toml").write_text('[slurm]\naccount = 1234\n[slurm.ppc64le]\npartition = "power"\n')
-    slurm = Matrix(MatrixRequest()).slurm
+    matrix = Matrix(MatrixRequest())
 
     def options(arch, gpus):
-        return set(slurm.of(arch, bool(gpus)).sbatch_options(gpus)) - set(SlurmJob().sbatch_options(None))
+        cell = Cell(
+            name="a", axes={}, request=BuildRequest(easyconfigs=(), options=Options(arch=arch, gpus=gpus))
+        )
+        return set(sbatch_options(matrix.resources_of(cell, "slurm"))) - set(sbatch_options(JobTable()))
 
     shared = {"--account=1234", "--time=2160", "--mem=64G"}
     assert options("ppc64le", None) == {*shared, "--partition=power"}
@@ -137,12 +141,7 @@ def test_a_job_that_slurm_has_forgotten_is_known_from_accounting_or_its_output(h
         "slurmstepd-n1: error: *** JOB 3 ON n1 CANCELLED AT 2026-03-01T10:00:00 DUE TO TIME LIMIT ***\n"
     )
 
-    states = queue.states({job: here / job for job in "1234"}, lambda: None)
+    states = SlurmRunner().poll({job: here / job for job in "1234"}, lambda: None)
 
-    assert [states[job].name for job in "1234"] == [
-        "PENDING",
-        "CANCELLED",
-        "TIMEOUT",
-        queue.FORGOTTEN,
-    ]
+    assert [states[job].name for job in "1234"] == ["pending", "cancelled", "timeout", "forgotten"]
     assert states["1"].detail == "Priority"

@@ -10,6 +10,7 @@ import yaml
 
 from ebrig.core.plan import KeyedNode, KeyedPlan
 from ebrig.core.report import Build, Finding, Report
+from ebrig.core.request import BuildRequest
 from ebrig.matrix.ci import splitting
 from ebrig.reports import stored
 from tests.support.testbed import run
@@ -33,7 +34,7 @@ def split(ebrig, here, monkeypatch):
     """With a graph that is given, since planning needs an engine."""
 
     def generate(plan, *arguments, cached=()):
-        parts = splitting.parts_in(plan, set(cached), set(), set())
+        parts = splitting.parts_in(BuildRequest(easyconfigs=()), plan, set(cached), set(), set())
         monkeypatch.setattr(splitting, "parts_of", lambda *_: parts)
         printed = ebrig("ci", "gitlab", "a.eb", "--os=debian-12", "--arch=x86_64", "--split", *arguments)
         assert printed.code == 0, printed

@@ -60,7 +60,7 @@ def assert_stops(process, number):
     result = process.finish()
     assert time.monotonic() - signalled < 10
     assert (result.code, result.report["status"]) == (128 + number, "interrupted"), result
-    assert "**FAILED**" in result.read("comment.md")
+    assert "**NO VERDICT**" in result.read("comment.md")
     return result
 
 

@@ -83,7 +83,7 @@ def test_a_graph_is_built_without_its_submitter_and_only_what_failed_is_repeated
     [of_a_dependency] = project.rig.cache.glob("builds/base-*/tree/software/base/1.0/env")
     assert "SLURM_" not in of_a_dependency.read_text()
     assert not [p for p in result.directory.rglob("*") if p.is_file() and b"hunter2" in p.read_bytes()]
-    assert (result.directory / "work/broken-1.0/build").is_dir() and not (result.directory / "slurm").exists()
+    assert (result.directory / "work/broken-1.0/build").is_dir() and not (result.directory / "jobs").exists()
 
     project.software("app", install=NOTE_THE_JOB, **needing("base"))
     project.software("broken")

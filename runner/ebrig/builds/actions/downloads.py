@@ -16,7 +16,6 @@ from ebrig.core.files.trees import link_or_copy, regular_files
 from ebrig.core.plan import UNKNOWN, KeyedNode, NamedFile, PlannedNode
 from ebrig.core.progress import Progress
 from ebrig.core.report import Finding
-from ebrig.core.settings import matrix_cell
 from ebrig.core.text import at_most
 from ebrig.easybuild import arguments, layout
 from ebrig.easybuild.events import AgentEvents
@@ -37,7 +36,7 @@ def with_downloads(
     lacking = [file for file in dict.fromkeys(node.files) if _is_unknown(node, file)]
     if not lacking or node.stack or node.problem:
         return node
-    since = matrix_cell.fetched_since()
+    since = target.tasks.options.fetched_since
     options = target.tasks.options
     for file in lacking:
         if kept := SourceCache(workspace.cache.directory).without_checksum(node, file):

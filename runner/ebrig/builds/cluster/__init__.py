@@ -1,1 +1,1 @@
-"""`--executor slurm`: one job plans a run on a compute node, and then each build has a job of its own."""
+"""A run on a batch system, with a job for its planning and one for each build."""

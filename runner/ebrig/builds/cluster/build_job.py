@@ -1,13 +1,12 @@
 """The job of one easyconfig. It builds from what the planning job staged, whatever was edited since."""
 
-import os
 import platform
 from collections.abc import Callable, Iterator, Sequence
 
 from ebrig.builds.actions import action, keys, os_packages
 from ebrig.builds.actions.action import HOST_CPU
 from ebrig.builds.agent import AgentRunner
-from ebrig.builds.cluster.records import JobResult, PlannedRun, Trouble
+from ebrig.builds.cluster.records import PartResult, PlannedRun
 from ebrig.builds.cluster.submitted_run import SubmittedRun
 from ebrig.builds.execute.outcome import Outcome
 from ebrig.builds.executing import execute_node
@@ -22,46 +21,46 @@ from ebrig.core.plan import KeyedNode, KeyedPlan
 from ebrig.core.process import Watchdog
 from ebrig.core.progress import Progress
 from ebrig.easybuild.tasks import AgentTasks
-from ebrig.slurm import nodes
+from ebrig.jobs.job import Job, Trouble
+from ebrig.jobs.runner import Runner
 
 _MOST_DECLINES = 3
 _AGAIN = "Run the same command again."
 _ONE_KIND = (
-    'Choose nodes of one kind under [slurm], with partition or options = ["--constraint=NAME"]. '
+    "Choose nodes of one kind in the settings of the jobs, with partition or with options. "
     "Or give an --optarch that all of them can run."
 )
 
 
 def perform(
     submitted: SubmittedRun,
-    name: str,
-    parallel: int,
+    job: Job,
     progress: Progress,
     watchdog: Watchdog,
-    save: Callable[[JobResult], None],
-) -> JobResult:
+    save: Callable[[PartResult], None],
+) -> PartResult:
     """It calls `save` as soon as the build has passed, since a push may follow."""
     planned = submitted.planned()
     assert planned
-    [node] = [node for node in planned.plan.nodes if node.name == name]
-    run, result = submitted.join(progress, watchdog, planned.outline.image), JobResult()
-    may_decline = submitted.ledger().entries[name].times_declined < _MOST_DECLINES
+    [node] = [node for node in planned.plan.nodes if node.name == job.name]
+    run, result = submitted.join(progress, watchdog), PartResult()
+    entry, runner = submitted.graph.ledger().entries[job.name], submitted.graph.runner
+    may_decline = entry.times_declined < _MOST_DECLINES
+    parallel = (job.generous if job.generous and entry.is_generous else job.resources).parallel
     dependencies = planned.plan.dependencies_of([node])
     known = {each.id: outcome for each in dependencies if (outcome := submitted.outcome(each))}
     try:
         if len(known) < len(dependencies) and may_decline:
-            return JobResult(wants_another_try=True)  # the job of another run has not filled the cache
+            return PartResult(wants_another_try=True)  # the job of another run has not filled the cache
         _check_trees(dependencies, known)
         is_unlike = (
             cpu.microarchitecture() != node.inputs[HOST_CPU] and not choose_cpu(run.options).qemu_model
         )
         is_native, lacking = action.is_native(node.inputs), _lacking(submitted, run, node, dependencies)
-        if (
-            (lacking or (is_unlike and is_native))
-            and may_decline
-            and submitted.job_plans[name].is_placed_like_planning
-        ):
-            return JobResult(wants_another_try=True, unlike_nodes=_nodes_like_this(planned, watchdog))
+        if (lacking or (is_unlike and is_native)) and may_decline and job.is_placed_like_planning:
+            return PartResult(
+                wants_another_try=True, unlike_nodes=_nodes_like_this(runner, planned, watchdog)
+            )
         if lacking:
             message = (
                 f"The CPU of {platform.node()} cannot run the code that {node.easyconfig} is built with."
@@ -74,15 +73,15 @@ def perform(
             for outcome in _build(submitted, run, planned, node, known, parallel):
                 if is_unlike:  # also if it came from the cache
                     outcome.build.microarch, outcome.build.hostname = cpu.microarchitecture(), platform.node()
-                result = JobResult.of(outcome).replace(cpu_features=sorted(cpu.features()) * is_unlike)
+                result = PartResult.of(outcome).replace(cpu_features=sorted(cpu.features()) * is_unlike)
                 # The keys of its dependants say that all below them is for the planned CPU.
                 if is_unlike and is_native:
                     result.uncacheable = "it was built on another CPU"
                 if result.passed:
-                    save(result)
+                    save(run.secrets.mask_model(result))
     except EbrigError as error:
         result.trouble = None if result.passed else Trouble.of(error)
-    return result
+    return run.secrets.mask_model(result)
 
 
 def _build(
@@ -107,7 +106,7 @@ def _build(
         name: planned.shared_inputs.get(name, "") for name in [HOST_CPU, *writable]
     }
     if changes := action.changes(planned.shared_inputs, here):
-        raise _not_as_planned(changes)
+        raise _not_as_planned(run, changes)
     if reference := planned.image_of.get(node.id):
         node = node.replace(
             derived_image=_derived(run, agent, tasks, node, planned.derived_images[reference])
@@ -143,9 +142,9 @@ def _lacking(
     return [f"It lacks {', '.join(features)}."] if (features := cpu.lacking_here(needed)) else []
 
 
-def _nodes_like_this(planned: PlannedRun, watchdog: Watchdog) -> list[str]:
-    own = os.environ.get("SLURMD_NODENAME", platform.node())
-    kinds = {node.name: node.kind for node in nodes.all_nodes(watchdog.check)}
+def _nodes_like_this(runner: Runner, planned: PlannedRun, watchdog: Watchdog) -> list[str]:
+    own = runner.own_node() or platform.node()
+    kinds = {node.name: node.kind for node in runner.nodes(watchdog.check)}
     is_told_apart = kinds.get(own) != kinds.get(planned.node_name)
     return [own, *(name for name, kind in kinds.items() if is_told_apart and kind == kinds.get(own))]
 
@@ -157,12 +156,15 @@ def _derived(
     if (
         derived := os_packages.derive(run.images, agent, tasks, node.added_packages, at_hand)
     ).packages != planned.packages:
-        raise _not_as_planned(["the set of OS packages changed"])
+        raise _not_as_planned(run, ["the set of OS packages changed"])
     return derived
 
 
-def _not_as_planned(changes: list[str]) -> HostError:
+def _not_as_planned(run: Run, changes: list[str]) -> HostError:
     remedy = f"{_AGAIN} If each node has images of its own, use Apptainer or a remote cache."
     return HostError(
-        f"On {platform.node()}, the build would not be the one that was planned.", remedy, changes, "slurm"
+        f"On {platform.node()}, the build would not be the one that was planned.",
+        remedy,
+        changes,
+        run.options.executor,
     )

@@ -3,29 +3,29 @@
 import itertools
 import os
 import shutil
+import time
 from collections.abc import Sequence
-from datetime import UTC, datetime
 from pathlib import Path
 
-from ebrig.builds import handover
 from ebrig.builds.cluster.records import Submission
-from ebrig.builds.cluster.resources import Resources
-from ebrig.builds.cluster.submitted_run import SubmittedRun
+from ebrig.builds.cluster.resources import Estimator
+from ebrig.builds.cluster.submitted_run import SUBMISSION, SubmittedRun
 from ebrig.builds.prepare import prepare
 from ebrig.builds.run import Run
-from ebrig.core.host import machine
 from ebrig.core.plan import KeyedNode
 from ebrig.core.process import Watchdog
 from ebrig.core.progress import Progress
-from ebrig.core.report import Build, ImageInfo
+from ebrig.core.report import Build
 from ebrig.core.request import BuildRequest
-from ebrig.core.run_directory import EARLIER, REPORT, REQUEST, RunDirectory
+from ebrig.core.run_directory import EARLIER, JOBS, REPORT, REQUEST, RunDirectory
 from ebrig.core.secrets import without_secrets
-from ebrig.core.settings import load_settings, matrix_cell
+from ebrig.core.settings import load_settings
 from ebrig.core.settings.job_tables import JobSettings
+from ebrig.jobs import dispatcher, handover
+from ebrig.jobs.graph import GraphRecord, JobGraph, write_record
+from ebrig.jobs.runner import runner_named
+from ebrig.jobs.settings import JobTable
 from ebrig.reports import comparison, stored
-from ebrig.slurm import nodes, queue
-from ebrig.slurm.job_settings import SlurmJob
 
 
 def preferring_apptainer(request: BuildRequest) -> BuildRequest:
@@ -39,62 +39,51 @@ def words_of(request: BuildRequest) -> list[str]:
 
 
 def record(
-    run: Run,
-    earlier_image: ImageInfo | None,
-    prepares: bool = True,
-    only_plans: bool = False,
-    only_shows: bool = False,
+    run: Run, prepares: bool = True, only_plans: bool = False, only_shows: bool = False
 ) -> SubmittedRun:
     """No job is submitted yet."""
-    files = load_settings({}).files
-    tables, given = JobSettings("slurm", SlurmJob, files), run.request
-    queue.check_available()
+    given, options, started = run.request, run.options, time.time()
+    files, runner = load_settings({}, options.settings_file).files, runner_named(executor := options.executor)
+    tables = JobSettings(executor, JobTable, files)
+    runner.check_available()
     with run.using_cache():
         run.resolver.obtain_release()
         run.resolver.find_easyconfigs()
-    pinned = preferring_apptainer(run.provenance.request.with_options(out=run.directory.path))
-    pinned = pinned.with_options(cache_dir=run.cache.directory)
+    pinned = preferring_apptainer(run.provenance.request).with_options(
+        out=run.directory.path, cache_dir=run.cache.directory, fetched_since=options.fetched_since or started
+    )
     if "-" in given.easyconfigs:
         pinned = pinned.with_options(robot_path=(Path.cwd(), *pinned.options.robot_path))
     run.workspace.write(REQUEST, pinned)
     secrets = {name: getattr(given.options, name) for name in ("env", "proxy", "git_mirror")}
-    marks = matrix_cell.settled(matrix_cell.matrix_file()) | matrix_cell.fetched()
-    if prepares:
-        with matrix_cell.applying(matrix_cell.fetched()):
-            for finding in prepare(
-                pinned.with_options(**secrets), pinned.options, run.progress, run.watchdog
-            ):
-                run.progress.warning(finding)
-    # This host's Python cannot run on a node of another architecture.
-    command = handover.THIS_EBRIG if run.options.arch == machine.architecture() else ("ebrig",)
+    pinned = pinned.with_options(**secrets)
+    for finding in prepare(pinned, pinned.options, run.progress, run.watchdog) if prepares else ():
+        run.progress.warning(finding)
+    planning = Estimator(options, tables, runner, run.watchdog.check).planning_job(pinned)
+    settings = GraphRecord(
+        executor=executor,
+        logs=run.directory.path / "logs" / executor,
+        cache=run.cache.directory,
+        jobs_at_once=options.jobs,
+        max_jobs=tables.of(str(options.arch), False).max_jobs,
+        timeout=options.timeout,
+    )
+    graph = JobGraph.create(run.directory.path / JOBS, settings, handover.environment(given))
+    dispatcher.add(graph, [planning], run.watchdog.check)
     submission = Submission(
         as_given=words_of(given),
-        request=pinned,
-        **{
-            name: getattr(given, name)
-            for name in ("last_resort", "current_folder", "theirs", "passed_keys", "afresh")
-        },
-        earlier_image=earlier_image,
         only_plans=only_plans,
         only_shows=only_shows,
-        tables=[file.document["slurm"] for file in files if "slurm" in file.document],
-        max_jobs=tables.of(str(run.options.arch), False).max_jobs,
-        planning=Resources(run.options, tables, nodes.all_nodes(run.watchdog.check)).for_planning(command),
-        folder=Path.cwd(),
-        variables=marks | {name: os.environ[name] for name in ["TMPDIR"] if name in os.environ},
-        time=datetime.now(UTC),
+        tables=[file.document[executor] for file in files if executor in file.document],
     )
-    return SubmittedRun.create(run.directory.path, submission, handover.environment(given))
+    write_record(graph.folder / SUBMISSION, submission)
+    return SubmittedRun(graph)
 
 
 def run_in_place_of_earlier(
-    request: BuildRequest,
-    progress: Progress,
-    earlier_image: ImageInfo | None,
-    watchdog: Watchdog,
-    is_outdated: bool,
+    request: BuildRequest, progress: Progress, watchdog: Watchdog, is_outdated: bool
 ) -> Run:
-    """A run on Slurm in --out that did not pass, or is outdated, moves to earlier/.
+    """A submitted run in --out that did not pass, or is outdated, moves to earlier/.
 
     A build that passed in it is not repeated while its key is the same.
     """
@@ -127,7 +116,7 @@ def _replaceable_run(out: Path, is_outdated: bool) -> tuple[Sequence[KeyedNode],
     if not (os.path.isfile(out / REPORT) and os.path.isfile(out / REQUEST)):
         return None
     report = stored.load(out)
-    if directory.read_request().options.executor != "slurm" or (
+    if directory.read_request().options.executor == "local" or (
         comparison.passed(report) and not is_outdated
     ):
         return None

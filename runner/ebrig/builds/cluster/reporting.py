@@ -2,9 +2,7 @@
 
 from collections.abc import Mapping
 
-from ebrig.builds import handover
-from ebrig.builds.cluster.following import Follower
-from ebrig.builds.cluster.records import PLANNING
+from ebrig.builds.cluster.following import RunFollower
 from ebrig.builds.cluster.submitted_run import SubmittedRun
 from ebrig.builds.execute.outcome import Outcome
 from ebrig.builds.remote import pushing
@@ -16,17 +14,19 @@ from ebrig.core.plan import KeyedPlan
 from ebrig.core.process import Watchdog
 from ebrig.core.progress import Progress
 from ebrig.core.report import Finding, Report
+from ebrig.jobs import handover
+from ebrig.jobs.job import PLANNING
 from ebrig.reports import stored
 
 
-def report_of(follower: Follower, progress: Progress, watchdog: Watchdog) -> Report:
+def report_of(follower: RunFollower, watchdog: Watchdog) -> Report:
     run, troubles = follower.run, follower.troubles()
     stopped_by = troubles[0].as_error() if troubles else None
     if planned := run.planned():
         options, plan = run.request.options, planned.plan
         report = conclude(planned.outline, plan.nodes, follower.outcomes, stopped_by, options.not_secret)
         if options.push and not options.no_cache and not follower.ledger.stopped_by:
-            report.findings += _push(run, plan, follower.outcomes, progress, watchdog)
+            report.findings += _push(run, plan, follower.outcomes, follower.progress, watchdog)
     else:
         report = _without_a_plan(run, stopped_by)
     report.findings += follower.repetitions()
@@ -35,7 +35,7 @@ def report_of(follower: Follower, progress: Progress, watchdog: Watchdog) -> Rep
 
 def save(run: SubmittedRun, report: Report) -> Report:
     stored.conclude(report, run.directory)
-    discard(run.folder)
+    discard(run.graph.folder)
     return report
 
 
@@ -43,7 +43,7 @@ def _without_a_plan(run: SubmittedRun, stopped_by: EbrigError | None) -> Report:
     names = [name.rpartition("/")[2] for name in run.request.easyconfigs if name.endswith(".eb")]
     request = handover.masked(run.request)
     report = make_report(
-        Provenance(request, run.directory, None, run.submission.time, names), None, {}, stopped_by
+        Provenance(request, run.directory, None, run.graph.record.time, names), None, {}, stopped_by
     )
     result = run.result(PLANNING)
     learnt = ("system", "engine", "easybuild", "image", "changes")

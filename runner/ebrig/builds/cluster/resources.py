@@ -1,33 +1,30 @@
-"""What each job asks Slurm for."""
+"""What each job asks the batch system for."""
 
 import math
-import re
-from collections.abc import Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 
-from ebrig.builds import handover
 from ebrig.builds.actions import durations
-from ebrig.builds.cluster.records import PLANNING, Allocation, JobPlan
 from ebrig.core.host import machine
 from ebrig.core.plan import BuildPlan, KeyedNode
 from ebrig.core.report import Build
-from ebrig.core.request import Options
+from ebrig.core.request import BuildRequest, Options
 from ebrig.core.settings.job_tables import JobSettings
-from ebrig.slurm import nodes as slurm_nodes
-from ebrig.slurm.job_settings import SlurmJob
-from ebrig.slurm.nodes import Node
+from ebrig.jobs.job import PLANNING, Job
+from ebrig.jobs.runner import Runner
+from ebrig.jobs.settings import JobTable, Resources
 
 _USUAL_CORES = 8
 _MOST_MINUTES = 72 * 60  # unless a setting allows more
 _MINUTES_TO_PLAN, _MINUTES_IF_UNKNOWN, _MINUTES_IF_LONG = 60, 4 * 60, 24 * 60
 _LONG_SECONDS = 5000
 _SPARE_MINUTES, _SPARE_MIB, _MIB_TO_PLAN = 10, 1024, 2048
-_LEAST_MIB = 256  # Slurm says that a node has 1 MiB if it was not told
+_LEAST_MIB = 256  # a node whose memory was never configured shows 1 MiB
 _BRIEF_CPU_SECONDS = 120
 _BUSY = 0.6  # a build that used this much of its cores could use more
 
 
-def with_gpu_choice(plan: BuildPlan, options: Options, tables: JobSettings[SlurmJob]) -> BuildPlan:
+def with_gpu_choice(plan: BuildPlan, options: Options, tables: JobSettings[JobTable]) -> BuildPlan:
     """If no software is known to use a GPU, then --gpus is meant for the requested builds."""
     if not options.demanded_gpus:
         return plan
@@ -41,23 +38,21 @@ def with_gpu_choice(plan: BuildPlan, options: Options, tables: JobSettings[Slurm
 
 
 @dataclass(frozen=True)
-class Resources:
+class Estimator:
     options: Options
-    tables: JobSettings[SlurmJob]
-    nodes: Sequence[Node]
+    tables: JobSettings[JobTable]
+    runner: Runner
+    tick: Callable[[], None]
 
-    def for_planning(self, usual_command: Sequence[str]) -> JobPlan:
+    def planning_job(self, request: BuildRequest) -> Job:
         """It has the GPUs of the run, to see what they are."""
-        limits = _Limits(
-            self._settings(bool(self.options.demanded_gpus)), self.nodes, self.options.demanded_gpus
-        )
-        first = limits.allocation(1, _MIB_TO_PLAN, _MINUTES_TO_PLAN)
-        return limits.plan(PLANNING, first, limits.allocation(1), usual_command)
+        limits = self._limits(self.options.demanded_gpus)
+        first = limits.resources(1, _MIB_TO_PLAN, _MINUTES_TO_PLAN)
+        return Job(name=PLANNING, request=request, part="plan", resources=first, generous=limits.resources(1))
 
-    def for_build(self, node: KeyedNode, earlier: Build | None) -> JobPlan:
-        gpus = self.options.demanded_gpus if node.uses_gpus else None
-        settings, own = self._settings(bool(gpus), node.software), self.tables.of_software(node.software)
-        limits = _Limits(settings, self.nodes, gpus)
+    def with_resources(self, job: Job, node: KeyedNode, earlier: Build | None) -> Job:
+        limits = self._limits(self.options.demanded_gpus if node.uses_gpus else None, node.software)
+        settings, own = limits.settings, self.tables.of_software(node.software)
         cores = limits.cores if "cores" in own else min(limits.cores, _cores_wanted(earlier))
         measured = (
             math.ceil(earlier.largest_process_mib * 1.25) if earlier and earlier.largest_process_mib else None
@@ -74,23 +69,25 @@ class Resources:
             minutes = settings.time or (_MINUTES_IF_LONG if is_long else _MINUTES_IF_UNKNOWN)
         # Whoever names the cores of one software knows that they fit.
         mib_a_process = 1 if "cores" in own else measured or machine.MIB_A_COMPILER
-        first = limits.allocation(cores, memory, minutes, mib_a_process)
-        generous = limits.allocation(cores, mib_a_process=mib_a_process)
-        like_planning = _placement(settings) == _placement(self._settings(bool(self.options.demanded_gpus)))
-        job = limits.plan(node.name, first, generous, handover.THIS_EBRIG)
-        return job.replace(software=node.software, is_placed_like_planning=like_planning)
+        planning = self._limits(self.options.demanded_gpus).settings
+        return job.replace(
+            resources=limits.resources(cores, memory, minutes, mib_a_process),
+            generous=limits.resources(cores, mib_a_process=mib_a_process),
+            is_placed_like_planning=(settings.partition, settings.options)
+            == (planning.partition, planning.options),
+        )
 
-    def _settings(self, has_gpus: bool, software: str = "") -> SlurmJob:
-        return self.tables.of(str(self.options.arch), has_gpus, software)
+    def _limits(self, gpus: str | None, software: str = "") -> "_Limits":
+        table = self.tables.of(str(self.options.arch), bool(gpus), software).with_gpus(gpus)
+        return _Limits(Resources.of(table, self.options.arch), self.runner, self.tick)
 
 
 class _Limits:
     """The most that the settings and the partition allow a job."""
 
-    def __init__(self, settings: SlurmJob, nodes: Sequence[Node], gpus: str | None) -> None:
-        self._settings, self._gpus = settings, gpus
-        named = re.findall(r"(?:^| )(?:--partition[= ]|-p ?)(\S+)", " ".join(settings.options))
-        self._nodes = slurm_nodes.in_partition(nodes, named[-1] if named else settings.partition)
+    def __init__(self, settings: Resources, runner: Runner, tick: Callable[[], None]) -> None:
+        self.settings, self._nodes = settings, runner.nodes(tick, settings)
+        self._has_its_memory = settings.memory == "0" or runner.sets_memory(settings.options)
         cores = [node.cores for node in self._nodes]
         self.cores = min(settings.cores or min([_USUAL_CORES, *cores]), max(cores, default=1 << 16))
         self._node_mib = min((node.memory_mib for node in self._nodes), default=0)
@@ -100,40 +97,26 @@ class _Limits:
     def share_of_a_node(self, cores: int) -> int:
         return min((node.memory_mib * cores // node.cores for node in self._nodes), default=0)
 
-    def allocation(
+    def resources(
         self, cores: int, memory_mib: int | None = None, minutes: int | None = None, mib_a_process: int = 1
-    ) -> Allocation:
+    ) -> Resources:
         """What is not given is as much as is allowed."""
-        settings = self._settings
+        settings = self.settings
         minutes = min(filter(None, [minutes, settings.time or _MOST_MINUTES, self._partition_minutes]))
         # The system keeps a part of a node's memory.
         most_mib = settings.memory_mib or self._node_mib * 9 // 10
         if _LEAST_MIB <= (largest := max((node.memory_mib for node in self._nodes), default=0)) < most_mib:
             most_mib = largest * 9 // 10
-        if (
-            settings.memory == "0"
-            or most_mib < _LEAST_MIB
-            or any("--mem" in each for each in settings.options)
-        ):
+        if self._has_its_memory or most_mib < _LEAST_MIB:
             memory_mib = settings.memory_mib
         else:
             memory_mib = min(memory_mib or most_mib, most_mib)
-        memory = settings.memory if memory_mib == settings.memory_mib else f"{memory_mib}M"
-        return Allocation(
-            options=settings.replace(cores=cores, time=minutes, memory=memory).sbatch_options(self._gpus),
-            minutes=minutes,
-            memory_mib=memory_mib,
+        return settings.replace(
+            cores=cores,
+            time=minutes,
+            memory=settings.memory if memory_mib == settings.memory_mib else f"{memory_mib}M",
             parallel=max(1, min(cores, memory_mib // mib_a_process)) if memory_mib else cores,
-        )
-
-    def plan(self, name: str, first: Allocation, generous: Allocation, command: Sequence[str]) -> JobPlan:
-        return JobPlan(
-            name=name,
-            first=first,
-            generous=generous,
-            partition_minutes=self._partition_minutes,
-            before_script=self._settings.before_script,
-            command=self._settings.command or tuple(command),
+            has_most_time=minutes == self._partition_minutes,
         )
 
 
@@ -145,7 +128,3 @@ def _cores_wanted(earlier: Build | None) -> int:
         return 1
     busy_cores = earlier.cpu_seconds / earlier.seconds
     return unlimited if busy_cores >= _BUSY * (earlier.cores or 1) else math.ceil(2 * busy_cores)
-
-
-def _placement(settings: SlurmJob) -> tuple[object, ...]:
-    return settings.partition, settings.options

@@ -88,7 +88,7 @@ def given_variables(options: Options) -> dict[str, str]:
 
 def _builds_here(options: Options) -> bool:
     """Not on a login node."""
-    return options.executor == "local" or "SLURM_JOB_ID" in os.environ
+    return options.executor == "local" or machine.is_in_a_job()
 
 
 def _check_combination(options: Options, source: ImageSource) -> None:

@@ -30,7 +30,7 @@ from ebrig.easybuild.releases import Release
 from ebrig.easybuild.tasks import AgentTasks
 from ebrig.engines import Engine
 from ebrig.images import commands as images
-from ebrig.slurm import environment
+from ebrig.jobs.slurm import variables_of_this_job
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ class Resolver:
     def resolve(self, declared_arch: str | None = None) -> Target:
         """`declared_arch` is one to plan for in this run's image, which is of another."""
         options, workspace, monitor = self.request.options, self.workspace, self.monitor
-        if options.slurm_env and not environment.of_this_job():
+        if options.slurm_env and not variables_of_this_job():
             remedy = "Run ebrig inside a job, or add --executor slurm."
             raise UsageError(
                 "--slurm-env passes on the variables of a Slurm job, and this is not one.", remedy
@@ -122,7 +122,7 @@ class Resolver:
             mount_scans=given.scans,
             covers=given.covers,
             needs_root=bool(given.reason_for_root),
-            slurm_variables=environment.of_this_job() if options.slurm_env else {},
+            slurm_variables=variables_of_this_job() if options.slurm_env else {},
         )
 
     def read_mounts(self, tasks: AgentTasks) -> dict[str, Input]:

@@ -8,13 +8,14 @@ from pathlib import Path
 from ebrig.core.errors import UsageError
 from ebrig.core.files.ownership import clear_abandoned
 from ebrig.core.files.publishing import scratch_folder
+from ebrig.core.host import machine
 from ebrig.core.request import Options
 from ebrig.engines import leftovers
 
 
 def chosen(options: Options) -> Path | None:
     """None is the run directory."""
-    node_disk = os.environ.get("TMPDIR", "") if "SLURM_JOB_ID" in os.environ else ""
+    node_disk = os.environ.get("TMPDIR", "") if machine.is_in_a_job() else ""
     return options.work_dir or (Path(node_disk).absolute() if node_disk and not _fault(node_disk) else None)
 
 

@@ -1,10 +1,10 @@
-"""What a build prints when it leaves its Slurm jobs running."""
+"""What a build prints when it leaves its jobs running."""
 
 from collections import Counter
 
-from ebrig.builds.cluster.command import Unfinished, how_to_collect
-from ebrig.builds.cluster.records import PLANNING
+from ebrig.builds.cluster.attending import Unfinished, how_to_collect
 from ebrig.cli.console.results import say
+from ebrig.jobs.job import PLANNING
 
 
 def show_unfinished(run: Unfinished) -> None:

@@ -7,11 +7,11 @@ from pathlib import Path
 
 from ebrig.core.container import GpuRequest
 from ebrig.core.errors import HostError, UsageError
+from ebrig.core.host import machine
 from ebrig.core.process import capture
 
 AMD_DEVICES = ("/dev/kfd", "/dev/dri")
 _CDI_FOLDERS = ("/etc/cdi", "/var/run/cdi")
-_JOB_VARIABLES = ("SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "SGE_TASK_ID")
 
 
 def in_cdi_specs(name: str = "nvidia.com/gpu") -> bool:
@@ -65,8 +65,7 @@ def at_hand() -> GpuRequest | None:
     """For `--gpus auto`. A job that was allotted none gets none, although an engine could reach them."""
     if not (maker := vendor()) or not (in_cdi_specs() or has_any(maker)):
         return None
-    is_in_a_job = any(name in os.environ for name in _JOB_VARIABLES)
-    if is_in_a_job and GpuRequest(maker).variable not in os.environ:
+    if machine.is_in_a_job() and GpuRequest(maker).variable not in os.environ:
         return None
     with suppress(HostError):
         return request("all")

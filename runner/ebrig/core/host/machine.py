@@ -9,6 +9,10 @@ MIB_A_COMPILER = 1536  # the memory to allow for each one that runs
 PROXY_VARIABLES = ("http_proxy", "https_proxy", "ftp_proxy", "no_proxy")
 
 
+def is_in_a_job() -> bool:
+    return any(name in os.environ for name in ("SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "SGE_TASK_ID"))
+
+
 def os_release() -> dict[str, str]:
     try:
         return platform.freedesktop_os_release()

@@ -10,11 +10,11 @@ from typing import Any
 import platformdirs
 from pydantic import ValidationError
 
+from ebrig.core.choices import JOB_TABLES
 from ebrig.core.errors import UsageError, closest, unknown
 from ebrig.core.files.reading import settings_files
 from ebrig.core.model import first_complaint
-from ebrig.core.request import Options
-from ebrig.core.settings import matrix_cell
+from ebrig.core.request import SETTING_NAMES, Options
 from ebrig.core.settings.toml import TomlFile
 
 _VARIABLE_PREFIX = "EBRIG_"
@@ -33,7 +33,7 @@ _WORD_LISTS = (
 )
 # These exclude each other, so the strongest layer that names one decides.
 BASE_CHOICES = ("base_image", "bootstrap", "image", "recipe")
-_MATRIX_TABLES = ("matrix", "slurm", "gitlab", "github")  # not options of a single run
+_MATRIX_TABLES = ("matrix", *JOB_TABLES)  # not options of a single run
 
 Values = dict[str, Any]
 
@@ -114,13 +114,9 @@ def load_settings(flags: Mapping[str, Any], matrix_file: Path | None = None) -> 
     """A matrix file is also the strongest of the settings files."""
     given = {name: value for name, value in flags.items() if value not in (None, [], ())}
     flag_layer = _Layer(_COMMAND_LINE, _validated(given, "--{dashed}"))
-    matrix_file = matrix_file or matrix_cell.matrix_file()
     files = [TomlFile.read(matrix_file, "matrix file")] if matrix_file else []
     files += [TomlFile.read(path) for path in settings_files() if path != matrix_file]
-    layers = list(map(_file_layer, files))
-    if matrix_cell.is_settled():
-        layers = [replace(layer, values={}, by_system={}) for layer in layers]
-    return Settings([flag_layer, _variables_layer(), *layers])
+    return Settings([flag_layer, _variables_layer(), *map(_file_layer, files)])
 
 
 def variable_of(option: str) -> str:
@@ -141,7 +137,7 @@ def proxies(options: Options) -> dict[str, str]:
 
 
 def _variables_layer() -> _Layer:
-    names = {variable_of(name): name for name in Options.model_fields}
+    names = {variable_of(name): name for name in SETTING_NAMES}
     values: Values = {}
     for variable, text in os.environ.items():
         if not variable.startswith(_VARIABLE_PREFIX) or not text:
@@ -178,7 +174,7 @@ def _file_layer(file: TomlFile) -> _Layer:
             )
         if "os" in table:
             raise UsageError(f'[systems."{system}"] in {path} sets os.', "Move it to the top of the file.")
-        options = {name: value for name, value in table.items() if name in Options.model_fields}
+        options = {name: value for name, value in table.items() if name in SETTING_NAMES}
         by_system[system] = _validated(options, '{name} of [systems."{system}"]', file, system)
         catalogue[system] = {name: value for name, value in table.items() if name not in options}
     return _Layer(str(path), _validated(document, "{name}", file), by_system, catalogue, file)
@@ -195,8 +191,8 @@ def _validated(values: Values, spelling: str, file: TomlFile | None = None, syst
         return file.where(*(["systems", system] if system else []), name) if file else ""
 
     for name in values:
-        if name not in Options.model_fields:
-            raise unknown("setting", name, [*Options.model_fields, "systems", *_MATRIX_TABLES], where(name))
+        if name not in SETTING_NAMES:
+            raise unknown("setting", name, [*SETTING_NAMES, "systems", *_MATRIX_TABLES], where(name))
     try:
         options = Options.model_validate(values, context={"folder": file.path.parent if file else ""})
     except ValidationError as error:

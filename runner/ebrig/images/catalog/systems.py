@@ -13,7 +13,7 @@ from pydantic import ValidationError
 from ebrig.core.errors import UsageError, unknown
 from ebrig.core.host import machine
 from ebrig.core.model import first_complaint
-from ebrig.core.request import Options
+from ebrig.core.request import SETTING_NAMES
 from ebrig.core.resources import CATALOGUE
 from ebrig.core.text import version_numbers
 from ebrig.images.catalog.entry import OperatingSystem
@@ -100,9 +100,7 @@ class Catalogue:
         if parent := fields.pop("extends", None):
             inherited = self.get(str(parent), origin, exactly=True).model_dump(exclude=set(_NOT_INHERITED))
         for key in fields.keys() - OperatingSystem.model_fields.keys():
-            raise unknown(
-                "setting", key, [*Options.model_fields, *OperatingSystem.model_fields, "extends"], where
-            )
+            raise unknown("setting", key, [*SETTING_NAMES, *OperatingSystem.model_fields, "extends"], where)
         try:
             self.systems[name] = OperatingSystem.model_validate({**inherited, **fields, "id": name})
         except ValidationError as error:

@@ -11,13 +11,13 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from ebrig.core.choices import JOB_TABLES
 from ebrig.core.errors import HostError, UsageError
 from ebrig.core.files.outputs import is_output
 from ebrig.easybuild import easystack
 from ebrig.easybuild.easyconfig import code_digest
 
 _READ = (".eb", ".py", ".toml", *easystack.SUFFIXES)
-_ABOUT_JOBS = ("slurm", "gitlab", "github")  # tables of settings that no build sees
 
 
 @dataclass(frozen=True)
@@ -95,7 +95,7 @@ def _means_the_same(path: Path, old: bytes | None) -> bool:
         new = path.read_bytes() if old else b""
         texts = [each.decode("utf-8-sig") for each in (old or b"", new)]  # nothing reads another encoding
         if old and path.suffix == ".toml":
-            before, after = (tomllib.loads(text) | dict.fromkeys(_ABOUT_JOBS) for text in texts)
+            before, after = (tomllib.loads(text) | dict.fromkeys(JOB_TABLES) for text in texts)
             return before == after
         return bool(old and path.suffix in (".eb", ".py") and code_digest(old) == code_digest(new))
     return False

@@ -16,14 +16,16 @@ from ebrig.core.progress import Progress
 from ebrig.core.report import Finding
 from ebrig.core.settings.job_tables import GPU, JobSettings
 from ebrig.core.settings.layers import variable_of
+from ebrig.jobs.job import Job
+from ebrig.jobs.settings import JobTable
+from ebrig.jobs.slurm import sbatch_options
 from ebrig.matrix.cell import Cell, MatrixRequest
 from ebrig.matrix.ci import jobs, portable, splitting
 from ebrig.matrix.ci.job_settings import GitLabJob
 from ebrig.matrix.ci.merging import PARTS
 from ebrig.matrix.ci.portable import OUT
-from ebrig.matrix.ci.splitting import Part
+from ebrig.matrix.ci.splitting import Split
 from ebrig.matrix.expansion import Matrix
-from ebrig.slurm.job_settings import SlurmJob
 
 _MOST_BYTES = 2_000_000  # of memory, once GitLab has parsed the pipeline
 _MOST_NEEDS = 50
@@ -34,24 +36,24 @@ _USUAL_CACHE = "~/.cache/ebrig"
 _BUNDLES = "bundles"
 _BULKY = ("work", "trees")  # of a run directory
 _FOR_MERGING = {"time": 30, "cores": 1, "memory": None}
-Job = dict[str, Any]
+Entry = dict[str, Any]  # a job, as GitLab reads it
 
 
 @dataclass(frozen=True)
 class Pipeline:
     gitlab: JobSettings[GitLabJob]
-    slurm: JobSettings[SlurmJob]
+    slurm: JobSettings[JobTable]
     words: Sequence[str]  # these say to `ebrig matrix` what the matrix is
     eb_args: Sequence[str]
     cache_dir: str | None
 
     def render(
-        self, cells: Sequence[Cell], parts: Mapping[str, Sequence[Part]], exports: bool, unchanged: str = ""
+        self, cells: Sequence[Cell], parts: Mapping[str, Split], exports: bool, unchanged: str = ""
     ) -> str:
         """`parts` are by the name of their cell. With no cells, the one job says `unchanged`."""
-        all_jobs: dict[str, Job] = {}
+        all_jobs: dict[str, Entry] = {}
         for cell in cells:
-            own = [part for part in parts.get(cell.name, ()) if part.has_a_job]
+            own = parts[cell.name].jobs if cell.name in parts else []
             all_jobs |= self._part_jobs(cell, own) if own else self._whole_job(cell, len(cells) > _MANY_CELLS)
         all_jobs["report"] = self._report_job(cells, parts)
         if not cells:  # GitLab refuses a pipeline that has no job
@@ -66,7 +68,7 @@ class Pipeline:
         texts = [_as_yaml({name: job}) for name, job in all_jobs.items()]
         return templating.render("ci/gitlab.yml.j2", jobs=texts, exports=exports)
 
-    def _whole_job(self, cell: Cell, is_one_of_many: bool) -> dict[str, Job]:
+    def _whole_job(self, cell: Cell, is_one_of_many: bool) -> dict[str, Entry]:
         """Many share a hidden job, as a thousand whole ones would exceed GitLab's limit on YAML."""
         job = self._cell_job(cell, cell.name)
         if not is_one_of_many:
@@ -76,9 +78,9 @@ class Pipeline:
         hidden = f".cell-{short_digest(repr(common))[:8]}"
         return {hidden: common, cell.name: {"extends": hidden, "script": job["script"]}}
 
-    def _cell_job(self, cell: Cell, folder: str) -> Job:
+    def _cell_job(self, cell: Cell, folder: str) -> Entry:
         run, options = f"{OUT}/{folder}", cell.request.options
-        job: Job = {"stage": "build", "rules": [{"when": "on_success"}]}
+        job: Entry = {"stage": "build", "rules": [{"when": "on_success"}]}
         job |= self._on_a_runner(
             str(options.arch), options.demanded_gpus, shlex.join(["--cell", cell.name]), run, cell
         )
@@ -87,18 +89,18 @@ class Pipeline:
         # Exit 3, a runner that could not do it, is never excused.
         return job | ({"allow_failure": {"exit_codes": [1]}} if cell.allow_failure else {})
 
-    def _part_jobs(self, cell: Cell, parts: Sequence[Part]) -> Iterator[tuple[str, Job]]:
+    def _part_jobs(self, cell: Cell, parts: Sequence[Job]) -> Iterator[tuple[str, Entry]]:
         """They extend a hidden job, as 200 whole ones could exceed GitLab's limit on YAML."""
         hidden = {
             uses: (f".{cell.name}" + "/gpu" * uses, self._part_job(cell, uses, ""))
-            for uses in dict.fromkeys(part.uses_gpus for part in parts)
+            for uses in dict.fromkeys(_uses_gpus(part) for part in parts)
         }
         yield from hidden.values()
         for part in parts:
-            name, (extended, common) = _job_name(cell.name, part.name), hidden[part.uses_gpus]
+            name, (extended, common) = _job_name(cell.name, part.name), hidden[_uses_gpus(part)]
             own = {
                 k: v
-                for k, v in self._part_job(cell, part.uses_gpus, part.software).items()
+                for k, v in self._part_job(cell, _uses_gpus(part), part.software).items()
                 if v != common.get(k)
             }
             needs = [_job_name(cell.name, each) for each in part.needs]
@@ -119,12 +121,12 @@ class Pipeline:
                 },
             )
 
-    def _part_job(self, cell: Cell, uses_gpus: bool, software: str) -> Job:
+    def _part_job(self, cell: Cell, uses_gpus: bool, software: str) -> Entry:
         options, run = cell.request.options, f"{OUT}/{PARTS}/{cell.name}/$PART"
         action = f'--cell {cell.name} --part "$PART"' + " --cpu-only" * bool(
             options.demanded_gpus and not uses_gpus
         )
-        job: Job = self._cell_job(cell, cell.name) | {"variables": None}
+        job: Entry = self._cell_job(cell, cell.name) | {"variables": None}
         job |= self._on_a_runner(
             str(options.arch), options.demanded_gpus if uses_gpus else None, action, run, cell, software
         )
@@ -132,20 +134,22 @@ class Pipeline:
         del job["artifacts"]["reports"]  # the last job has them all
         return {key: value for key, value in job.items() if value}
 
-    def _report_job(self, cells: Sequence[Cell], parts: Mapping[str, Sequence[Part]]) -> Job:
+    def _report_job(self, cells: Sequence[Cell], parts: Mapping[str, Split]) -> Entry:
         """It waits for a stage, as a job may name only 50 others in `needs`."""
         choices = [str(cell.request.options.arch) for cell in cells]
         arch = machine.architecture() if machine.architecture() in choices or not choices else choices[0]
-        action = ["--collect", *(f"--part={cell}/{part.name}" for cell in parts for part in parts[cell])]
-        job: Job = {"stage": "report", "rules": [{"when": "always"}]}
+        action = ["--collect", *(f"--part={cell}/{name}" for cell in parts for name in parts[cell].missing)]
+        job: Entry = {"stage": "report", "rules": [{"when": "always"}]}
         job |= self._on_a_runner(arch, None, shlex.join(action), OUT)
-        job["artifacts"] |= {"exclude": [f"{OUT}/{PARTS}/**/*"]} if any(parts.values()) else {}
+        job["artifacts"] |= (
+            {"exclude": [f"{OUT}/{PARTS}/**/*"]} if any(each.missing for each in parts.values()) else {}
+        )
         return job
 
-    def _export_job(self, cell: Cell) -> Job:
+    def _export_job(self, cell: Cell) -> Entry:
         options, run = cell.request.options, f"ebrig-export/{cell.name}"
         settings = self.gitlab.of(str(options.arch), bool(options.demanded_gpus))
-        job: Job = {"stage": "export", "rules": [{"when": "always"}], "dependencies": ["report"]}
+        job: Entry = {"stage": "export", "rules": [{"when": "always"}], "dependencies": ["report"]}
         job |= self._on_a_runner(
             str(options.arch), options.demanded_gpus, f"--cell {cell.name} --passed-in {OUT}", run, cell
         )
@@ -170,12 +174,14 @@ class Pipeline:
         out: str,
         cell: Cell | None = None,
         software: str = "",
-    ) -> Job:
+    ) -> Entry:
         """`action` is shell text, and `out` may hold a variable. The job without a cell only merges."""
         job, resources = self.gitlab.of(arch, bool(gpus), software), self.slurm.of(arch, bool(gpus), software)
         variables = {variable_of("cache_dir"): cache} if (cache := job.cache_dir or self.cache_dir) else {}
         if job.scheduler_parameters or resources.model_fields_set:
-            derived = shlex.join(resources.replace(**{} if cell else _FOR_MERGING).sbatch_options(gpus))
+            derived = shlex.join(
+                sbatch_options(resources.with_gpus(gpus).replace(**{} if cell else _FOR_MERGING))
+            )
             variables["SCHEDULER_PARAMETERS"] = job.scheduler_parameters or derived
         command = shlex.join([*(job.command or ["ebrig"]), "matrix", *self.words])
         place = f'"{out}"' if "$" in out else out
@@ -213,13 +219,13 @@ def gitlab(request: MatrixRequest, progress: Progress, splits: bool = False, exp
         _check_remote_cache(cells[0], progress)
     pipeline = Pipeline(
         JobSettings("gitlab", GitLabJob, files),
-        JobSettings("slurm", SlurmJob, files),
+        JobSettings("slurm", JobTable, files),
         portable.words(matrix, progress),
         portable.eb_args(request),
         _cache_on_a_runner(matrix, splits),
     )
     parts = {cell.name: splitting.parts_of(cell, progress) for cell in cells if splits}
-    if (count := sum(max(1, len(each)) for each in parts.values())) >= _MOST_JOBS:
+    if (count := sum(max(1, len(each.jobs)) for each in parts.values())) >= _MOST_JOBS:
         message = f"The pipeline has about {count} jobs, and your GitLab may limit their number."
         progress.warning(Finding(kind="ci", message=message, advice="Print one for each cell, with --only."))
     return pipeline.render(cells, parts, exports, f"No easyconfig has changed since {request.changed}.")
@@ -248,6 +254,10 @@ def _cache_on_a_runner(matrix: Matrix, splits: bool) -> str | None:
     ]
     is_inside = places and "~" not in places[0].parts and places[0].resolve().is_relative_to(Path.cwd())
     return _USUAL_CACHE if is_inside else None
+
+
+def _uses_gpus(job: Job) -> bool:
+    return bool(job.request.options.demanded_gpus)
 
 
 def _job_name(cell: str, part: str) -> str:

@@ -5,7 +5,7 @@ from typing import Annotated
 from pydantic import BaseModel, BeforeValidator
 
 from ebrig.core.request import Repeatable, matching
-from ebrig.slurm.job_settings import JobSettingsTable, Lines, Minutes
+from ebrig.jobs.settings import JobSettingsTable, Lines, Minutes
 
 
 class IdToken(BaseModel, extra="forbid"):

@@ -1,8 +1,10 @@
 """`--split`: the builds of a cell that need a job each, since no remote cache has them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ebrig.builds.executing import start_transfers
+from ebrig.builds.job_graph import build_jobs
 from ebrig.builds.plan_only import planning
 from ebrig.builds.planning import plan_run
 from ebrig.builds.run import Run
@@ -11,23 +13,22 @@ from ebrig.core.errors import EngineError, HostError
 from ebrig.core.plan import KeyedNode, KeyedPlan
 from ebrig.core.progress import Progress
 from ebrig.core.report import Finding
+from ebrig.core.request import BuildRequest
+from ebrig.jobs.job import Job
 from ebrig.matrix.cell import Cell
 from ebrig.matrix.ci import jobs
 
 
 @dataclass(frozen=True)
-class Part:
-    name: str
-    software: str
-    needs: list[str]  # the nearest parts below it
-    uses_gpus: bool
-    has_a_job: bool  # not if only a blocked build needs it
+class Split:
+    jobs: Sequence[Job] = ()
+    missing: Sequence[str] = ()  # their names, and those of the builds that only a blocked one needs
 
 
-def parts_of(cell: Cell, progress: Progress) -> list[Part]:
-    """There are none if the cell is better left to one job."""
+def parts_of(cell: Cell, progress: Progress) -> Split:
+    """It has no jobs if the cell is better left to one job."""
     if cell.obstacle:
-        return []
+        return Split()
     options = jobs.with_project_registry(cell.request.options)
     request = cell.request.replace(options=options).with_options(
         gpus="none", out=None, push=jobs.can_push(options)
@@ -55,11 +56,13 @@ def parts_of(cell: Cell, progress: Progress) -> list[Part]:
     except HostError as error:
         message = f"{cell.name} could not be planned on this host, so it is one job. {error.message}"
         progress.warning(Finding(kind=error.kind, message=message, advice=error.remedy))
-        return []
-    return parts_in(plan, travelling, on_gpus, unknown)
+        return Split()
+    return parts_in(cell.request, plan, travelling, on_gpus, unknown)
 
 
-def parts_in(plan: KeyedPlan, travelling: set[str], on_gpus: set[str], unknown: set[str]) -> list[Part]:
+def parts_in(
+    request: BuildRequest, plan: KeyedPlan, travelling: set[str], on_gpus: set[str], unknown: set[str]
+) -> Split:
     """A blocked build has a job that reports the blocker at once. On a runner it may well not be blocked."""
     nodes = [
         node.replace(blockers=[]) if node.id in unknown and not node.problem else node for node in plan.nodes
@@ -67,17 +70,15 @@ def parts_in(plan: KeyedPlan, travelling: set[str], on_gpus: set[str], unknown: 
     wanted = KeyedPlan(nodes=nodes).worth_building()
     wanted |= KeyedPlan(nodes=nodes).with_dependants(lambda node: node.blockers)
     missing = {node.id: node for node in nodes if node.blockers or not (node.id in travelling or node.stack)}
-    with_jobs = missing.keys() & wanted
     below: dict[str, set[str]] = {}
-    parts = []
-    for node in nodes:
-        direct = [] if node.blockers else node.dependencies
-        below[node.id] = {each for name in direct for each in [name, *below[name]] if each in with_jobs}
-        nearest = below[node.id].difference(*(below[name] for name in below[node.id]))
-        if node.id in missing:
-            needs = sorted(missing[name].name for name in nearest)
-            parts.append(Part(node.name, node.software, needs, node.id in on_gpus, node.id in with_jobs))
-    return parts
+    made = []
+    for node_id, job in build_jobs(KeyedPlan(nodes=nodes), missing.keys() & wanted, request).items():
+        # GitLab limits what a job may need, so it names only the nearest.
+        indirect = set[str]().union(*(below[name] for name in job.needs))
+        below[job.name] = indirect.union(job.needs)
+        own = request if node_id in on_gpus else request.with_options(gpus="none")
+        made.append(job.replace(needs=sorted(set(job.needs) - indirect), request=own))
+    return Split(made, [node.name for node in missing.values()])
 
 
 def _travels(node: KeyedNode, run: Run) -> bool:

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 from urllib.parse import urljoin, urlsplit
 
 import requests
+import urllib3
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from ebrig.core import web
@@ -22,6 +23,16 @@ _PUBLIC_HOSTS = (GITHUB, _PUBLIC_API, "https://gist.github.com", "https://gist.g
 _TIMEOUT_SECONDS = (10, 60)
 _LONGEST_WAIT_SECONDS = 60
 _ATTEMPTS = 4
+# Not a POST, which may have taken effect although the server failed.
+_RETRIES = urllib3.Retry(
+    _ATTEMPTS - 1,
+    connect=0,
+    allowed_methods=["GET"],
+    status_forcelist=range(500, 600),
+    backoff_factor=1,
+    raise_on_status=False,
+    respect_retry_after_header=False,
+)
 _LARGEST_ANSWER = 64 << 20
 _MOST_PAGES = 100
 _Shape = TypeVar("_Shape")
@@ -64,7 +75,7 @@ class GitHub:
         tokens = (os.environ.get(name, "").strip() for name in _TOKEN_VARIABLES)
         self._token = next(filter(None, tokens), None) if url == options.github_url else None
         self._proxies = {name.removesuffix("_proxy"): value for name, value in proxies(options).items()}
-        self._session = web.Session(options.ca_certificate)
+        self._session = web.Session(options.ca_certificate, _RETRIES)
 
     def comments(self, repository: str, number: int) -> Iterator[Comment]:
         url: str | None = f"{self._api}/repos/{repository}/issues/{number}/comments?per_page=100"
@@ -116,8 +127,7 @@ class GitHub:
     ) -> tuple[requests.Response, bytes]:
         for attempt in range(1, _ATTEMPTS + 1):
             answer, content = self._exchange(method, url, body)
-            # A POST that failed on the server may have taken effect all the same.
-            wait = attempt if answer.status_code >= 500 and method == "GET" else _limit_ends_in(answer)
+            wait = _limit_ends_in(answer)  # GitHub says it in headers that the library does not read
             if answer.is_redirect:
                 url = urljoin(url, answer.headers["Location"])
             elif answer.ok:

@@ -1,6 +1,5 @@
-"""`ebrig build --executor slurm`, with `--detach` and `--collect`, and `ebrig plan --executor slurm`."""
+"""`ebrig build` and `ebrig plan` on a batch system, with `--detach` and `--collect`."""
 
-import os
 import shlex
 import signal
 import time
@@ -8,10 +7,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from ebrig.builds import baseline, earlier_run, handover
-from ebrig.builds.cluster import dispatcher, following, planning_job, recording, reporting
-from ebrig.builds.cluster.following import Follower
-from ebrig.builds.cluster.records import PLANNING
+from ebrig.builds import baseline, earlier_run
+from ebrig.builds.cluster import planning_job, recording, reporting
+from ebrig.builds.cluster.following import RunFollower
 from ebrig.builds.cluster.submitted_run import SubmittedRun
 from ebrig.builds.journal import load_report
 from ebrig.builds.plan_summary import PlanSummary
@@ -23,11 +21,11 @@ from ebrig.core.files.publishing import discard
 from ebrig.core.model import Model
 from ebrig.core.process import Watchdog
 from ebrig.core.progress import PhasesOnly, Progress
-from ebrig.core.report import Finding, ImageInfo, Report
+from ebrig.core.report import Finding, Report
 from ebrig.core.request import BuildRequest
 from ebrig.core.run_directory import REPORT
-from ebrig.core.settings import matrix_cell
-from ebrig.slurm import queue
+from ebrig.jobs import dispatcher, following, handover
+from ebrig.jobs.job import PLANNING
 
 _SECONDS_FOR_PLANNING_TO_START = 10
 
@@ -47,25 +45,22 @@ class Unfinished(Model):
 
 
 def build(request: BuildRequest, progress: Progress) -> Report:
-    result = submit(request, progress, request.earlier_image)
+    result = submit(request, progress)
     assert isinstance(result, Report)
     return result
 
 
-def submit(
-    request: BuildRequest, progress: Progress, earlier_image: ImageInfo | None = None, detaches: bool = False
-) -> Report | Unfinished:
-    watchdog, out, is_outdated = Watchdog(), request.options.out, False
-    with watchdog.catching_signals():
-        if out and SubmittedRun.is_at(out):
-            submitted = SubmittedRun(out, handover.environment(request))
+def submit(request: BuildRequest, progress: Progress, detaches: bool = False) -> Report | Unfinished:
+    out, is_outdated = request.options.out, False
+    with (watchdog := Watchdog()).catching_signals():
+        if out and (submitted := SubmittedRun.at(out, handover.environment(request))):
             if submitted.submission.as_given != recording.words_of(request):
                 raise UsageError(f"{out} holds another run, which is not collected yet.", how_to_collect(out))
             if not (is_outdated := _end_if_outdated(submitted, request, progress, watchdog, detaches)):
                 return _attend(submitted, progress, watchdog, detaches)
-        run = recording.run_in_place_of_earlier(request, progress, earlier_image, watchdog, is_outdated)
+        run = recording.run_in_place_of_earlier(request, progress, watchdog, is_outdated)
         try:
-            submitted = recording.record(run, earlier_image)
+            submitted = recording.record(run)
         except UsageError:
             recording.give_up(run.directory)
             raise
@@ -75,18 +70,18 @@ def submit(
 
 
 def collect(out: Path, progress: Progress, detaches: bool) -> Report | Unfinished:
-    if not SubmittedRun.is_at(out):
+    if not (submitted := SubmittedRun.at(out)):
         return load_report(out)
-    queue.check_available()
+    submitted.graph.runner.check_available()
     with (watchdog := Watchdog()).catching_signals():
-        return _attend(SubmittedRun(out), progress, watchdog, detaches)
+        return _attend(submitted, progress, watchdog, detaches)
 
 
 def plan(request: BuildRequest, progress: Progress, only_shows: bool = True) -> PlanSummary:
     run = Run.without_report(request, "plan", quiet := PhasesOnly(progress), watchdog := Watchdog())
     with watchdog.catching_signals():
         try:
-            follower = Follower(recording.record(run, None, only_plans=True, only_shows=only_shows), quiet)
+            follower = RunFollower(recording.record(run, only_plans=True, only_shows=only_shows), quiet)
         except UsageError:
             run.directory.release()
             raise
@@ -94,11 +89,12 @@ def plan(request: BuildRequest, progress: Progress, only_shows: bool = True) -> 
             list(following.follow([follower], quiet, watchdog))
         except Interrupted as error:
             following.cancel([follower], error, quiet)
-    if troubles := follower.troubles():
-        discard(follower.run.folder)
-        raise troubles[0].as_error()
-    summary = PlanSummary.model_validate_json((follower.run.folder / planning_job.SUMMARY).read_bytes())
-    discard(follower.run.folder)
+    try:
+        if troubles := follower.troubles():
+            raise troubles[0].as_error()
+        summary = PlanSummary.model_validate_json((follower.graph.folder / planning_job.SUMMARY).read_bytes())
+    finally:
+        discard(follower.graph.folder)
     if not request.options.out:
         run.directory.release()
     return summary
@@ -119,16 +115,17 @@ def leaving_jobs_on_error(out: Path, verb: str = "build") -> Iterator[None]:
         raise
 
 
-def finish(follower: Follower, progress: Progress, watchdog: Watchdog) -> Report:
-    submitted, report = follower.run, reporting.report_of(follower, progress, watchdog)
-    if submitted.request.options.baseline and report.status == "failed":
-        with matrix_cell.applying({n: v for n, v in submitted.environment.items() if n not in os.environ}):
-            try:
-                run = submitted.join(progress, watchdog, None)
-                with run.journal.kept():
-                    baseline.add_to(report, run, build)
-            except UsageError as error:
-                report.findings.append(Finding.of(error).replace(kind="baseline"))
+def finish(follower: RunFollower, watchdog: Watchdog) -> Report:
+    """Writes the report, also of a run that was cancelled and whose jobs are still ending."""
+    follower.settle_the_rest()
+    submitted, report = follower.run, reporting.report_of(follower, watchdog)
+    if submitted.request.options.baseline and report.status == "failed" and not follower.ledger.outdated:
+        try:
+            run = submitted.join(follower.progress, watchdog)
+            with run.journal.kept():
+                baseline.add_to(report, run, build)
+        except UsageError as error:
+            report.findings.append(Finding.of(error).replace(kind="baseline"))
     return reporting.save(submitted, report)
 
 
@@ -136,15 +133,14 @@ def _end_if_outdated(
     submitted: SubmittedRun, request: BuildRequest, progress: Progress, watchdog: Watchdog, detaches: bool
 ) -> bool:
     """If an input was edited, the jobs that it affects are cancelled. The others are left to finish."""
-    follower, path = Follower(submitted, Progress()), submitted.directory.path
+    follower, path = RunFollower(submitted, Progress()), submitted.directory.path
     with _alone_in(submitted), leaving_jobs_on_error(path):
-        until_planned = _until(detaches, lambda each: each.has_ended or bool(submitted.planned()))
-        list(following.follow([follower], progress, watchdog, until_planned))
+        _follow(follower, progress, watchdog, detaches, until=lambda: bool(submitted.planned()))
         if not (planned := submitted.planned()):
             return False
         progress.phase("Checking that the jobs still build what is asked for")
         request = recording.preferring_apptainer(request)
-        now = earlier_run.plan_now(request, planned.outline.image, watchdog, on_slurm=True)
+        now = earlier_run.plan_now(request, planned.outline.image, watchdog, request.options.executor)
         reasons = earlier_run.outdated(planned.plan, now)
         if not (decision := earlier_run.decision_from(reasons)).runs and not follower.ledger.outdated:
             return False
@@ -153,64 +149,53 @@ def _end_if_outdated(
             if decision.runs
             else "Some earlier jobs were cancelled"
         )
-        dispatcher.advance([submitted], watchdog.check, outdated=list(reasons))
-        list(
-            following.follow(
-                [follower],
-                progress,
-                watchdog,
-                lambda each: each.has_ended or (detaches and each.ledger.is_open),
-            )
-        )
+        [follower.ledger], _ = dispatcher.advance([submitted.graph], watchdog.check, outdated=list(reasons))
+        _follow(follower, progress, watchdog, False, until=lambda: detaches and follower.ledger.is_open)
         if not follower.has_ended:
             raise UsageError(
                 f"The jobs in {path} are out of date, but some that are still good have not ended.",
                 "Run this command again when they have. Without --detach, it waits for them.",
             )
-        reporting.save(submitted, reporting.report_of(follower, progress, watchdog))
+        finish(follower, watchdog)
     return True
 
 
-def _until(detaches: bool, is_done: Callable[[Follower], bool]) -> Callable[[Follower], bool]:
+def _follow(
+    follower: RunFollower, progress: Progress, watchdog: Watchdog, detaches: bool, until: Callable[[], bool]
+) -> None:
     """A command that detaches does not wait long for a planning job that is still in the queue."""
-    started = time.monotonic()
-
-    def is_over(follower: Follower) -> bool:
+    deadline = time.monotonic() + _SECONDS_FOR_PLANNING_TO_START
+    for _ in following.follow([follower], progress, watchdog):
         state = follower.states.get(PLANNING)
-        is_queued = detaches and (not state or state.name == "PENDING")
-        return is_done(follower) or (
-            is_queued and time.monotonic() - started > _SECONDS_FOR_PLANNING_TO_START
-        )
-
-    return is_over
+        is_queued = not state or state.name == "pending"
+        if until() or (detaches and is_queued and time.monotonic() > deadline):
+            return
 
 
 def _attend(
     submitted: SubmittedRun, progress: Progress, watchdog: Watchdog, detaches: bool
 ) -> Report | Unfinished:
-    follower, path = Follower(submitted, progress), submitted.directory.path
+    follower, path = RunFollower(submitted, progress), submitted.directory.path
 
-    def is_done(follower: Follower) -> bool:
-        planning = follower.ledger.entries.get(PLANNING)
-        is_planned = bool(planning and planning.state != "open" and follower.ledger.is_open)
-        return follower.has_ended or (detaches and is_planned)
+    def may_detach() -> bool:
+        return detaches and follower.ledger.entries[PLANNING].state != "open" and follower.ledger.is_open
 
     with _alone_in(submitted):
         try:
             with leaving_jobs_on_error(path):
-                list(following.follow([follower], progress, watchdog, _until(detaches, is_done)))
+                _follow(follower, progress, watchdog, detaches, until=may_detach)
         except Interrupted as error:
             if error.signal_number == signal.SIGHUP:  # a lost connection to the login node
                 error.remedy = f"The jobs continue. {how_to_collect(path)}"
                 raise
             following.cancel([follower], error, progress)
-            return finish(follower, progress, watchdog)
-        return finish(follower, progress, watchdog) if follower.has_ended else _unfinished(follower)
+            return finish(follower, watchdog)
+        return finish(follower, watchdog) if follower.has_ended else _unfinished(follower)
 
 
 @contextmanager
 def _alone_in(submitted: SubmittedRun) -> Iterator[None]:
-    if not (lock := try_lock(submitted.folder / REPORT)):
+    if not (lock := try_lock(submitted.graph.folder / REPORT)):
         remedy = "It writes the report when the jobs have ended."
         raise UsageError(f"Another ebrig process is watching {submitted.directory.path}.", remedy)
     try:
@@ -219,11 +204,11 @@ def _alone_in(submitted: SubmittedRun) -> Iterator[None]:
         lock.release()
 
 
-def _unfinished(follower: Follower) -> Unfinished:
+def _unfinished(follower: RunFollower) -> Unfinished:
     jobs = []
     for name, entry in follower.ledger.entries.items():
         state = follower.states.get(name)
-        standing = entry.state if entry.state != "open" else state.name.lower() if state else "waiting"
+        standing = entry.state if entry.state != "open" else state.name if state else "waiting"
         if name != PLANNING or entry.state == "open":
             jobs.append(QueuedBuild(name=name, job=entry.job, state=standing))
     return Unfinished(directory=str(follower.run.directory.path), jobs=jobs)

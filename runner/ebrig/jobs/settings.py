@@ -1,11 +1,13 @@
-"""The [slurm] table of the settings: what a job asks for."""
+"""What a job asks a batch system for. The table of the settings has the name of that system."""
 
 import math
 import re
-from typing import Annotated, Any
+import sys
+from typing import Annotated, Any, Self
 
-from pydantic import BeforeValidator, ConfigDict, Field
+from pydantic import BeforeValidator, ConfigDict, Field, PlainSerializer
 
+from ebrig.core.host import machine
 from ebrig.core.model import Model
 from ebrig.core.request import Repeatable, matching, seconds_in
 
@@ -23,7 +25,7 @@ def _memory(value: Any) -> str:
     return re.sub(r"\s|I?B$", "", str(value).upper())
 
 
-Minutes = Annotated[int, BeforeValidator(_minutes)]
+Minutes = Annotated[int, BeforeValidator(_minutes), PlainSerializer(lambda minutes: f"{minutes}m")]
 _Name = Annotated[str, BeforeValidator(str), matching(r"[\w.,@+-]+", "a name")]
 Lines = Annotated[tuple[Annotated[str, matching(r"[^\0]+", "a line of text")], ...], Repeatable]
 
@@ -35,7 +37,7 @@ class JobSettingsTable(Model):
     command: Lines = ()  # the words that start ebrig there
 
 
-class SlurmJob(JobSettingsTable):
+class JobTable(JobSettingsTable):
     partition: _Name | None = None
     account: _Name | None = None
     time: Minutes | None = None
@@ -45,24 +47,27 @@ class SlurmJob(JobSettingsTable):
     ) = None
     gpus: Annotated[str, BeforeValidator(str), matching(r"([\w.-]+:)?\d+", "N or TYPE:N")] | None = None
     max_jobs: Annotated[int, Field(ge=1)] | None = None  # that this user may have in the queue
-    options: Annotated[
-        tuple[Annotated[str, matching(r"-[^\0]+", "an option of sbatch")], ...], Repeatable
-    ] = ()
+    options: Annotated[tuple[Annotated[str, matching(r"-[^\0]+", "an option")], ...], Repeatable] = ()
 
     @property
     def memory_mib(self) -> int | None:
         size = self.memory if self.memory != "0" else None  # which asks for all of a node's
         return math.ceil(int(size[:-1]) * 1024.0 ** ("KMGT".index(size[-1]) - 1)) if size else None
 
-    def sbatch_options(self, cell_gpus: str | None) -> list[str]:
-        gpus = cell_gpus and (self.gpus or len(cell_gpus.split(",")))
-        values = {
-            "partition": self.partition,
-            "account": self.account,
-            "time": self.time,
-            "cpus-per-task": self.cores,
-            "mem": self.memory,
-            "gres": gpus and f"gpu:{gpus}",
-        }
-        own = [f"--{name}={value}" for name, value in values.items() if value]
-        return ["--nodes=1", "--ntasks=1", *own, *self.options]
+    def with_gpus(self, demanded: str | None) -> Self:
+        """One for each id, unless the settings say how many."""
+        return self.replace(gpus=demanded and (self.gpus or str(len(demanded.split(",")))))
+
+
+class Resources(JobTable):
+    """Of one job."""
+
+    parallel: int = 1  # as many compilers as fit
+    has_most_time: bool = False  # that its partition allows
+
+    @classmethod
+    def of(cls, table: JobTable, arch: str | None) -> Self:
+        # This host's Python cannot run on a node of another architecture. Without -P, a file in the user's
+        # folder could take the place of one of our modules.
+        usual = (sys.executable, "-P", "-m", "ebrig") if arch == machine.architecture() else ("ebrig",)
+        return cls().replace(**dict(table) | {"command": table.command or usual})

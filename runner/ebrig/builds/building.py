@@ -10,8 +10,8 @@ from ebrig.easybuild import arguments
 
 def build_and_report(request: BuildRequest, progress: Progress) -> Report:
     """Raises UsageError, leaving nothing behind, if the request is refused."""
-    if (request := with_its_executor(request)).options.executor == "slurm":
-        from ebrig.builds.cluster import command as cluster  # slow to load
+    if (request := with_its_executor(request)).options.executor != "local":
+        from ebrig.builds.cluster import attending as cluster  # slow to load
 
         return cluster.build(request, progress)
     with Run(request, progress).reporting() as run:

@@ -1,1 +1,0 @@
-"""Running each cell's build: on this host, or as a job of Slurm."""

@@ -1,1 +1,0 @@
-"""Submitting any command as a job of Slurm, and watching it."""
