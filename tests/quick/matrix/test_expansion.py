@@ -119,41 +119,56 @@ def test_a_file_can_come_from_standard_input(ebrig, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("old", "new", "line", "words"),
+    ("old", "new", "key", "words"),
     [
-        ("arch = [", "arhc = [", 9, "Did you mean 'arch'"),
-        ("[matrix]", "[matrx]", 2, "Did you mean 'matrix'"),
-        ('  "rhel-8",', '  "rehl-8",', 6, "Did you mean 'rhel-8'"),
-        ('arch = "ppc64le" }', 'arch = "aarch64" }', 11, "matches no cell"),
-        ('arch = "ppc64le" }', 'ach = "ppc64le" }', 11, "Did you mean 'arch'"),
+        ("arch = [", "arhc = [", "matrix", "Did you mean 'arch'"),
+        ("[matrix]", "[matrx]", "'matrx'", "Did you mean 'matrix'"),
+        ('  "rhel-8",', '  "rehl-8",', "entry 2 of matrix.os", "Did you mean 'rhel-8'"),
+        ('arch = "ppc64le" }', 'arch = "aarch64" }', "entry 1 of matrix.exclude", "matches no cell"),
+        ('arch = "ppc64le" }', 'ach = "ppc64le" }', "entry 1 of matrix.exclude", "Did you mean 'arch'"),
         (
             "exclude = [",
             'exclude = [{ os = "rhel-8" },\n{ os = "rhel-9" },\n',
-            12,
             "entry 2 of matrix.exclude",
+            "matches no cell",
         ),
-        ('{ os = "ubuntu-20.04", arch = "ppc64le" }', '{ easybuild = "4.9.4" }', 11, "matrix is empty"),
-        ('{ os = "ubuntu-20.04", arch = "ppc64le" }', '"rhel-8"', 11, "names no cell"),
-        ('["x86_64", "ppc64le"]', "[]", 9, "matrix is empty"),
-        ('easyconfigs = ["M4-1.4.18.eb"]', "", 2, "matrix is empty"),
-        ('"M4-1.4.18.eb"', '"m/M4.eb"', 3, "does not exist"),
-        ('["4.9.4"]', '["latest"]', 10, "neither a release"),
-        ('["4.9.4"]', "[true]", 10, "must be text"),
-        ('easybuild = ["4.9.4"]', 'optarch = ["zen22"]', 10, "CPU target"),
-        ('easybuild = ["4.9.4"]', "jobs = 0", 10, "matrix.jobs"),
-        ("\n[systems", '[slurm.ppc64le]\npartiton = "a"\n[systems', 13, "Did you mean 'partition'"),
-        ("\n[systems", "[slurm]\ntime = 90\n[systems", 13, "has no unit"),
-        ("\n[systems", "[gitlab.ppc64]\n[systems", 12, "Did you mean 'ppc64le'"),
+        (
+            '{ os = "ubuntu-20.04", arch = "ppc64le" }',
+            '{ easybuild = "4.9.4" }',
+            "matrix.exclude",
+            "matrix is empty",
+        ),
+        (
+            '{ os = "ubuntu-20.04", arch = "ppc64le" }',
+            '"rhel-8"',
+            "entry 1 of matrix.exclude",
+            "names no cell",
+        ),
+        ('["x86_64", "ppc64le"]', "[]", "matrix.arch", "matrix is empty"),
+        ('easyconfigs = ["M4-1.4.18.eb"]', "", "matrix", "matrix is empty"),
+        ('"M4-1.4.18.eb"', '"m/M4.eb"', "entry 1 of matrix.easyconfigs", "does not exist"),
+        ('["4.9.4"]', '["latest"]', "entry 1 of matrix.easybuild", "neither a release"),
+        ('["4.9.4"]', "[true]", "entry 1 of matrix.easybuild", "must be text"),
+        ('easybuild = ["4.9.4"]', 'optarch = ["zen22"]', "entry 1 of matrix.optarch", "CPU target"),
+        ('easybuild = ["4.9.4"]', "jobs = 0", "matrix.jobs", "not 0"),
+        (
+            "\n[systems",
+            '[slurm.ppc64le]\npartiton = "a"\n[systems',
+            "slurm.ppc64le",
+            "Did you mean 'partition'",
+        ),
+        ("\n[systems", "[slurm]\ntime = 90\n[systems", "slurm.time", "has no unit"),
+        ("\n[systems", "[gitlab.ppc64]\n[systems", "gitlab", "Did you mean 'ppc64le'"),
     ],
 )
 @pytest.mark.parametrize("command", [["matrix"], ["ci", "gitlab"]], ids=" ".join)
-def test_a_mistake_is_named_with_its_line_before_anything_starts(ebrig, here, command, old, new, line, words):
+def test_a_mistake_is_named_with_its_key_before_anything_starts(ebrig, here, command, old, new, key, words):
     (here / "m.toml").write_text(FILE.replace(old, new))
 
     printed = ebrig(*command, "m.toml")
 
     assert (printed.code, printed.out) == (2, "")
-    assert f"line {line} of {here}/m.toml" in printed.err and words in printed.err, printed.err
+    assert f"{key} in {here}/m.toml" in printed.err and words in printed.err, printed.err
     assert [path.name for path in here.iterdir()] == ["m.toml"]
 
 

@@ -36,7 +36,7 @@ SUMMARY = "summary.json"
 
 def perform(submitted: SubmittedRun, progress: Progress, watchdog: Watchdog) -> PartResult:
     submission, run = submitted.submission, submitted.join(progress, watchdog)
-    files = [TomlFile(Path("ebrig.toml"), "", {run.options.executor: table}) for table in submission.tables]
+    files = [TomlFile(Path("ebrig.toml"), {run.options.executor: table}) for table in submission.tables]
     tables = JobSettings(run.options.executor, JobTable, files)
     try:
         with run.using_cache():

@@ -185,14 +185,12 @@ def _validated(values: Values, spelling: str, file: TomlFile | None = None, syst
 
     def place(name: str) -> str:
         written = spelling.format(name=name, dashed=name.replace("_", "-"), upper=name.upper(), system=system)
-        return f"{written} in {where(name)}" if file else written
+        return f"{written} in {file.name}" if file else written
 
-    def where(name: str) -> str:
-        return file.where(*(["systems", system] if system else []), name) if file else ""
-
+    where = file.place(*(["systems", system] if system else [])) if file else ""
     for name in values:
         if name not in SETTING_NAMES:
-            raise unknown("setting", name, [*SETTING_NAMES, "systems", *_MATRIX_TABLES], where(name))
+            raise unknown("setting", name, [*SETTING_NAMES, "systems", *_MATRIX_TABLES], where)
     try:
         options = Options.model_validate(values, context={"folder": file.path.parent if file else ""})
     except ValidationError as error:
