@@ -17,6 +17,7 @@ import tempfile
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from ebrig.core.host import machine
 from ebrig.core.plan import KeyedNode, KeyedPlan
@@ -25,8 +26,14 @@ from ebrig.core.request import BuildRequest
 
 EBRIG = str(Path(sys.executable).with_name("ebrig"))
 MODULE = "large/1.0"
-MOST_RATIOS = {("ebrig export", "tar --zstd -c"): 1.5, ("ebrig install", "tar --zstd -x"): 2.0}
+MOST_RATIOS = {("ebrig export", "tar --zstd -c"): 1.3, ("ebrig install", "tar --zstd -x"): 1.3}
 MOST_MEGABYTES = 300
+
+
+class Cost(NamedTuple):
+    seconds: float
+    cpu_seconds: float
+    megabytes: float  # at the peak
 
 
 def fill(folder: Path, files: int, size: int) -> None:
@@ -69,8 +76,7 @@ def lay_out_run(run: Path, files: int, size: int) -> Path:
     return tree
 
 
-def measure(command: Sequence[object]) -> tuple[float, float]:
-    """Seconds, and megabytes at the peak."""
+def measure(command: Sequence[object]) -> Cost:
     os.sync()  # or it would pay for what the last one wrote
     with tempfile.TemporaryFile() as output:
         started = time.perf_counter()
@@ -80,10 +86,10 @@ def measure(command: Sequence[object]) -> tuple[float, float]:
         if status:
             output.seek(0)
             sys.exit(f"{command} failed:\n{output.read().decode()}")
-    return seconds, usage.ru_maxrss * 1024 / 1e6
+    return Cost(seconds, usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024 / 1e6)
 
 
-def one_round(run: Path, tree: Path, out: Path) -> Mapping[str, tuple[float, float]]:
+def one_round(run: Path, tree: Path, out: Path) -> Mapping[str, Cost]:
     (out / "plain").mkdir(parents=True)
     bundle, archive = out / "bundle.tar.zst", out / "plain.tar.zst"
     commands: dict[str, list[object]] = {
@@ -111,14 +117,15 @@ def main() -> int:
         tree = lay_out_run(run, given.files, given.megabytes * 10**6)
         rounds = [one_round(run, tree, Path(name, "out")) for _ in range(given.rounds)]
 
-    peaks = {name: max(each[name][1] for each in rounds) for name in rounds[0]}
+    peaks = {name: max(each[name].megabytes for each in rounds) for name in rounds[0]}
     for name, peak in peaks.items():
-        times = [each[name][0] for each in rounds]
+        times = [each[name].seconds for each in rounds]
         spread = f"from {min(times):.1f} to {max(times):.1f}"
-        print(f"{name:21} median {statistics.median(times):.1f} s, {spread}; at most {peak:.0f} MB")
+        cpu = f"{statistics.median(each[name].cpu_seconds for each in rounds):.1f} s of CPU"
+        print(f"{name:21} median {statistics.median(times):.1f} s, {spread}; {cpu}; at most {peak:.0f} MB")
     missed = False
     for (ours, theirs), aim in MOST_RATIOS.items():
-        ratio = statistics.median(each[ours][0] / each[theirs][0] for each in rounds)
+        ratio = statistics.median(each[ours].seconds / each[theirs].seconds for each in rounds)
         print(f"{ours}: ratio {ratio:.2f} (aim: at most {aim}, in under {MOST_MEGABYTES} MB)")
         missed |= ratio > aim or peaks[ours] >= MOST_MEGABYTES
     return int(missed)

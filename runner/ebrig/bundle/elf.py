@@ -1,22 +1,23 @@
-"""What the dynamic loader reads in an ELF file. pyelftools takes 4 ms for each, and a stack has thousands."""
+"""What the dynamic loader reads in an ELF file."""
 
 import os
-import struct
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import IO, Any
 
-from ebrig.bundle.manifest import as_name
+from elftools.elf.constants import VER_FLAGS
+from elftools.elf.dynamic import Dynamic, DynamicSegment
+from elftools.elf.elffile import ELFFile
+from elftools.elf.enums import ENUM_DT_FLAGS_1
+from elftools.elf.gnuversions import GNUVerDefSection, GNUVerNeedSection
+from elftools.elf.sections import StringTableSection
+from elftools.elf.segments import InterpSegment
 
 MAGIC = b"\x7fELF"
 # All three are 64-bit and little-endian.
-_MACHINES = {62: "x86_64", 183: "aarch64", 21: "ppc64le"}
-_EXECUTABLE, _SHARED = 2, 3
-_LOAD, _DYNAMIC, _INTERPRETER = 1, 2, 3
-_NEEDED, _STRINGS, _SONAME, _RPATH, _RUNPATH = 1, 5, 14, 15, 29
-_FLAGS, _DEFINITIONS, _REQUIREMENTS = 0x6FFFFFFB, 0x6FFFFFFC, 0x6FFFFFFE
-_IS_PIE, _IS_WEAK = 0x08000000, 2
-_LONGEST = 1 << 16
+_MACHINES = {"EM_X86_64": "x86_64", "EM_AARCH64": "aarch64", "EM_PPC64": "ppc64le"}
+_MOST_VERSIONS = 1 << 15  # a symbol has 15 bits for the number of its version
 
 
 @dataclass
@@ -30,11 +31,11 @@ class Elf:
     runpath: str = ""
 
 
-def read(descriptor: int) -> Elf | None:
+def read(file: IO[bytes]) -> Elf | None:
     """None for all that a loader of ours would not take: other formats and machines, objects, debug data."""
     try:
-        return _Reader(descriptor).read()
-    except (struct.error, KeyError, ValueError, OverflowError, OSError):
+        return _facts_of(_WithoutSections(file))
+    except Exception:  # on a damaged file, pyelftools raises errors of every kind
         return None
 
 
@@ -43,75 +44,55 @@ def of_file(path: Path) -> Elf | None:
     if not os.path.isfile(path) or not os.access(path, os.R_OK):
         return None
     with path.open("rb") as file:
-        return read(file.fileno())
+        return read(file)
 
 
-class _Reader:
-    def __init__(self, descriptor: int) -> None:
-        self._descriptor = descriptor
-        self._loaded: list[tuple[int, int, int]] = []
-        self._strings = 0
-        self._reads = 0
+class _WithoutSections(ELFFile):
+    """The loader ignores them, and pyelftools would parse their large hash tables to open a segment."""
 
-    def read(self) -> Elf | None:
-        start, kind, machine, table, count = self._fields("<6s10xHH12xQ16xH", 0)
-        if start != MAGIC + b"\x02\x01" or kind not in (_EXECUTABLE, _SHARED):
-            return None
-        elf = Elf(_MACHINES[machine], is_program=kind == _EXECUTABLE)
-        entries: list[tuple[int, int]] = []
-        for segment, offset, address, size in struct.iter_unpack("<I4xQQ8xQ16x", self._at(table, 56 * count)):
-            if segment == _LOAD:
-                self._loaded.append((address, size, offset))
-            elif segment == _INTERPRETER and size:
-                elf.interpreter = self._text(offset)
-            elif segment == _DYNAMIC:
-                entries = list(struct.iter_unpack("<QQ", self._at(offset, min(size, _LONGEST))))
-                entries = entries[: [tag for tag, _ in entries].index(0)]
-        if tags := dict(entries):
-            self._strings = self._offset_of(tags[_STRINGS])
-            elf.needed = {self._name(value): [] for tag, value in entries if tag == _NEEDED}
-            elf.rpath, elf.runpath = (self._name(tags[t]) if t in tags else "" for t in (_RPATH, _RUNPATH))
-            elf.is_program |= bool(tags.get(_FLAGS, 0) & _IS_PIE or (elf.interpreter and _SONAME not in tags))
-            self._add_versions(elf, tags)
-        return elf
+    def iter_sections(self, type: str | None = None) -> Iterator[Any]:
+        return iter(())
 
-    def _add_versions(self, elf: Elf, tags: dict[int, int]) -> None:
-        if _REQUIREMENTS in tags:
-            for offset, (library, first) in self._chain("<4xIII", self._offset_of(tags[_REQUIREMENTS])):
-                wanted = (fields for _, fields in self._chain("<4xH2xII", offset + first))
-                versions = sorted(self._name(name) for flags, name in wanted if not flags & _IS_WEAK)
-                elf.needed[self._name(library)] = versions
-        if _DEFINITIONS in tags:
-            for offset, (first,) in self._chain("<12xII", self._offset_of(tags[_DEFINITIONS])):
-                elf.defined.append(self._name(self._fields("<I", offset + first)[0]))
 
-    def _chain(self, layout: str, offset: int) -> Iterator[tuple[int, list[int]]]:
-        """Records whose last field is the distance to the next."""
-        distance = 1
-        while distance:
-            *fields, distance = self._fields(layout, offset)
-            yield offset, fields
-            offset += distance
+def _facts_of(file: ELFFile) -> Elf | None:
+    if file.elfclass != 64 or not file.little_endian or file["e_type"] not in ("ET_EXEC", "ET_DYN"):
+        return None
+    elf = Elf(_MACHINES[file["e_machine"]], is_program=file["e_type"] == "ET_EXEC")
+    segments = list(file.iter_segments())
+    for segment in segments:
+        if isinstance(segment, InterpSegment) and segment["p_filesz"]:
+            elf.interpreter = segment.get_interp_name()
+    for segment in segments:
+        if isinstance(segment, DynamicSegment):
+            _add_dynamic_facts(elf, file, segment)
+            break
+    return elf
 
-    def _offset_of(self, address: int) -> int:
-        for start, size, offset in self._loaded:
-            if start <= address < start + size:
-                return offset + address - start
-        raise ValueError("not in the file")
 
-    def _name(self, index: int) -> str:
-        return self._text(self._strings + index)
+def _add_dynamic_facts(elf: Elf, file: ELFFile, segment: DynamicSegment) -> None:
+    def table(address: Any, count: int = 0) -> Any:
+        """As the header of a section, which is what pyelftools reads a table by."""
+        place = {"sh_offset": next(file.address_offsets(address)), "sh_info": count}
+        return place | {"sh_flags": 0, "sh_size": 0, "sh_addralign": 0}
 
-    def _text(self, offset: int) -> str:
-        data = self._at(offset, 256)
-        data = data if b"\0" in data else self._at(offset, 16 * _LONGEST)
-        return as_name(data[: data.index(b"\0")])
-
-    def _fields(self, layout: str, offset: int) -> tuple:  # type: ignore[type-arg]
-        return struct.unpack(layout, self._at(offset, struct.calcsize(layout)))
-
-    def _at(self, offset: int, size: int) -> bytes:
-        self._reads += 1
-        if self._reads > _LONGEST:
-            raise ValueError("its tables never end")
-        return os.pread(self._descriptor, size, offset)
+    # The segment's own strings must be UTF-8, which a run path need not be.
+    strings = StringTableSection(table(segment.get_table_offset("DT_STRTAB")[0]), "", file)
+    tags = list(Dynamic(file.stream, file, strings, segment["p_offset"], empty=False).iter_tags())
+    values = {tag["d_tag"]: tag["d_val"] for tag in tags}
+    elf.needed = {strings.get_string(tag["d_val"]): [] for tag in tags if tag["d_tag"] == "DT_NEEDED"}
+    elf.rpath = strings.get_string(values.get("DT_RPATH", 0))
+    elf.runpath = strings.get_string(values.get("DT_RUNPATH", 0))
+    is_pie = values.get("DT_FLAGS_1", 0) & ENUM_DT_FLAGS_1["DF_1_PIE"]
+    elf.is_program |= bool(is_pie or (elf.interpreter and "DT_SONAME" not in values))
+    if "DT_VERNEED" in values:
+        needs = GNUVerNeedSection(table(values["DT_VERNEED"], values["DT_VERNEEDNUM"]), "", file, strings)
+        count = 0
+        for library, versions in needs.iter_versions():
+            if (count := count + library["vn_cnt"]) > _MOST_VERSIONS:
+                raise ValueError("its versions never end")
+            required = (each.name for each in versions if not each["vna_flags"] & VER_FLAGS.VER_FLG_WEAK)
+            elf.needed[str(library.name)] = sorted(required)
+    if "DT_VERDEF" in values:
+        header = table(values["DT_VERDEF"], min(values["DT_VERDEFNUM"], _MOST_VERSIONS))
+        definitions = GNUVerDefSection(header, "", file, strings)
+        elf.defined = [next(names).name for _, names in definitions.iter_versions()]

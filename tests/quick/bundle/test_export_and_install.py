@@ -15,7 +15,6 @@ import pytest
 import zstandard
 
 from ebrig.bundle import manifest
-from ebrig.core.archive import tar
 from ebrig.core.host import machine
 from tests.support import testbed
 from tests.support.bundles import LaidOutRun, forge, manifest_of, member, members_of, repack, write
@@ -336,15 +335,26 @@ def test_the_prefix_is_checked_too(ebrig, export, tmp_path, claimed):
 
 
 @pytest.mark.parametrize(
-    ("name", "size"),
-    [(b"manifest.json", manifest.LARGEST_MANIFEST + 1), (b"big", manifest.LARGEST_CONTENT + 1)],
+    ("fields", "words"),
+    [
+        ({"name": "manifest.json", "size": manifest.LARGEST_MANIFEST + 1}, "limit"),
+        ({"size": manifest.LARGEST_CONTENT + 1}, "limit"),
+        ({"size": -512}, "does not read"),
+        ({"size": 1 << 40, "type": tarfile.GNUTYPE_LONGNAME}, "absurd size"),
+        ({"size": 1 << 40, "type": tarfile.XHDTYPE}, "absurd size"),
+        ({"type": tarfile.GNUTYPE_LONGNAME}, "absurd size"),  # each announces another
+        ({"type": tarfile.GNUTYPE_SPARSE}, "does not read"),
+    ],
 )
-def test_a_size_over_the_limit_is_refused_at_its_header(ebrig, here, name, size):
-    write(here / "huge.tar.zst", zstandard.compress(tar.encode(tar.Member(name, tar.FILE, 0o644, size))))
+def test_a_member_that_is_too_large_is_refused_at_its_header(ebrig, here, fields, words):
+    header = tarfile.TarInfo("big")
+    for field, value in fields.items():
+        setattr(header, field, value)
+    write(here / "huge.tar.zst", zstandard.compress(header.tobuf(tarfile.GNU_FORMAT) * 2000))
 
     printed = ebrig("install", "huge.tar.zst")
 
-    assert (printed.code, "limit" in printed.err) == (2, True), printed
+    assert (printed.code, words in printed.err) == (2, True), printed
 
 
 def test_the_first_format_opens_and_a_later_one_is_named(ebrig, here):

@@ -1,11 +1,12 @@
-"""What export says that ELF files need, against pyelftools and the real loader."""
+"""What export says that ELF files need, against readelf and the real loader."""
 
+import os
+import re
 import shutil
 import subprocess
 from pathlib import Path
 
 import pytest
-from elftools.elf.elffile import ELFFile
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -13,26 +14,6 @@ from ebrig.bundle import elf
 from tests.support.bundles import LaidOutRun, manifest_of, write
 
 needs_gcc = pytest.mark.skipif(not shutil.which("gcc"), reason="It compiles its files.")
-
-
-def read(path):
-    with open(path, "rb") as file:
-        return elf.read(file.fileno())
-
-
-def test_the_reader_agrees_with_pyelftools():
-    paths = [*Path("/usr/bin").glob("[lp]s*"), *Path("/usr/lib").glob("*/lib[cs]*.so.6")]
-    binaries = [path for path in paths if path.read_bytes()[:5] == b"\x7fELF\x02" and read(path)]
-    assert len(binaries) > 3
-    for path in binaries:
-        with path.open("rb") as file:
-            section = ELFFile(file).get_section_by_name
-            needed = {tag.needed: [] for tag in section(".dynamic").iter_tags("DT_NEEDED")}
-            for library, versions in section(".gnu.version_r").iter_versions():
-                needed[library.name] = sorted(each.name for each in versions if not each["vna_flags"])
-            definitions = section(".gnu.version_d")
-            defined = [next(names).name for _, names in definitions.iter_versions()] if definitions else []
-        assert (read(path).needed, read(path).defined) == (needed, defined), path
 
 
 @settings(max_examples=200, derandomize=True, deadline=None, database=None)
@@ -43,7 +24,7 @@ def test_a_damaged_elf_file_is_never_an_error(tmp_path_factory, changes, size):
         content[at] = value
     (path := tmp_path_factory.getbasetemp() / "damaged").write_bytes(content[:size])
 
-    assert isinstance(read(path), elf.Elf | None)
+    assert isinstance(elf.of_file(path), elf.Elf | None)
 
 
 def compile_to(path, source, *flags):
@@ -53,6 +34,20 @@ def compile_to(path, source, *flags):
         ["gcc", "-xc", "-", "-xnone", "-o", path, *kind, *flags], input=source, text=True, check=True
     )
     return path
+
+
+@needs_gcc
+def test_a_file_without_sections_and_with_any_run_path_is_read(here):
+    odd = os.fsdecode(b"/opt/\xe9:/opt/lib")
+    path = compile_to(here / "app", 'int puts(); int main() { return puts(""); }', f"-Wl,-rpath,{odd}")
+    listed = subprocess.run(["readelf", "--version-info", path], capture_output=True, text=True).stdout
+    content = path.read_bytes()
+    path.write_bytes(content[:40] + bytes(8) + content[48:60] + bytes(4) + content[64:])  # as sstrip does
+
+    facts = elf.of_file(path)
+
+    assert facts.needed["libc.so.6"] == sorted(re.findall(r"Name: (\S+)", listed)) != []
+    assert (facts.is_program, (facts.runpath or facts.rpath).endswith(":/opt/lib")) == (True, True)
 
 
 @needs_gcc

@@ -66,3 +66,19 @@ def test_an_archive_cannot_write_outside_its_folder(here, members):
         archive.unpack(here / "packed", here / "folder", nothing)
 
     assert sorted(os.listdir(here)) == ["folder", "packed"]
+
+
+def test_an_archive_that_is_cut_or_has_a_damaged_header_is_refused(here):
+    (here / "entry/tree").mkdir(parents=True)
+    (here / "entry/tree/empty").touch()
+    packed = archive.pack(here / "entry", ["tree"], here / "packed", nothing).path.read_bytes()
+    with zstandard.open(here / "packed") as stream:
+        plain = stream.read()
+    cut = [packed[:size] for size in range(len(packed))]
+    packed_when_damaged = [plain[:512], plain[:1024], plain[:512] + b"x" + plain[513:], plain + b"more"]
+
+    for number, damaged in enumerate([*cut, *map(zstandard.compress, packed_when_damaged)]):
+        (here / "packed").write_bytes(damaged)
+        (folder := here / str(number)).mkdir()
+        with pytest.raises(ValueError, match=r"end|after its last member"):
+            archive.unpack(here / "packed", folder, nothing)

@@ -12,9 +12,10 @@ from typing import IO
 
 from ebrig.bundle import manifest
 from ebrig.bundle.archive.writer import check_limits
-from ebrig.bundle.manifest import File, as_name
-from ebrig.core.archive import compression, tar
+from ebrig.bundle.manifest import File
+from ebrig.core.archive import compression
 from ebrig.core.archive.compression import Decompressed
+from ebrig.core.archive.members import members
 from ebrig.core.errors import UsageError
 from ebrig.core.files.reading import missing
 from ebrig.core.text import at_most
@@ -89,9 +90,9 @@ class Bundle:
 
     def _scan(self, stream: Decompressed) -> bytes | None:
         found, seen, described, names = self._found, set[str](), None, 0
-        while member := tar.decode(stream.read):
-            path = as_name(member.name).removeprefix("./").removesuffix("/")
-            names += len(path) + len(member.target)
+        for member in members(stream):
+            path = member.name.removeprefix("./").removesuffix("/")
+            names += len(path) + len(member.linkname)
             check_limits(len(seen) - 2, stream.position + member.size)
             if max(names, member.size * (path == manifest.MANIFEST)) > manifest.LARGEST_MANIFEST:
                 limit = f"the limit of {manifest.LARGEST_MANIFEST >> 20} MiB"
@@ -99,22 +100,20 @@ class Bundle:
             if path in seen:
                 raise ValueError(f"it holds {path} twice")
             seen.add(path)
-            if member.kind == tar.FILE and path == manifest.MANIFEST:
+            if member.isfile() and path == manifest.MANIFEST:
                 described = stream.read(member.size)
-            elif member.kind == tar.FILE:
+            elif member.isfile():
                 self._offsets[path] = stream.position
                 digest = hashlib.sha256()
                 for piece in stream.pieces(member.size):
                     digest.update(piece)
                 found.files[path] = File(digest.hexdigest(), member.size, bool(member.mode & 0o100))
-            elif member.kind == tar.LINK and not member.size:
-                found.links[path] = as_name(member.target)
-            elif member.kind == tar.FOLDER and not member.size:
+            elif member.issym() and not member.size:
+                found.links[path] = member.linkname
+            elif member.isdir() and not member.size:
                 found.folders += [path] * (path not in ("", "."))
             else:
                 raise ValueError(f"{path} is a hard link or a special file, which no bundle holds")
-            stream.skip(tar.padding(member.size))
-        stream.finish()
         return described
 
     def _compare(self) -> None:

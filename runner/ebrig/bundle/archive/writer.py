@@ -3,14 +3,15 @@
 import hashlib
 import os
 import stat
+import tarfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import IO
 
 from ebrig.bundle import elf, manifest
 from ebrig.bundle.archive import bytecode
-from ebrig.bundle.manifest import Contents, File, Manifest, as_bytes, as_name
-from ebrig.core.archive import tar
+from ebrig.bundle.manifest import Contents, File, Manifest, as_name
+from ebrig.core.archive import members
 from ebrig.core.archive.compression import CHUNK
 from ebrig.core.errors import HostError, UsageError
 from ebrig.easybuild.layout import SOURCE_DATE_EPOCH
@@ -61,12 +62,12 @@ class Writer:
 
     def add_folder(self, name: str, mode: int = 0o755) -> None:
         if name not in self._folders:
-            self._begin(name, tar.Member(as_bytes(f"{name}/"), tar.FOLDER, self._noted(name, mode, 0o755)))
+            self._begin(name, tarfile.DIRTYPE, self._noted(name, mode, 0o755))
             self._folders.add(name)
             self.contents.folders.append(name)
 
     def add_link(self, name: str, target: str) -> None:
-        self._begin(name, tar.Member(as_bytes(name), tar.LINK, 0o777, target=as_bytes(target)))
+        self._begin(name, tarfile.SYMTYPE, 0o777, target=target)
         self.contents.links[name] = target
 
     def add_text(self, name: str, content: bytes, mode: int) -> None:
@@ -79,13 +80,13 @@ class Writer:
             status = os.fstat(descriptor)
             size, executable = status.st_size, bool(status.st_mode & stat.S_IXUSR)
             mode = self._noted(name, as_built(name, status.st_mode), 0o755 if executable else 0o644)
-            self._begin(name, tar.Member(as_bytes(name), tar.FILE, mode, size))
+            self._begin(name, tarfile.REGTYPE, mode, size)
             digest, left = hashlib.sha256(), size
             while left:
                 if not (data := os.read(descriptor, min(left, CHUNK))):
                     raise HostError(f"{os.fsdecode(path)} changed while it was being packed.", "Try again.")
                 if left == size and data.startswith(elf.MAGIC):
-                    self._note_elf(name, elf.read(descriptor))
+                    self._note_elf(name, elf.of_file(Path(os.fsdecode(path))))
                 elif left == size and name.endswith(bytecode.SUFFIXES):
                     data = bytecode.with_fixed_time(data, path)
                 digest.update(data)
@@ -93,7 +94,7 @@ class Writer:
                 left -= len(data)
         finally:
             os.close(descriptor)
-        self._held += bytes(tar.padding(size))
+        self._held += members.padding(size)
         self.contents.files[name] = File(digest.hexdigest(), size, executable)
 
     def finish(self, description: Manifest) -> None:
@@ -103,7 +104,7 @@ class Writer:
             raise UsageError(f"The manifest is over {manifest.LARGEST_MANIFEST >> 20} MiB.", _SPLIT_IT)
         self._add_bytes(manifest.CHECKSUMS, description.checksums())
         self._add_bytes(manifest.MANIFEST, encoded)
-        self._stream.write(self._held + tar.END)
+        self._stream.write(self._held + members.END)
 
     def _note_elf(self, name: str, facts: elf.Elf | None) -> None:
         if facts and facts.arch == self._arch:
@@ -115,15 +116,18 @@ class Writer:
         return kept
 
     def _add_bytes(self, name: str, content: bytes, mode: int = 0o644) -> None:
-        self._begin(name, tar.Member(as_bytes(name), tar.FILE, mode, len(content)))
+        self._begin(name, tarfile.REGTYPE, mode, len(content))
         self._write(content)
-        self._held += bytes(tar.padding(len(content)))
+        self._held += members.padding(len(content))
 
-    def _begin(self, name: str, member: tar.Member) -> None:
+    def _begin(self, name: str, kind: bytes, mode: int, size: int = 0, target: str = "") -> None:
         self.add_folder(name.rpartition("/")[0])
-        self._size += member.size
+        self._size += size
         check_limits(len(self._folders) + len(self.contents.files) + len(self.contents.links), self._size)
-        self._write(tar.encode(member._replace(time=SOURCE_DATE_EPOCH)))
+        member = tarfile.TarInfo(name)
+        member.type, member.mode, member.size, member.linkname = kind, mode, size, target
+        member.mtime = SOURCE_DATE_EPOCH
+        self._write(members.header(member))
 
     def _write(self, data: bytes) -> None:
         if len(self._held) + len(data) < CHUNK:

@@ -56,7 +56,7 @@ class CheckOutput:
         if not (file := open_regular(self.folder / name)):
             return []
         with file:
-            return facts.defined if (facts := elf.read(file.fileno())) else []
+            return facts.defined if (facts := elf.read(file)) else []
 
     def variables(self, name: str) -> dict[str, str]:
         return dict(entry.split("=", 1) for entry in self.raw(name).split("\0") if "=" in entry)

@@ -3,13 +3,14 @@
 import hashlib
 import os
 import stat
+import tarfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
 from ebrig.cache.entry import TREE, Entry
-from ebrig.core.archive import compression, tar
+from ebrig.core.archive import compression, members
 from ebrig.core.archive.compression import CHUNK, Decompressed
 from ebrig.core.files.hashing import file_digest
 from ebrig.core.files.trees import is_real_folder, walk
@@ -43,56 +44,67 @@ def unpack(path: Path, folder: Path, tick: Callable[[], None]) -> None:
     files: set[bytes] = set()
     with path.open("rb") as file, closing(Decompressed(file, tick)) as stream:
         try:
-            while member := tar.decode(stream.read):
-                name = member.name.removesuffix(b"/")
+            for member in members.members(stream):
+                name, target = _as_bytes(member.name), _as_bytes(member.linkname)
                 parent, slash, last = name.rpartition(b"/")
                 if (slash and parent not in folders) or last in (b"", b".", b".."):
                     raise ValueError("it holds a path that leads out of it")
                 place = root + b"/" + name
-                if member.kind == tar.FILE:
+                if member.isfile():
                     _write_file(place, member, stream)
                     files.add(name)
-                elif member.kind == tar.FOLDER:
+                elif member.isdir():
                     os.mkdir(place, 0o700)
                     folders[name] = member.mode
-                elif member.kind == tar.LINK:
-                    os.symlink(member.target, place)
-                elif member.kind == tar.HARD_LINK and member.target in files:
-                    os.link(root + b"/" + member.target, place)
+                elif member.issym():
+                    os.symlink(target, place)
+                elif member.islnk() and target in files:
+                    os.link(root + b"/" + target, place)
                 else:
                     raise ValueError("it holds a special file, or a hard link to a file outside it")
-            stream.finish()
-        except (*compression.FAULTS, FileExistsError) as error:
+        except (*compression.FAULTS, FileExistsError, OverflowError) as error:
             raise ValueError(str(error)) from None
     for name, mode in reversed(folders.items()):
         os.chmod(root + b"/" + name, mode & _KEPT_MODES | stat.S_IRUSR | stat.S_IXUSR)
 
 
 def _tar_pieces(folder: Path, names: Iterable[str]) -> Iterator[bytes]:
-    first_names: dict[int, bytes] = {}  # of the files that have several
+    first_names: dict[int, Path] = {}  # of the files that have several
     entry = Entry(folder)
     for top in (folder / name for name in names):
         for path in [top, *(walk(top, with_folders=True) if is_real_folder(top) else [])]:
-            status, name = path.lstat(), os.fsencode(path.relative_to(folder))
-            mode = entry.mode_as_built(os.fsdecode(name).removeprefix(f"{TREE}/"), status.st_mode)
-            member = tar.Member(name, tar.FILE, mode & 0o777, time=int(status.st_mtime))
+            status, name = path.lstat(), path.relative_to(folder)
+            member = tarfile.TarInfo(_as_name(name))
+            member.mode = entry.mode_as_built(str(name).removeprefix(f"{TREE}/"), status.st_mode) & 0o777
+            member.mtime = max(0, int(status.st_mtime))
             if stat.S_ISDIR(status.st_mode):
-                yield tar.encode(member._replace(name=name + b"/", kind=tar.FOLDER))
+                member.type = tarfile.DIRTYPE
             elif stat.S_ISLNK(status.st_mode):
-                yield tar.encode(member._replace(kind=tar.LINK, target=os.fsencode(os.readlink(path))))
+                member.type, member.linkname = tarfile.SYMTYPE, _as_name(os.readlink(path))
             elif status.st_nlink > 1 and first_names.setdefault(status.st_ino, name) != name:
-                yield tar.encode(member._replace(kind=tar.HARD_LINK, target=first_names[status.st_ino]))
+                member.type, member.linkname = tarfile.LNKTYPE, _as_name(first_names[status.st_ino])
             else:
-                yield tar.encode(member._replace(size=status.st_size))
+                member.size = status.st_size
+            yield members.header(member)
+            if member.isfile():
                 with path.open("rb", buffering=0) as file:
                     yield from iter(lambda: file.read(CHUNK), b"")
                     if file.tell() != status.st_size:
                         raise OSError(f"{path} changed while it was being packed")
-                yield bytes(tar.padding(status.st_size))
-    yield tar.END
+                yield members.padding(status.st_size)
+    yield members.END
 
 
-def _write_file(path: bytes, member: tar.Member, stream: Decompressed) -> None:
+def _as_name(path: Path | str) -> str:
+    """Names in an archive are the same bytes in every locale."""
+    return os.fsencode(path).decode(errors="surrogateescape")
+
+
+def _as_bytes(name: str) -> bytes:
+    return name.encode(errors="surrogateescape")
+
+
+def _write_file(path: bytes, member: tarfile.TarInfo, stream: Decompressed) -> None:
     with open(path, "xb", buffering=0) as file:
         has_holes = False
         for piece in stream.pieces(member.size):
@@ -105,5 +117,4 @@ def _write_file(path: bytes, member: tar.Member, stream: Decompressed) -> None:
         if has_holes:
             file.truncate()
         os.fchmod(file.fileno(), member.mode & _KEPT_MODES | stat.S_IRUSR)
-        os.utime(file.fileno(), (member.time, member.time))  # Python's bytecode is valid only then
-    stream.skip(tar.padding(member.size))
+        os.utime(file.fileno(), (member.mtime, member.mtime))  # Python's bytecode is valid only then

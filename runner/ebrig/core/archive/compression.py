@@ -1,24 +1,27 @@
 """zstd and gzip, as streams that use a second core and little memory."""
 
 import gzip
-import io
+import sys
 import zlib
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import IO, Any
 
-import zstandard
-
 from ebrig.core.host import machine
 
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
 SUFFIXES = {".tar.zst": "zstd", ".tzst": "zstd", ".tar.gz": "gzip", ".tgz": "gzip"}
-FAULTS = (zstandard.ZstdError, gzip.BadGzipFile, zlib.error, EOFError)
+FAULTS = (zstd.ZstdError, gzip.BadGzipFile, zlib.error, EOFError)
 CHUNK = 1 << 20
 
 _MAGIC = {b"\x28\xb5\x2f\xfd": "zstd", b"\x1f\x8b": "gzip"}
+_OPENERS: dict[str, Callable[..., Any]] = {"zstd": zstd.open, "gzip": gzip.open}
 _MOST_THREADS = 4  # each holds some 20 MB; their number does not change the output
-_LAST_WORDS = b"the stream before this frame was whole"
 
 
 @contextmanager
@@ -27,9 +30,11 @@ def compressing(file: IO[bytes], method: str) -> Iterator[IO[bytes]]:
     if method == "gzip":
         stream = gzip.GzipFile("", "wb", compresslevel=6, fileobj=file, mtime=0)
     else:
-        threads = min(machine.cores(), _MOST_THREADS)
-        compressor = zstandard.ZstdCompressor(level=3, threads=threads, write_checksum=True)
-        stream = compressor.stream_writer(file, write_size=CHUNK, closefd=False)
+        options: dict[int, int] = {
+            zstd.CompressionParameter.nb_workers: min(machine.cores(), _MOST_THREADS),
+            zstd.CompressionParameter.checksum_flag: True,
+        }
+        stream = zstd.ZstdFile(file, "wb", options=options)
     with stream:
         yield stream
 
@@ -50,10 +55,7 @@ class Decompressed:
 
     def __init__(self, file: IO[bytes], tick: Callable[[], None]) -> None:
         self.method = method_of(file)
-        self._stream: Any = gzip.GzipFile(fileobj=file, mode="rb") if self.method == "gzip" else file
-        if self.method == "zstd":
-            source: Any = _WithLastFrame(file)
-            self._stream = zstandard.ZstdDecompressor().stream_reader(source, CHUNK, read_across_frames=True)
+        self._stream: Any = _OPENERS[self.method](file, "rb") if self.method else file
         self._tick = tick
         self._worker = ThreadPoolExecutor(1)
         self._ahead = [self._worker.submit(self._stream.read, CHUNK) for _ in range(8)]
@@ -81,30 +83,15 @@ class Decompressed:
         for _ in self.pieces(size):
             pass
 
-    def finish(self) -> None:
-        """Read on to the checksum at the end, past nothing but tar's padding."""
+    def rest(self, most: int) -> bytes:
+        """Up to the end, where the library compares the checksum. It stops early after `most` bytes."""
         rest = bytes(self._chunk[self._used :])
-        while len(rest) < 16 * CHUNK and self._advance():
+        while len(rest) <= most and self._advance():
             rest += self._chunk
-        ending = _LAST_WORDS if self.method == "zstd" else b""
-        if not rest.endswith(ending):
-            raise EOFError("it ends too early")
-        if rest.removesuffix(ending).strip(b"\0") or self._advance():
-            raise ValueError("it has data after its end")
+        return rest
 
     def _advance(self) -> bool:
         self._tick()
         self._ahead.append(self._worker.submit(self._stream.read, CHUNK))
         self._chunk, self._used = memoryview(self._ahead.pop(0).result()), 0
         return bool(self._chunk)
-
-
-class _WithLastFrame:
-    """zstandard's reader takes a cut for the end. A frame of our own comes out only if there was none."""
-
-    def __init__(self, file: IO[bytes]) -> None:
-        self._file = file
-        self._last = io.BytesIO(zstandard.compress(_LAST_WORDS))
-
-    def read(self, size: int) -> bytes:
-        return self._file.read(size) or self._last.read(size)
