@@ -16,6 +16,18 @@ load_modules() {
   done
 }
 
+# In place of a module that this image's tool cannot read.
+set_variables() {
+  local word name
+  read_words variables
+  for word in "${words[@]}"; do export "${word?}"; done
+  read_words search-paths
+  for word in "${words[@]}"; do
+    name=${word%%=*}
+    export "$word${!name:+:${!name}}"
+  done
+}
+
 run_commands() {
   local number folder beside
   read_words beside && beside=${words[0]:-}
@@ -56,10 +68,13 @@ find_libraries() {
 "$env" -0 >"$results/environment-before"
 echo >"$results/library-path"
 (
-  [ -f "$task/loads" ] || exit
-  load_modules >"$results/load.output" 2>&1 </dev/null && echo yes >"$results/loaded"
-  cat "$results/load.output"
-  [ -f "$results/loaded" ] || exit
+  if [ -f "$task/loads" ]; then
+    load_modules >"$results/load.output" 2>&1 </dev/null && echo yes >"$results/loaded"
+    cat "$results/load.output"
+    [ -f "$results/loaded" ] || exit
+  else
+    set_variables
+  fi
   echo "${LD_LIBRARY_PATH:-}" >"$results/library-path"
   "$env" -0 >"$results/environment-after"
   run_commands

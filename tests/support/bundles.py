@@ -16,6 +16,7 @@ from ebrig.core.plan import KeyedNode, KeyedPlan
 from ebrig.core.report import Build, EasyBuildInfo, Report, System
 from ebrig.core.request import BuildRequest, Options
 
+FIRST_FORMAT = Path(__file__).parents[1] / "fixtures/bundle-1.tar.gz"
 LMOD = Path("/usr/share/lmod/lmod/libexec/lmod")
 
 

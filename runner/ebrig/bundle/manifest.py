@@ -112,7 +112,7 @@ class Software(Module):
     sanity_commands: list[Text] = []
     sanity_commands_left_out: list[Text] = []  # they use the build's files, or the internet
     os_packages: list[list[Text]] = []  # one of each list will do
-    only_in_lua: list[Text] = []  # statements that its Tcl module lacks
+    only_in_lua: list[Text] = []  # what a Tcl module lacks that an earlier release translated
 
 
 class Origin(BaseModel):

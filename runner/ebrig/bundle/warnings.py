@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from ebrig.bundle.manifest import Manifest
+from ebrig.bundle.modulefiles import HOW_TO_GET_TCL
 from ebrig.core.plan import PlannedNode
 from ebrig.core.report import Finding
 from ebrig.easybuild.licences import restriction_on
@@ -36,6 +37,6 @@ def on_contents(manifest: Manifest) -> Iterator[Finding]:
                 kind="module-syntax",
                 message=f"The Tcl module of {each.module} lacks statements that only its Lua module has.",
                 evidence=[text.partition("\n")[0][:200] for text in each.only_in_lua[:10]],
-                advice="For a site without Lmod, build with -- --module-syntax=Tcl and a modtclfooter.",
+                advice=HOW_TO_GET_TCL,
                 easyconfig=each.easyconfig,
             )

@@ -17,10 +17,18 @@ import zstandard
 from ebrig.bundle import manifest
 from ebrig.core.host import machine
 from tests.support import testbed
-from tests.support.bundles import LaidOutRun, forge, manifest_of, member, members_of, repack, write
+from tests.support.bundles import (
+    FIRST_FORMAT,
+    LaidOutRun,
+    forge,
+    manifest_of,
+    member,
+    members_of,
+    repack,
+    write,
+)
 
 APP = "software/app/1.0"
-FIXTURES = Path(__file__).parents[2] / "fixtures"
 
 
 def snapshot(folder):
@@ -172,7 +180,7 @@ def test_a_second_install_writes_nothing_and_other_content_needs_force(ebrig, ru
 def test_what_is_missing_is_added(ebrig, export, prefix):
     bundle = export()
     ebrig("install", bundle)
-    for path in (f"{APP}/bin/app", "modules/all/lib/1.0"):
+    for path in (f"{APP}/bin/app", "modules/all/lib/1.0.lua"):
         (prefix / path).unlink()
 
     assert "Installed" in ebrig("install", bundle).out
@@ -186,8 +194,8 @@ def test_aliases_of_two_bundles_are_joined(ebrig, export, here, prefix):
         write(tree / "modules/all/Java/.modulerc.lua", f'module_version("Java/{version}.0", "{version}")')
         assert ebrig("install", export(f"{version}.tar.gz", source=other)).code == 0
 
-    expected = ["#%Module", "module-version Java/11.0 11", "module-version Java/17.0 17"]
-    assert (prefix / "modules/all/Java/.modulerc").read_text().splitlines() == expected
+    expected = ['module_version("Java/11.0", "11")', 'module_version("Java/17.0", "17")']
+    assert (prefix / "modules/all/Java/.modulerc.lua").read_text().splitlines() == expected
     assert "Nothing to do" in ebrig("install", "11.tar.gz").out
 
 
@@ -358,10 +366,9 @@ def test_a_member_that_is_too_large_is_refused_at_its_header(ebrig, here, fields
 
 
 def test_the_first_format_opens_and_a_later_one_is_named(ebrig, here):
-    kept = FIXTURES / "bundle-1.tar.gz"
-    later = forge(kept, here / "later.tgz", change=lambda manifest: manifest.update(format_version=2))
+    later = forge(FIRST_FORMAT, here / "later.tgz", change=lambda manifest: manifest.update(format_version=2))
 
-    assert ebrig("install", kept, "--root", "stage", "--no-host-check").code == 0
+    assert ebrig("install", FIRST_FORMAT, "--root", "stage", "--no-host-check").code == 0
     assert (here / "stage/opt/easybuild/software/hello/1.0/bin/hello").read_bytes()[:4] == b"\x7fELF"
     assert "format version 2" in ebrig("install", later).err
 
@@ -403,7 +410,7 @@ def test_a_kill_at_any_step_leaves_no_module_without_its_software(ebrig, run, ex
         assert ebrig("install", new, "--force").code == 0
         assert not list(prefix.rglob(".ebrig-*"))
         assert (prefix / APP / "bin/license.dat").exists() == replacing
-    assert 3 < step < 98
+    assert 3 <= step < 98
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])

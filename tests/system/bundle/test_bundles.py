@@ -7,9 +7,8 @@ import time
 
 import pytest
 
-from ebrig.bundle import modulefiles
-from tests.support import modules, testbed
-from tests.support.bundles import LMOD, manifest_of, run_with_lmod
+from tests.support import testbed
+from tests.support.bundles import FIRST_FORMAT, manifest_of, run_with_lmod
 from tests.system.builds.test_gpus import STAND_IN, no_gpus, two_gpus  # noqa: F401
 from tests.system.builds.test_old_glibc import old_glibc_root
 
@@ -45,6 +44,16 @@ def verify(project, bundle, *options, system="debian-12"):
     return project.build(bundle, *options, system=system, verb="verify")
 
 
+def run_image(project, file, name, command):
+    assert project.rig.run("docker", "load", "--input", file).code == 0
+    try:
+        ran = project.rig.run("docker", "run", "--rm", "--pull=never", "--network=none", name, command)
+    finally:
+        project.rig.run("docker", "rmi", name)
+    assert ran.code == 0, ran
+    return ran.stdout
+
+
 def messages(result, kind):
     return [finding["message"] for finding in result.report["findings"] if finding["kind"] == kind]
 
@@ -65,9 +74,7 @@ def test_a_bundle_verifies_installs_and_runs_under_every_engine(some_project):
     assert not prefix.exists()
     assert project.ebrig("install", exported.file).code == 0
     assert run_with_lmod(prefix, "hello/1.0", "hello") == "Hello, EasyBuild!\n"
-    for lua in list(prefix.glob("modules/all/*/*.lua")):
-        lua.unlink()
-    assert run_with_lmod(prefix, "hello/1.0", "hello") == "Hello, EasyBuild!\n"
+    assert [path.name for path in prefix.glob("modules/all/hello/*")] == ["1.0.lua"]
 
 
 @pytest.mark.slow
@@ -86,7 +93,7 @@ def test_a_debian_11_build_runs_on_debian_13(project):
     prefix.mkdir()
     testbed.run("tar", "-xzf", exported.file, "-C", prefix)
     testbed.run("sha256sum", "-c", "SHA256SUMS", cwd=prefix)
-    assert (prefix / "modules/all/hello/1.0.lua").is_file()  # though it was built with no Lmod
+    assert [path.name for path in prefix.glob("modules/all/hello/*")] == ["1.0"]  # it was built with no Lmod
     assert run_with_lmod(prefix, "hello/1.0", "hello") == "Hello, EasyBuild!\n"
 
 
@@ -99,8 +106,65 @@ def test_a_debian_12_build_is_refused_on_debian_11_for_its_glibc(project):
     assert checked.cause["kind"] == "glibc"
     assert all(word in checked.cause["message"] for word in (HELLO, "GLIBC_2.34", "GLIBC_2.3"))
     assert checked.statuses == {"libgreet-1.0.eb": "built", "hello-1.0.eb": "failed"}
-    # Environment Modules has loaded the Tcl that was made from Lua.
-    assert checked.report["verification"]["modules_loaded"] == ["libgreet/1.0", "hello/1.0"]
+    assert checked.report["verification"]["modules_not_loaded"] == ["libgreet/1.0", "hello/1.0"]
+
+
+def app_with_a_script(project):
+    """It runs on any glibc, and only in the environment that its module and that of its dependency give."""
+    install = 'mkdir "$PREFIX/bin"; install -m 755 greet "$PREFIX/bin"'
+    project.software("base", install=install, files={"greet": "#!/bin/sh\necho $GREETING\n"})
+    return project.software(
+        "app",
+        dependencies=[("base", "1.0")],
+        modextravars={"GREETING": "good day"},
+        sanity_check_commands=["greet | grep 'good day'"],
+    )
+
+
+def test_an_image_without_lmod_runs_the_checks_in_the_environment_of_the_build(project, release):
+    app = app_with_a_script(project)
+    project.build(app, "--easybuild", release).assert_status("success")
+    built = project.build(app, "--easybuild", release)  # its dependency now comes from the cache
+
+    checked = verify(project, export(project, built).file, system="debian-11").assert_status("success")
+
+    details = checked.report["verification"]
+    assert (details["modules_loaded"], details["modules_not_loaded"]) == ([], ["base/1.0", "app/1.0"])
+    assert details["commands_passed"] == ["greet | grep 'good day'"]
+    assert "Loading was not checked" in checked.stdout and "recorded no" not in checked.stdout
+    recorded = built.installed("app-1.0.eb", "easybuild/ebrig-environment.json")
+    assert not [word for word in ("/tmp", "/ebrig/", "/usr/bin", "LMOD") if word in recorded], recorded
+
+
+@pytest.mark.slow
+def test_an_image_without_lmod_gets_the_environment_only_if_the_build_recorded_it(project):
+    built = project.build(app_with_a_script(project))
+    as_image = ["--format", "oci", "--os", "debian-11", "--base-image", testbed.root_filesystem("debian-11")]
+
+    exported = export(project, built, "app.tar", *as_image)
+    next(built.directory.glob("trees/*/software/app/1.0/easybuild/ebrig-environment.json")).unlink()
+    refused = project.ebrig("export", built.directory, "-o", "old.tar", *as_image)
+    checked = verify(project, export(project, built).file, system="debian-11").assert_status("success")
+
+    assert "Loading was not checked" in exported.stdout
+    assert run_image(project, exported.file, "localhost/app:1.0", "greet") == "good day\n"
+    assert (refused.code, "did not record" in refused.stdout) == (1, True), refused
+    assert checked.report["verification"]["commands_not_run"] == ["greet | grep 'good day'"]
+    assert "app/1.0: its build recorded no environment" in checked.stdout
+
+
+@pytest.mark.slow
+def test_environment_modules_loads_what_was_built_for_it_and_the_first_format(project):
+    arguments = [app_with_a_script(project), "--", "--module-syntax=Tcl"]
+    only_tcl = export(project, project.build(*arguments), "1.tar.zst").file
+    as_advised = export(project, project.build(*arguments, "--disable-module-depends-on")).file
+    old = shutil.copy(FIRST_FORMAT, project.folder)
+
+    refused = verify(project, only_tcl, system="debian-11").assert_status("failed")
+
+    assert "--disable-module-depends-on" in refused.cause["advice"]
+    for bundle in (as_advised, old):
+        assert len(verify(project, bundle, system="debian-11").report["verification"]["modules_loaded"]) == 2
 
 
 @pytest.mark.slow
@@ -263,7 +327,7 @@ def test_a_build_dependency_that_is_linked_to_goes_in_too(project):
     ("scheme", "system"),
     [("HierarchicalMNS", "debian-12"), pytest.param("EasyBuildMNS", "debian-11", marks=pytest.mark.slow)],
 )
-def test_toolchains_aliases_and_hidden_modules_load_under_both_tools(project, scheme, system):
+def test_toolchains_aliases_and_hidden_modules_are_verified_under_both_tools(project, scheme, system):
     project.software("GCCcore", CORE["version"], moduleclass="compiler")
     project.software("Jvm", "11.2")
     project.easyconfig("Jvm", "11", easyblock="ModuleRC", dependencies=[("Jvm", "11.2")])
@@ -276,27 +340,10 @@ def test_toolchains_aliases_and_hidden_modules_load_under_both_tools(project, sc
 
     for other in ("debian-11", "debian-12"):
         details = verify(project, bundle, system=other).assert_status("success").report["verification"]
-        assert (len(details["modules_loaded"]), details["commands_passed"]) == (5, [check])
+        assert details["commands_passed"] == [check]
+        is_unreadable = (system, other) == ("debian-12", "debian-11")
+        assert len(details["modules_not_loaded" if is_unreadable else "modules_loaded"]) == 5
     assert f"--module-naming-scheme={scheme}" in project.ebrig("install", bundle, "--prefix", "/apps").stderr
-
-
-@pytest.mark.slow
-def test_environment_modules_makes_of_the_tcl_what_lmod_makes_of_the_lua(project):
-    for name, text in modulefiles.in_both_languages("1.0.lua", modules.LUA.encode())[0].items():
-        project.write(f"modules/app/{name}", text)
-    project.write("modules/lib/1.0", modules.LIBRARY)
-    script = modules.environment_after("/usr/lib/modulecmd.tcl", "/modules", ["app"])
-    container = ["docker", "run", "--rm", "--network=none", f"--volume={project.folder}/modules:/modules:ro"]
-
-    theirs = project.rig.run(*container, project.rig.image("debian-11")["reference"], "bash", "-c", script)
-
-    lmods = testbed.run(
-        "env", "-i", "bash", "-c", modules.environment_after(LMOD, project.folder / "modules")
-    )
-    assert [line for line in theirs.stdout.splitlines() if "_modshare=" not in line] == lmods.splitlines(), (
-        theirs
-    )
-    assert "T_EXECUTED=yes" in lmods
 
 
 @pytest.mark.slow
@@ -385,14 +432,7 @@ def test_an_oci_image_runs_the_software_directly(project):
     exported = export(project, project.build(hello(project)), "hello.tar", "--format", "oci")
 
     assert "localhost/hello:1.0" in exported.stdout
-    assert project.rig.run("docker", "load", "--input", exported.file).code == 0
-    try:
-        ran = project.rig.run(
-            "docker", "run", "--rm", "--pull=never", "--network=none", "localhost/hello:1.0", "hello"
-        )
-    finally:
-        project.rig.run("docker", "rmi", "localhost/hello:1.0")
-    assert ran.stdout == "Hello, EasyBuild!\n", ran
+    assert run_image(project, exported.file, "localhost/hello:1.0", "hello") == "Hello, EasyBuild!\n"
     with tarfile.open(exported.file) as archive:
         assert {"oci-layout", "index.json"} <= set(archive.getnames())
 

@@ -31,7 +31,7 @@ from ebrig.easybuild import arguments, optarch
 _OF_THE_BUILD = re.compile(r"(?<![\w.-])(?:/ebrig/|/tmp/eb-)[^\s'\";|&)]*|(?<=openssl s_client )[^|;]*")
 
 
-def software(node: PlannedNode, build: Build, module: Module, only_in_lua: list[str]) -> Software:
+def software(node: PlannedNode, build: Build, module: Module) -> Software:
     unusable = [command for command in build.sanity_commands if _OF_THE_BUILD.search(command)]
     return Software(
         **dict(module),
@@ -42,7 +42,6 @@ def software(node: PlannedNode, build: Build, module: Module, only_in_lua: list[
         sanity_commands=[command for command in build.sanity_commands if command not in unusable],
         sanity_commands_left_out=[_OF_THE_BUILD.sub("...", command) for command in unusable],
         os_packages=node.declared_os_packages or node.os_packages,
-        only_in_lua=only_in_lua,
     )
 
 

@@ -10,7 +10,7 @@ from ebrig import engines
 from ebrig.builds.resolve.checks import check_paths
 from ebrig.bundle.archive.reader import opened
 from ebrig.bundle.export import oci
-from ebrig.bundle.verify import compatibility
+from ebrig.bundle.verify import compatibility, coverage
 from ebrig.bundle.verify.results import Results, Verification
 from ebrig.bundle.verify.runtime_image import RuntimeImage, runtime_source, secrets_of
 from ebrig.core.archive import compression
@@ -53,6 +53,7 @@ def write_image(
         variables = {} if results.faults else checks.environment()
         if results.faults:
             return None, results.faults, results.notes
+        results.notes += coverage.on_modules_not_loaded(unpacked, probe, results)
 
         progress.phase("Writing the image")
         reference = oci.reference_for([each for each in manifest.software if each.requested][-1].load_as)

@@ -107,25 +107,20 @@ class Packer:
             writer.add_tree(
                 name, built.installation, lambda path: bool(records.fullmatch(path)), built.mode_as_built
             )
-        lacking = []
         modules = str(node.module_file).partition("/")[0]
         for path in walk(built.root, skip=[built.installation] if built.installation else []):
             name = as_name(os.fsencode(path.relative_to(built.root)))
             if path.is_symlink():
                 self._links.setdefault(name, as_name(os.readlink(os.fsencode(path))))
             elif lies_in(name, [modules]) and path.stat().st_size < LARGEST_MODULES:
-                texts, only_in_lua = modulefiles.in_both_languages(name, path.read_bytes())
-                lacking += only_in_lua
-                for each, text in texts.items():
-                    if not modulefiles.is_shared(each):
-                        self._modes[each] = built.mode_as_built(name, path.stat().st_mode)
-                    earlier = self._texts.get(each, b"")
-                    self._texts[each] = (
-                        modulefiles.joined(earlier, text) if modulefiles.is_shared(each) else text
-                    )
+                if modulefiles.is_shared(name):
+                    self._texts[name] = modulefiles.joined(self._texts.get(name, b""), path.read_bytes())
+                else:
+                    self._texts[name] = path.read_bytes()
+                    self._modes[name] = built.mode_as_built(name, path.stat().st_mode)
             elif not writer.holds(name):
                 writer.add_file(name, os.fsencode(path), built.mode_as_built)
-        software = description.software(node, built.build, self._module(node), lacking)
+        software = description.software(node, built.build, self._module(node))
         # EasyBuild's wrapper, which most stacks have, stands for this package without declaring it.
         if writer.contents.links.get(f"{node.install_dir}/bin/openssl", "").startswith(("/usr/", "/bin/")):
             software.os_packages = [*software.os_packages, ["openssl"]]
@@ -174,8 +169,6 @@ class Packer:
     def _add_modules(self, writer: Writer) -> None:
         for name, text in sorted(self._texts.items()):
             writer.add_text(name, text, self._modes.get(name, 0o644))
-        for name, target in sorted(
-            modulefiles.links_in_both_languages(self._links, self._texts, self._prefix).items()
-        ):
+        for name, target in sorted(self._links.items()):
             if not writer.holds(name):
                 writer.add_link(name, target)

@@ -84,14 +84,22 @@ class Placement:
             texts = self._write_drafts(tops, modules)
             self._tick()
             # From here on it is quick, and is not stopped by a signal that can be caught.
-            for installation in sorted(replaced & survey.in_doubt.keys()):
+            for installation in sorted(survey.in_doubt):
                 self._set_aside(installation)
+            self._remove_dropped_modules()
             withdrawn = self._withdraw_modules(replaced, modules)
             for top in drafted:
                 self._move_in(top)
-            for installation in survey.installations.intersection(map(manifest.installation_of, drafted)):
-                self._records[installation].write_beside(self._place(installation))
+            self._write_records(survey.installations.intersection(map(manifest.installation_of, drafted)))
             self._write_modules((changed | withdrawn) & modules, texts)
+
+    def _write_records(self, written: set[str]) -> None:
+        for installation, record in self._records.items():
+            earlier = self._survey.records.get(installation)
+            if installation in written:
+                record.write_beside(self._place(installation))
+            elif earlier and earlier.modules != record.modules:
+                earlier.model_copy(update={"modules": record.modules}).write_beside(self._place(installation))
 
     def _lies_in_a_closed_folder(self, path: str) -> bool:
         parent = path.rpartition("/")[0]
@@ -144,8 +152,17 @@ class Placement:
         folder = next(name for name in names if not os.path.lexists(name))
         folder.mkdir(0o700)  # the folders that they lay in may have been closed
         for path in paths:
-            _carry_over(self._place(path), folder / self._place(path).relative_to(place.parent))
+            relative = path.removeprefix(f"{installation.rpartition('/')[0]}/")
+            _carry_over(self._place(path), folder / on_disk(relative))
         self.set_aside[folder] = paths
+
+    def _remove_dropped_modules(self) -> None:
+        """The links go first, so that none is left without its file if this is killed."""
+        for path in sorted(self._survey.dropped, key=lambda path: not self._place(path).is_symlink()):
+            self._place(path).unlink()
+            if path.rpartition("/")[0] not in self._manifest.folders:
+                with suppress(OSError):  # it has other versions
+                    self._place(path).parent.rmdir()
 
     def _withdraw_modules(self, installations: set[str], modules: set[str]) -> set[str]:
         """No module may point to an installation while that is being exchanged."""

@@ -2,6 +2,7 @@
 
 import json
 import os
+import posixpath
 from contextlib import suppress
 from functools import reduce
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import Literal, Self
 
 from ebrig.builds.stacks.record import BuiltOn, record_beside
 from ebrig.bundle.manifest import LARGEST_MANIFEST, Contents, Manifest
+from ebrig.bundle.modulefiles import LUA
 from ebrig.core.files.publishing import write_atomically
 from ebrig.core.files.trees import read_regular
 
@@ -19,6 +21,7 @@ class Record(Contents):
     format_version: Literal[1] = 1
     time: int = 0  # that its files were given
     built_on: BuiltOn | None = None
+    modules: Contents | None = None  # its module files, and the links to them
 
     @classmethod
     def beside(cls, installation: Path) -> Self | None:
@@ -50,4 +53,28 @@ def records_of(manifest: Manifest) -> dict[str, Record]:
                 record.folders.append(path)
             if path in manifest.modes:
                 record.modes[path] = manifest.modes[path]
+    for installation, modules in _modules_of(manifest).items():
+        records[installation].modules = modules
     return records
+
+
+def link_end(manifest: Manifest, path: str, target: str) -> str:
+    """Relative to the prefix, if it lies there."""
+    place = posixpath.join(manifest.needs.prefix, posixpath.dirname(path), target)
+    return manifest.relative(posixpath.normpath(place))
+
+
+def _modules_of(manifest: Manifest) -> dict[str, Contents]:
+    modules = {installation: Contents() for installation in manifest.installations}
+    owners = {
+        path: modules[manifest.relative(each.installation)]
+        for each in manifest.software
+        for suffix in ("", LUA)
+        if each.installation and (path := manifest.relative(each.module_file) + suffix) in manifest.files
+    }
+    for path, owner in owners.items():
+        owner.files[path] = manifest.files[path]
+    for path, target in manifest.links.items():
+        if manifest.is_of_modules(path) and (end := link_end(manifest, path, target)) in owners:
+            owners[end].links[path] = target
+    return modules

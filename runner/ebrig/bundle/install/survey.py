@@ -2,19 +2,20 @@
 
 import hashlib
 import os
+import posixpath
 import stat
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from ebrig.bundle import modulefiles
 from ebrig.bundle.archive import bytecode
 from ebrig.bundle.archive.reader import Bundle
-from ebrig.bundle.install.record import Record
+from ebrig.bundle.install.record import Record, link_end
 from ebrig.bundle.manifest import LARGEST_MODULES, Contents, as_name, on_disk
 from ebrig.core.archive.compression import CHUNK
 from ebrig.core.errors import UsageError
-from ebrig.core.files.trees import is_real_folder, open_regular, read_regular
+from ebrig.core.files.trees import is_real_folder, open_regular, reached_without_links, read_regular
 
 
 class Survey:
@@ -24,6 +25,7 @@ class Survey:
         self._bundle, self._destination, self._tick = bundle, destination, tick
         self._manifest = manifest = bundle.manifest
         self._folders = set(manifest.folders)
+        self._module_folders = list(filter(manifest.is_of_modules, manifest.folders))
         # The modules of an installation that holds no software are for the one that the tree has.
         self.installations = manifest.installations - manifest.hollow_installations
         self.paths = [
@@ -33,6 +35,7 @@ class Survey:
         ]
         self.missing: set[str] = set()
         self.different: set[str] = set()  # with what an earlier bundle brought, and this one lacks
+        self.dropped: set[str] = set()  # the module files and links among those
         # By installation:
         self.records: dict[str, Record] = {}
         self.the_sites: dict[str, list[str]] = defaultdict(list)  # these stay
@@ -40,11 +43,13 @@ class Survey:
         self._look_at_own_paths()
         self._look_at_shared_files()
         changed = {manifest.installation_of(path) for path in self.missing | self.different}
-        for installation in sorted(self.installations - self.missing):
+        for installation in sorted(manifest.installations):
             if record := Record.beside(self.place(installation)):
                 self.records[installation] = record
-            if record or force or installation in changed:
+            is_there = installation in self.installations and installation not in self.missing
+            if is_there and (record or force or installation in changed):
                 self._look_into(installation, record)
+            self._look_for_dropped_modules(installation, record.modules if record else None)
 
     def place(self, path: str) -> Path:
         return self._destination / on_disk(path)
@@ -107,6 +112,40 @@ class Survey:
                 pending += [(f"{path}/{name}", has_room and not is_new_leaf) for name in names]
             elif not self._is_as_in(earlier, path) and not self._is_as_in(manifest, path):
                 self.in_doubt[installation].append(path)
+
+    def _look_for_dropped_modules(self, installation: str, earlier: Contents | None) -> None:
+        paths = [*earlier.files, *earlier.links] if earlier else self._in_the_other_language(installation)
+        for path in paths:
+            if path in self._manifest.files or path in self._manifest.links or not self._is_leaf(path):
+                continue
+            if not earlier or not self._is_as_in(earlier, path):
+                if earlier and path in earlier.links:  # such as the default, which is now another version
+                    continue
+                self.in_doubt[installation].append(path)
+            self.dropped.add(path)
+            self.different.add(path)
+
+    def _in_the_other_language(self, installation: str) -> Iterator[str]:
+        """For a tree with no list of its modules. Such a file would hide the new one, or outlive it."""
+        manifest = self._manifest
+        for each in manifest.software:
+            tcl = manifest.relative(each.module_file)
+            others = {tcl, tcl + modulefiles.LUA} - manifest.files.keys()
+            if manifest.relative(each.installation or "") != installation or len(others) != 1:
+                continue
+            yield (other := others.pop())
+            beside = {f"{folder}/{posixpath.basename(other)}" for folder in self._module_folders}
+            for path in sorted({*beside, f"{posixpath.dirname(other)}/default"}):
+                place = self.place(path)
+                if os.path.islink(place) and link_end(manifest, path, os.readlink(place)) == other:
+                    yield path
+
+    def _is_leaf(self, path: str) -> bool:
+        """The list that names it is only a file in the tree, so it may name anything."""
+        place = self.place(path)
+        is_inside = not path.startswith("/") and ".." not in path.split("/")
+        is_inside = is_inside and reached_without_links(self._destination, on_disk(posixpath.dirname(path)))
+        return is_inside and os.path.lexists(place) and not is_real_folder(place)
 
     def _is_too_open(self, path: str, place: Path) -> bool:
         """A site may close more than the build did."""

@@ -3,6 +3,8 @@
 from collections.abc import Iterator, Sequence
 
 from ebrig.bundle.manifest import Manifest
+from ebrig.bundle.modulefiles import HOW_TO_GET_TCL
+from ebrig.bundle.verify import recorded_environment
 from ebrig.bundle.verify.probing import Probe
 from ebrig.bundle.verify.results import Results
 from ebrig.bundle.verify.unpacked import UnpackedBundle
@@ -35,12 +37,12 @@ def of_an_image(unpacked: UnpackedBundle, probe: Probe, results: Results) -> Ite
         message = "These ELF files are for another architecture, and were not checked."
         yield Finding(kind="architecture", message=message, evidence=at_most(_MOST_NAMED, unpacked.foreign))
     if details.commands_not_run:
-        message = (
-            "These sanity commands were not run: they need the build's files, the internet or a requirement."
-        )
+        needs = "the build's files, the internet, a requirement or a module that was not loaded"
+        message = f"These sanity commands were not run: they need {needs}."
         yield Finding(
             kind="not-run", message=message, evidence=at_most(_MOST_NAMED, details.commands_not_run)
         )
+    yield from on_modules_not_loaded(unpacked, probe, results)
     yield from _on_gpus(unpacked.manifest, probe.gpus)
     if details.cpu:
         details.programs_only_read = sorted(
@@ -52,6 +54,23 @@ def of_an_image(unpacked: UnpackedBundle, probe: Probe, results: Results) -> Ite
         f"sanity commands passed: {len(details.commands_passed)}."
     )
     yield Finding(kind="verified", message=f"Checked on {probe.system.title}. {counts}")
+
+
+def on_modules_not_loaded(unpacked: UnpackedBundle, probe: Probe, results: Results) -> Iterator[Finding]:
+    lines = [
+        f"{each.module}: checked in the environment that its module gave when it was built"
+        if recorded_environment.of(unpacked, each)
+        else f"{each.module}: its build recorded no environment, so only its libraries were checked"
+        for each in unpacked.manifest.software
+        if each.module in results.details.modules_not_loaded
+    ]
+    if lines:
+        yield Finding(
+            kind="module-syntax",
+            message=f"Loading was not checked: the modules are in Lua, and {probe.system.title} has no Lmod.",
+            evidence=at_most(_MOST_NAMED, lines),
+            advice=HOW_TO_GET_TCL,
+        )
 
 
 def _on_the_cpu(

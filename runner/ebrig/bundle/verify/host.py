@@ -1,11 +1,12 @@
 """Checking this machine against a bundle's manifest. Nothing of the bundle runs, not even a module file."""
 
+import os
 import shutil
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
-from ebrig.bundle import elf
+from ebrig.bundle import elf, modulefiles
 from ebrig.bundle.manifest import LibraryUse, Manifest, Module, on_disk
 from ebrig.bundle.verify import compatibility, libraries
 from ebrig.bundle.verify.libraries import Library, OsLibraries
@@ -47,6 +48,18 @@ def check(manifest: Manifest, results: Results, root: Path | None = None) -> Non
         results.finished[software.module] = None
     libraries.list_os_packages(manifest, system, results)
     _check_cpu(manifest, results)
+    _check_modules_tool(manifest, results)
+
+
+def _check_modules_tool(manifest: Manifest, results: Results) -> None:
+    """Each tool's start-up file sets its variable. sudo drops both."""
+    if os.environ.get("LMOD_CMD") or not (os.environ.get("MODULES_CMD") or shutil.which("modulecmd")):
+        return
+    message = "The bundle's modules are in Lua, which this host's Environment Modules cannot read."
+    finding = Finding(kind="module-syntax", message=message, advice=modulefiles.HOW_TO_GET_TCL)
+    for software in manifest.software:
+        if modulefiles.needs_lmod(manifest, software):
+            results.fail(software, "module", finding)
 
 
 def _check_cpu(manifest: Manifest, results: Results) -> None:

@@ -6,8 +6,9 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from ebrig.bundle import modulefiles
 from ebrig.bundle.manifest import LibraryUse, Module, Software, lies_in
-from ebrig.bundle.verify import compatibility, libraries, qemu
+from ebrig.bundle.verify import compatibility, libraries, qemu, recorded_environment
 from ebrig.bundle.verify.containers import CheckOutput, Containers
 from ebrig.bundle.verify.libraries import Library
 from ebrig.bundle.verify.probing import Probe
@@ -74,24 +75,31 @@ class ImageChecks:
     def environment(self) -> dict[str, str]:
         """What loading the requested modules sets."""
         requested = [each for each in self._manifest.software if each.requested]
-        with self._containers.run("check", "environment", self._loading(requested)) as answers:
+        advice = "Export an image from a run of each."
+        fault = Finding(
+            kind="module", message="The requested modules cannot all be loaded at once.", advice=advice
+        )
+        if unknown := [each.module for each in requested if self._entering([each]) is None]:
+            message = f"The image cannot load {unknown[0]}, and its build did not record what it sets."
+            advice = f"Choose an --os that has Lmod. {modulefiles.HOW_TO_GET_TCL}"
+            fault = Finding(kind="module-syntax", message=message, advice=advice)
+        if not (task := self._entering(requested)):
+            self._results.fail(requested[-1], "module", fault)
+            return {}
+        with self._containers.run("check", "environment", task) as answers:
             before, after = answers.variables("environment-before"), answers.variables("environment-after")
             loaded = after.get("LOADEDMODULES", "").split(":")
-            files = self._manifest.files
-            real = [each for each in requested if self._manifest.relative(each.module_file) in files]
-            if not after or any(each.load_as not in loaded for each in real):  # the others are aliases
-                finding = Finding(
-                    kind="module",
-                    message="The requested modules cannot all be loaded at once.",
-                    evidence=answers.last_lines("load.output"),
-                    advice="Export an image from a run of each.",
-                )
-                self._results.fail(requested[-1], "module", finding)
+            real = [
+                each for each in requested if "loads" in task and modulefiles.is_packed(self._manifest, each)
+            ]
+            if not after or any(each.load_as not in loaded for each in real):
+                fault = fault.replace(evidence=answers.last_lines("load.output"))
+                self._results.fail(requested[-1], "module", fault)
         changed = {name: text for name, text in after.items() if before.get(name) != text}
         return {name: text for name, text in changed.items() if name not in ("_", "SHLVL", "PWD", "OLDPWD")}
 
     def _check(self, software: Software) -> list[_CommandResult] | None:
-        """Its sanity commands as they ran on this CPU; None if its module was not loaded."""
+        """Its sanity commands as they ran on this CPU; None if they could not be run."""
         results, system, manifest = self._results, self._probe.system, self._manifest
         compatibility.check_has_software(manifest, software, False, results)
         absent = compatibility.check_left_out(
@@ -100,8 +108,8 @@ class ImageChecks:
         uses = compatibility.not_from(absent, self._uses[software.installation])
         searches = list(dict.fromkeys((use.library, *use.places) for use in uses))
         versioned = {(use.library, *use.places) for use in uses if use.versions}
-        can_load = bool(self._probe.facts.modules_tool) and not absent
-        task = self._running(software, software.sanity_commands) if can_load else {}
+        can_run = bool(self._probe.facts.modules_tool) and not absent
+        task = self._running(software, software.sanity_commands) if can_run else {}
         task["libraries"] = [library for library, *_ in searches]
         for number, search in enumerate(searches):
             task[f"{number}.before"] = search[1:]
@@ -122,10 +130,15 @@ class ImageChecks:
             results.details.commands_not_run += software.sanity_commands_left_out
             if answers.text("loaded"):
                 results.details.modules_loaded.append(software.module)
+            elif can_run and "loads" not in task:
+                results.details.modules_not_loaded.append(software.module)
+            if answers.text("loaded") or "variables" in task:
                 return self._ran(software.sanity_commands, answers)
-            if can_load:
+            if "loads" in task:
                 message = f"The module {software.module} does not load on {system.title}."
                 finding = Finding(kind="module", message=message, evidence=answers.last_lines("load.output"))
+                if any("depends-on" in line for line in finding.evidence):  # unknown before Modules 5.1
+                    finding = finding.replace(advice=modulefiles.HOW_TO_GET_TCL)
                 results.fail(software, "module", finding)
             results.details.commands_not_run += software.sanity_commands
             return None
@@ -175,13 +188,19 @@ class ImageChecks:
         with self._containers.run("check", log_name(software), self._running(software, commands)) as answers:
             return self._ran(commands, answers)
 
-    def _loading(self, wanted: Sequence[Software]) -> dict[str, Sequence[str]]:
-        assert self._probe.facts.modules_tool
+    def _entering(self, wanted: Sequence[Software]) -> dict[str, Sequence[str]] | None:
+        """The task that gives their environment. None if they can be neither loaded nor stood in for."""
+        tool = self._probe.facts.modules_tool
+        assert tool
+        if tool.name != "Lmod" and any(modulefiles.needs_lmod(self._manifest, each) for each in wanted):
+            recorded = [found for each in wanted if (found := recorded_environment.of(self._unpacked, each))]
+            variables = recorded_environment.merged(recorded) if len(recorded) == len(wanted) else None
+            return recorded_environment.as_task(variables) if variables else None
         closure = [each for software in wanted for each in self._manifest.closure(software)]
         # In a hierarchy, a module does not load the toolchain that it lies under.
         is_hierarchy = any(each.load_as != each.module for each in wanted)
         return {
-            "modules-tool": [self._probe.facts.modules_tool.path],
+            "modules-tool": [tool.path],
             "module-paths": list(dict.fromkeys(each.module_path for each in closure)),
             "loads": list(dict.fromkeys(each.load_as for each in (closure if is_hierarchy else wanted))),
         }
@@ -189,7 +208,8 @@ class ImageChecks:
     def _running(self, software: Software, commands: Sequence[str]) -> dict[str, Sequence[str]]:
         runs_in_installation = (self._manifest.origin.easybuild or "").startswith("4.")
         beside = [software.installation] if runs_in_installation and software.installation else []
-        return self._loading([software]) | {"commands": commands, "beside": beside}
+        entering = self._entering([software])
+        return entering | {"commands": commands, "beside": beside} if entering else {}
 
     def _ran(self, commands: Sequence[str], answers: CheckOutput) -> list[_CommandResult]:
         def programs(name: str) -> list[str]:

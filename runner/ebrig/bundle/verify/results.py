@@ -14,6 +14,7 @@ class Verification(BaseModel):
     cpu: str | None = None  # the one that was emulated
     elf_files: int | None = None  # null with --host, which goes by the manifest's survey of them
     modules_loaded: list[str] = []
+    modules_not_loaded: list[str] = []  # the image's modules tool cannot read them
     commands_passed: list[str] = []
     commands_not_run: list[str] = []
     programs_run: list[str] = []  # on the emulated CPU

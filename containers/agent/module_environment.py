@@ -1,0 +1,57 @@
+"""What a module sets, kept in its installation for `ebrig verify` on a system that cannot load it."""
+
+import json
+import os
+import re
+
+from easybuild.framework import easyblock
+from easybuild.tools.filetools import write_file
+
+from agent.events import text
+from agent.wrapping import wrap
+
+MYPY = False
+if MYPY:
+    from typing import Any, Dict, List
+
+_FILE = "easybuild/ebrig-environment.json"
+_OF_THE_TOOL = re.compile(r"_*(LMOD_|MODULES_|ModuleTable|LMFILES_)|(MODULEPATH|LOADEDMODULES)$|.*_modshare$")
+_SEARCH_PATH = re.compile(r".*(PATH|_DIRS)$")
+
+
+def record():
+    # type: () -> None
+    """The sanity check loads the module into a clean environment anyway, so this costs no further load."""
+    loads = []  # type: List[Dict[str, Any]]
+
+    def load_module(original, block, *args, **kwargs):
+        # type: (Any, Any, *Any, **Any) -> Any
+        result = original(block, *args, **kwargs)
+        loads.append(_changes_since(block.initial_environ))
+        return result
+
+    def run_step(original, block, step, methods):
+        # type: (Any, Any, str, Any) -> None
+        earlier = len(loads)
+        original(block, step, methods)
+        if step == easyblock.SANITYCHECK_STEP and loads[earlier:] and os.access(block.installdir, os.W_OK):
+            content = json.dumps(loads[earlier], indent=1, sort_keys=True, separators=(",", ": "))
+            write_file(os.path.join(block.installdir, _FILE), content + "\n")
+
+    wrap(easyblock.EasyBlock, "load_module", load_module)
+    wrap(easyblock.EasyBlock, "run_step", run_step)
+
+
+def _changes_since(before):
+    # type: (Dict[str, str]) -> Dict[str, Any]
+    """A search path is the list of the entries that it gained."""
+    changes = {}  # type: Dict[str, Any]
+    for name, value in os.environ.items():
+        if value == before.get(name) or _OF_THE_TOOL.match(name):
+            continue
+        if _SEARCH_PATH.match(name):
+            known = before[name].split(":") if name in before else []
+            changes[text(name)] = [text(entry) for entry in value.split(":") if entry not in known]
+        else:
+            changes[text(name)] = text(value)
+    return changes

@@ -1,0 +1,84 @@
+"""Module files, which are in Lua or in Tcl. They are read, and never run."""
+
+import os
+import posixpath
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from ebrig.bundle.manifest import LARGEST_MODULES, Manifest, Module, as_name
+from ebrig.core.files.trees import read_regular
+
+LUA = ".lua"
+HOW_TO_GET_TCL = "For Environment Modules, build with -- --module-syntax=Tcl --disable-module-depends-on."
+
+# The statements as EasyBuild writes them.
+_HELP = re.compile(r"\[(=*)\[.*?\]\1\]|^proc ModulesHelp.*?^\}", re.DOTALL | re.MULTILINE)
+_ROOT = re.compile(r'^(?:local root = "|set root "?)([^"\n]+)', re.MULTILINE)
+_LOAD = re.compile(
+    r'^(?:(?!--)[^#\n])*?\b(?:(?:always_load|load|depends_on)\("|(?:module load|depends-on)\s+)([^\s"]+)',
+    re.MULTILINE,
+)
+_LIBRARY_PATH = re.compile(
+    r'^[ \t]*(prepend.path|append.path|setenv)[(\s]+"?LD_LIBRARY_PATH"?[,\s]+(.+)', re.MULTILINE
+)
+_IN_THE_ROOT = re.compile(r'^(?:"?\$root|(?:pathJoin)?\(?root\b(?:(?:, | \.\. )")?)/?')
+
+
+@dataclass
+class Facts:
+    root: str | None = None
+    loads: list[str] = field(default_factory=list)
+    library_path: list[str] = field(default_factory=list)
+
+
+def is_shared(path: str) -> bool:
+    """All versions of a name have their aliases in one file."""
+    return posixpath.basename(path).removesuffix(LUA) == ".modulerc"
+
+
+def joined(earlier: bytes, later: bytes) -> bytes:
+    """Two texts of a shared file. A later text that says nothing new changes nothing."""
+    known, lines = set(earlier.splitlines()), later.splitlines()
+    if not earlier or known.issuperset(lines):
+        return earlier or later
+    # A guard over several lines stays whole.
+    added = [line for line in lines if line not in known or line.strip() == b"}"]
+    return b"\n".join([earlier.rstrip(b"\n"), *added, b""])
+
+
+def is_packed(manifest: Manifest, module: Module) -> bool:
+    """A ModuleRC easyconfig has no module file, only a line in the shared one."""
+    path = manifest.relative(module.module_file)
+    return path in manifest.files or path + LUA in manifest.files
+
+
+def needs_lmod(manifest: Manifest, module: Module) -> bool:
+    """Lmod reads both languages, and Environment Modules only Tcl."""
+    paths = [manifest.relative(each.module_file) for each in manifest.closure(module)]
+    if not is_packed(manifest, module):
+        paths.append(f"{posixpath.dirname(paths[-1])}/.modulerc")
+    return any(path + LUA in manifest.files and path not in manifest.files for path in paths)
+
+
+def file_of(module_file: Path) -> Path | None:
+    """In whichever language it is there."""
+    stem = str(module_file).removesuffix(LUA)
+    return next((Path(path) for path in (stem + LUA, stem) if os.path.isfile(path)), None)
+
+
+def facts_at(module_file: Path) -> Facts:
+    if not (path := file_of(module_file)):
+        return Facts()
+    text = _HELP.sub("", as_name(read_regular(path.resolve(), LARGEST_MODULES)))
+    root = _ROOT.search(text)
+    facts = Facts(root[1] if root else None, _LOAD.findall(text))
+    for command, argument in _LIBRARY_PATH.findall(text):
+        value = argument.rstrip('") \t')
+        if facts.root and (start := _IN_THE_ROOT.match(value)):
+            value = posixpath.join(facts.root, value[start.end() :]).removesuffix("/")
+        # What a module computes is left out.
+        folders = [each for each in value.lstrip('"').split(":") if re.fullmatch(r'/[^"$\[]*', each)]
+        at = len(facts.library_path) if command.startswith("append") else 0
+        facts.library_path[at:at] = folders
+    return facts
