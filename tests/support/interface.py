@@ -11,7 +11,7 @@ from typer.main import get_command
 import ebrig
 from ebrig.builds.plan_summary import PlanSummary
 from ebrig.bundle.comparison import BundleComparison
-from ebrig.bundle.export.command import Exported
+from ebrig.bundle.export.exporting import Exported
 from ebrig.bundle.install.installing import Installed
 from ebrig.bundle.manifest import Manifest
 from ebrig.bundle.verify.results import Verification

@@ -40,14 +40,14 @@ def export(
 
     --env and the image options apply only to the formats sif and oci. The default system is that of the run.
     """
-    from ebrig.bundle.export import command
+    from ebrig.bundle.export import exporting
     from ebrig.cli.console.bundles import show_exported
 
     if form not in (None, *_FORMATS):
         raise unknown("format", str(form), _FORMATS)
-    request = command.ExportRequest(output, form, not no_deps, allow_partial, force, only or ())
+    request = exporting.ExportRequest(output, form, not no_deps, allow_partial, force, only or ())
     with call.progress() as progress:
-        exported = command.export(run, request, call.flags, progress)
+        exported = exporting.export(run, request, call.flags, progress)
     call.finish(exported, show_exported, 0 if exported.file else 1, always=True)
 
 
@@ -67,11 +67,11 @@ def verify(
     It checks the libraries, modules and sanity commands, and writes a run directory. The default
     architecture is that of the bundle.
     """
-    from ebrig.bundle.verify import command
+    from ebrig.bundle.verify import verifying
     from ebrig.cli.console.bundles import show_verification
 
     with call.progress() as progress:
-        report = command.verify(bundle, call.flags, host, cpu, progress)
+        report = verifying.verify(bundle, call.flags, host, cpu, progress)
     call.finish(report, show_verification, report.exit_code, always=True)
 
 

@@ -9,7 +9,7 @@ from ebrig.core.report import Finding, Report
 
 if TYPE_CHECKING:
     from ebrig.bundle.comparison import BundleComparison
-    from ebrig.bundle.export.command import Exported
+    from ebrig.bundle.export.exporting import Exported
     from ebrig.bundle.install.installing import Installed
 
 _MOST_DIFFERENCES = 200
