@@ -41,7 +41,7 @@ def software(node: PlannedNode, build: Build, module: Module) -> Software:
         patches=build.patches,
         sanity_commands=[command for command in build.sanity_commands if command not in unusable],
         sanity_commands_left_out=[_OF_THE_BUILD.sub("...", command) for command in unusable],
-        os_packages=node.declared_os_packages or node.os_packages,
+        os_packages=node.declared_os_packages,
     )
 
 
