@@ -23,6 +23,13 @@ engines:
     TESTBED: $CI_BUILDS_DIR/ebrig-testbed
   script: [.ci/run]
 
+slow:
+  extends: engines
+  rules:
+    - if: $CI_PIPELINE_SOURCE == "schedule"
+  timeout: 3h
+  script: [CI=true scripts/test --slow]
+
 # For a schedule, on runners that reach the registries and mirrors. A test keeps the list complete.
 images:
   extends: .checks

@@ -30,6 +30,7 @@ def sections(command: Any, name: str) -> Iterator[str]:
             yield from () if member.hidden else sections(member, f"{name} {word}")
         return
     own = [each for each in command.params if each.name not in COMMON or each.param_type_name == "argument"]
+    own = [each for each in own if not each.hidden]
     arguments = [each for each in own if each.param_type_name == "argument"]
     usage = [each.metavar if each.required else f"[{each.metavar}]" for each in arguments]
     yield f"## `{' '.join([name, *usage])}`\n\n{' '.join(command.help.split())}\n"

@@ -16,6 +16,21 @@ if TYPE_CHECKING:
     from ebrig.core.request import Options
 
 EB_ARGS = "ebrig.eb_args"
+_OF_THIS_COMMAND = "Options of this command"
+HEADINGS = {
+    "The most used options": "os arch easybuild from_pr robot_path sources gpus jobs out as_json",
+    _OF_THIS_COMMAND: "",
+    "What to build": "easystack easystack_entry from_commit include_easyblocks_from_pr "
+    "include_easyblocks_from_commit prefix optarch compile_for python baseline",
+    "The image and the engine": "engine base_image bootstrap image recipe mirror packages apptainer_format",
+    "What a build can reach": "network offline proxy ca_certificate env requested_env not_secret mount",
+    "Existing installations": "stack stack_module_path stack_naming_scheme stack_module_syntax stack_hidden",
+    "Where and how long it runs": "executor slurm_env timeout work_dir",
+    "The cache": "cache_dir no_cache reuse keep_deps ccache",
+    "Remote caches": "remote_cache trust push sign_key push_licensed own_image",
+    "GitHub": "github_user github_url github_api_url github_account git_mirror",
+    "Output": "verbose yes help",
+}
 
 
 class PassingCommand(TyperCommand):
@@ -28,6 +43,17 @@ class PassingCommand(TyperCommand):
 
     def collect_usage_pieces(self, ctx: Any) -> list[str]:
         return [*super().collect_usage_pieces(ctx), "[-- EB_ARGS]"]
+
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        sections: dict[str, list[tuple[str, str]]] = {"Arguments": [], **{each: [] for each in HEADINGS}}
+        places = {name: heading for heading, names in HEADINGS.items() for name in names.split()}
+        for parameter in self.get_params(ctx):
+            if record := parameter.get_help_record(ctx):
+                usual = "Arguments" if parameter.param_type_name == "argument" else _OF_THIS_COMMAND
+                sections[places.get(str(parameter.name), usual)].append(record)
+        for heading, records in ((heading, records) for heading, records in sections.items() if records):
+            with formatter.section(heading):
+                formatter.write_dl(records)
 
 
 @dataclass(frozen=True)

@@ -23,7 +23,6 @@ _Changed = Annotated[
 ]
 _Dependants = Annotated[bool, switch("--dependants", "With --changed, also build what depends on a change.")]
 _Split = Annotated[bool, switch("--split", "Give each easyconfig that is not cached a job of its own.")]
-_PART = "With --cell, build only this one. With --collect, merge the report of this CELL/NAME."
 _PREPARE = "Only download what the cells need. --no-prepare submits jobs without doing that first."
 
 
@@ -43,13 +42,12 @@ def matrix(
     ] = False,
     prepare: Annotated[bool | None, switch("--prepare/--no-prepare", _PREPARE)] = None,
     cell: Annotated[str | None, option("NAME", "Run only this cell, as a single build into --out.")] = None,
-    part: Annotated[list[str] | None, option("NAME", _PART)] = None,
-    cpu_only: Annotated[bool, switch("--cpu-only", "Build that part without the GPUs of its cell.")] = False,
-    passed_in: Annotated[
-        Path | None, option("DIR", "With --cell, fetch only what passed in the matrix in this folder.")
-    ] = None,
-    default_os: Annotated[str | None, option("ID", "Use this OS if the matrix names none.")] = None,
-    default_arch: Annotated[str | None, option("ARCH", "Use this architecture if it names none.")] = None,
+    # Printed pipelines pass these. A part is NAME with --cell, and CELL/NAME with --collect.
+    part: Annotated[list[str] | None, typer.Option(hidden=True)] = None,
+    cpu_only: Annotated[bool, typer.Option("--cpu-only", hidden=True)] = False,
+    passed_in: Annotated[Path | None, typer.Option(hidden=True)] = None,
+    default_os: Annotated[str | None, typer.Option(hidden=True)] = None,
+    default_arch: Annotated[str | None, typer.Option(hidden=True)] = None,
 ) -> None:
     """Build on every system of a matrix, on this host or on Slurm, and merge the reports.
 
@@ -152,7 +150,7 @@ def github(
         print(workflow(_request(call, names, only, changed, dependants), progress), end="")
 
 
-@ci.command()
+@ci.command(hidden=True)
 def annotations(run: options.RunPath) -> None:
     """Print the commands with which GitHub Actions marks the easyconfigs that failed in a run."""
     from ebrig.builds.journal import load_report

@@ -27,7 +27,7 @@ def reproduce(
     from ebrig.cli.console.reproduction import show_choice, show_verdict
     from ebrig.core.text import moment
     from ebrig.reproduce.attempt import Overrides
-    from ebrig.reproduce.command import Reproducer
+    from ebrig.reproduce.reproducing import Reproducer
 
     overrides = Overrides(call.flags, easyconfigs or [], call.eb_args, moment(at) if at else None)
     with call.progress(live=False) as progress:

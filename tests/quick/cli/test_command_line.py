@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import subprocess
 import sys
 
@@ -166,3 +167,13 @@ def test_a_file_that_only_shares_a_suffix_is_not_suggested(ebrig, here):
     (here / ".gitlab-ci.yml").touch()
 
     assert ebrig("build", "stack.yml", "--os=debian-12").err.endswith("does not exist.\nCheck the path.\n")
+
+
+def test_the_help_begins_with_ten_options_and_has_none_that_only_pipelines_pass(ebrig):
+    build, matrix = (ebrig(command, "--help").out for command in ("build", "matrix"))
+
+    first = build.partition("The most used options:")[2].partition("\n\n")[0]
+    own = build.partition("Options of this command:")[2].partition("\n\n")[0]
+    assert len(re.findall(r"(?m)^  --", first)) == 10
+    assert re.findall(r"(?m)^  (--\S+)", own) == ["--resume", "--detach", "--collect"]
+    assert not re.search("--part |--cpu-only|--passed-in|--default-", matrix)

@@ -3,7 +3,7 @@ import shlex
 import pytest
 
 from ebrig.core.errors import UsageError
-from ebrig.core.request import BuildRequest
+from ebrig.core.request import SETTING_NAMES, BuildRequest
 from ebrig.images.selection import options_with_system
 
 

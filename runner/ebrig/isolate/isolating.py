@@ -22,8 +22,8 @@ from ebrig.isolate.sides import Side, SideReader
 from ebrig.isolate.trials import TrialRunner
 from ebrig.reports import comparison
 from ebrig.reproduce.attempt import Overrides
-from ebrig.reproduce.command import can_obtain, confirm_emulation
 from ebrig.reproduce.reading import ReportReader, add_log
+from ebrig.reproduce.reproducing import can_obtain, confirm_emulation
 
 _TRIES_FOR_A_PASSING_SIDE = 3
 
