@@ -45,7 +45,7 @@ def isolate(
     """
     from ebrig.cli.console.isolation import show_isolation
     from ebrig.core.request import seconds_in
-    from ebrig.isolate import command
+    from ebrig.isolate import isolating
     from ebrig.reproduce.attempt import Overrides
 
     try:
@@ -55,7 +55,7 @@ def isolate(
     easyconfigs = [name for name in sides if name.endswith(".eb") and not Path(name).is_dir()]
     overrides = Overrides(call.flags, easyconfigs, call.eb_args, None)
     sources = [name for name in sides if name not in easyconfigs]
-    request = command.IsolateRequest(sources, overrides, their_log, repeat, seconds, dry_run)
+    request = isolating.IsolateRequest(sources, overrides, their_log, repeat, seconds, dry_run)
     with call.progress(live=False) as progress:
-        result = command.isolate(request, progress, call.questions())
+        result = isolating.isolate(request, progress, call.questions())
     call.finish(result, show_isolation, result.exit_code, always=True)
