@@ -16,19 +16,19 @@ from ebrig.core.files.publishing import open_to_group, sharing
 from ebrig.core.process import Watchdog
 from ebrig.core.progress import Progress, Questions
 from ebrig.core.report import Finding, Report
-from ebrig.core.request import Options, seconds_in
+from ebrig.core.request import EngineOptions, seconds_in
 from ebrig.core.run_directory import RunDirectory
 from ebrig.core.settings import cache_directory
 from ebrig.core.text import counted
 from ebrig.engines import leftovers
 
 
-def listing(options: Options) -> list[dict[str, Any]]:
+def listing(options: EngineOptions) -> list[dict[str, Any]]:
     leftovers.clear(options)
     return [_describe(entry) for entry in _latest_first(BuildCache(cache_directory(options)))]
 
 
-def verify(options: Options, progress: Progress) -> dict[str, Any]:
+def verify(options: EngineOptions, progress: Progress) -> dict[str, Any]:
     leftovers.clear(options)
     cache = BuildCache(cache_directory(options))
     entries = cache.entries()
@@ -48,7 +48,11 @@ def verify(options: Options, progress: Progress) -> dict[str, Any]:
 
 
 def prune(
-    options: Options, older_than: str | None, max_size: str | None, everything: bool, questions: Questions
+    options: EngineOptions,
+    older_than: str | None,
+    max_size: str | None,
+    everything: bool,
+    questions: Questions,
 ) -> dict[str, list[dict[str, Any]]]:
     """Those unused for longest go first. Damaged entries always go."""
     if older_than is None and max_size is None and not everything:
@@ -87,7 +91,7 @@ def prune(
     return result
 
 
-def pruned_from(report: Report, run: Path, options: Options) -> Finding | None:
+def pruned_from(report: Report, run: Path, options: EngineOptions) -> Finding | None:
     """Of the run's dependencies, those that its cache no longer has."""
     leftovers.clear(options)
     if not report.run or not (directory := RunDirectory.of(run)).has_plan():

@@ -187,26 +187,78 @@ EasyconfigName = Annotated[str, AfterValidator(lambda name: name.removesuffix(".
 Repeatable = BeforeValidator(_as_list)
 
 
-class Options(Model):
-    """A field's name is its key in ebrig.toml, its flag with dashes, and its variable after EBRIG_."""
+class HostOptions(Model):
+    """Where this host keeps things, and how it reaches the outside."""
 
     model_config = ConfigDict(extra="forbid", frozen=True)
 
+    cache_dir: HostPath | None = None
+    proxy: Annotated[str, matching(r"https?://\S+", "an address such as http://proxy:3128")] | None = None
+    ca_certificate: HostPath | None = None
+    offline: bool = False
+
+
+class EngineOptions(HostOptions):
+    engine: Annotated[str, _one_of("engine", choices.ENGINES)] = "auto"
+    apptainer_format: Annotated[str, _one_of("format", choices.APPTAINER_FORMATS)] = "auto"
+    network: Annotated[str, _one_of("network", choices.NETWORKS)] = "default"
+
+
+class ImageOptions(EngineOptions):
     os: str | None = None
     arch: Architecture | None = None
-    engine: Annotated[str, _one_of("engine", choices.ENGINES)] = "auto"
-    easybuild: NameOrPath = choices.DEFAULT_EASYBUILD
     base_image: NameOrPath | None = None
     bootstrap: bool = False
     image: NameOrPath | None = None
     recipe: HostPath | None = None
     mirror: Annotated[tuple[Mirror, ...], Repeatable] = ()
-    proxy: Annotated[str, matching(r"https?://\S+", "an address such as http://proxy:3128")] | None = None
-    ca_certificate: HostPath | None = None
     packages: Annotated[tuple[PackageName, ...], Repeatable] = ()
-    apptainer_format: Annotated[str, _one_of("format", choices.APPTAINER_FORMATS)] = "auto"
-    network: Annotated[str, _one_of("network", choices.NETWORKS)] = "default"
-    offline: bool = False
+    settings_file: Path | None = Field(default=None, exclude=True)  # a matrix file may add systems
+
+
+class TargetOptions(ImageOptions):
+    """What the builds run on, within the image."""
+
+    python: Annotated[str, matching(r"[23](\.\d+)?", "a version such as 2.7 or 3.6")] | None = None
+    optarch: CpuTarget | None = None
+    compile_for: CpuTarget | None = None
+    gpus: Gpus | None = None  # None is auto
+
+    @property
+    def demanded_gpus(self) -> str | None:
+        """Those that a run cannot do without, and that its jobs ask for."""
+        return None if self.gpus in ("auto", "none") else self.gpus
+
+
+class GitOptions(HostOptions):
+    """Where EasyBuild and pull requests come from."""
+
+    easybuild: NameOrPath = choices.DEFAULT_EASYBUILD
+    github_user: GitHubName | None = None
+    github_url: WebAddress = choices.GITHUB
+    github_api_url: WebAddress | None = None
+    github_account: GitHubName = choices.GITHUB_ACCOUNT
+    git_mirror: NameOrPath | None = None
+    fetched_since: float | None = Field(default=None, exclude=True)  # what came since is not fetched again
+
+
+class RemoteOptions(HostOptions):
+    no_cache: bool = False
+    remote_cache: Annotated[tuple[Annotated[PathText, AfterValidator(_remote_cache)], ...], Repeatable] = ()
+    trust: Annotated[tuple[Annotated[PathText, AfterValidator(_trusted)], ...], Repeatable] = ()
+    push: bool = False
+    sign_key: HostPath | None = None
+    push_licensed: Annotated[tuple[str, ...], Repeatable] = ()
+    own_image: bool = False
+
+    def without_remote_caches(self) -> Self:
+        """For the options of a stored run, which may be a stranger's."""
+        return self.replace(remote_cache=(), trust=(), push=False, sign_key=None)
+
+
+class InputOptions(HostOptions):
+    """The files of this host that builds see, and where."""
+
     sources: Annotated[tuple[HostPath, ...], Repeatable] = ()
     robot_path: Annotated[tuple[HostPath, ...], Repeatable] = ()
     easystack_entry: Annotated[tuple[EasyconfigName, ...], Repeatable] = ()
@@ -215,56 +267,40 @@ class Options(Model):
     stack_naming_scheme: Annotated[str, matching(r"\w+", "the name of a naming scheme")] | None = None
     stack_module_syntax: Annotated[str, _one_of("syntax", choices.MODULE_SYNTAXES)] | None = None
     stack_hidden: Annotated[tuple[Annotated[str, matching(r"[\w+.,-]+", "a name")], ...], Repeatable] = ()
+    mount: Annotated[tuple[Annotated[UserMount, BeforeValidator(_mount)], ...], Repeatable] = ()
+    prefix: Annotated[
+        str, AfterValidator(_container_path), matching(r"[\w./+@-]+", "a path of letters, digits and ./+@-_")
+    ] = choices.DEFAULT_PREFIX
+
+
+class VariableOptions(HostOptions):
     env: Annotated[tuple[Variable, ...], Repeatable] = ()
     requested_env: Annotated[tuple[Variable, ...], Repeatable] = ()
     not_secret: Annotated[
         tuple[Annotated[str, matching(r"[A-Za-z_]\w*", "a variable's name")], ...], Repeatable
     ] = ()
-    mount: Annotated[tuple[Annotated[UserMount, BeforeValidator(_mount)], ...], Repeatable] = ()
-    prefix: Annotated[
-        str, AfterValidator(_container_path), matching(r"[\w./+@-]+", "a path of letters, digits and ./+@-_")
-    ] = choices.DEFAULT_PREFIX
-    python: Annotated[str, matching(r"[23](\.\d+)?", "a version such as 2.7 or 3.6")] | None = None
-    optarch: CpuTarget | None = None
-    compile_for: CpuTarget | None = None
-    gpus: Gpus | None = None  # None is auto
+
+
+class RunOptions(HostOptions):
+    """Where a run takes place, and which shortcuts it may take."""
+
     jobs: Annotated[int, Field(ge=1, le=1024)] | None = None
     executor: Annotated[str, _one_of("executor", choices.EXECUTORS)] = "local"
     slurm_env: bool = False
     timeout: Annotated[float, BeforeValidator(seconds_in)] | None = None
     out: HostPath | None = None
     work_dir: HostPath | None = None
-    cache_dir: HostPath | None = None
-    no_cache: bool = False
     reuse: bool = False
     keep_deps: bool = False
     ccache: bool = False
-    remote_cache: Annotated[tuple[Annotated[PathText, AfterValidator(_remote_cache)], ...], Repeatable] = ()
-    trust: Annotated[tuple[Annotated[PathText, AfterValidator(_trusted)], ...], Repeatable] = ()
-    push: bool = False
-    sign_key: HostPath | None = None
-    push_licensed: Annotated[tuple[str, ...], Repeatable] = ()
-    own_image: bool = False
     baseline: bool = False
-    github_user: GitHubName | None = None
-    github_url: WebAddress = choices.GITHUB
-    github_api_url: WebAddress | None = None
-    github_account: GitHubName = choices.GITHUB_ACCOUNT
-    git_mirror: NameOrPath | None = None
-    # These two are no settings. A matrix, or the command that submits a run, gives them to its jobs.
-    settings_file: Path | None = Field(default=None, exclude=True)  # it may add to the catalogue
-    fetched_since: float | None = Field(default=None, exclude=True)  # what came since is not fetched again
-
-    @property
-    def demanded_gpus(self) -> str | None:
-        """Those that a run cannot do without, and that its jobs ask for."""
-        return None if self.gpus in ("auto", "none") else self.gpus
-
-    def without_remote_caches(self) -> Self:
-        """For the options of a stored run, which may be a stranger's."""
-        return self.replace(remote_cache=(), trust=(), push=False, sign_key=None)
 
 
+class Options(RunOptions, RemoteOptions, VariableOptions, InputOptions, GitOptions, TargetOptions):
+    """A field's name is its key in ebrig.toml, its flag with dashes, and its variable after EBRIG_."""
+
+
+# An excluded field is no setting. A matrix, or the command that submits a run, gives it to its jobs.
 SETTING_NAMES = tuple(name for name, field in Options.model_fields.items() if not field.exclude)
 
 

@@ -13,7 +13,7 @@ from ebrig.core.errors import EbrigError, GitError, HostError, UsageError
 from ebrig.core.files.hashing import text_digest
 from ebrig.core.files.publishing import locked, publishing, scratch_folder
 from ebrig.core.process import Watch, capture, stream
-from ebrig.core.request import Options
+from ebrig.core.request import GitOptions
 from ebrig.core.settings import cache_directory, proxies
 from ebrig.core.text import moment
 
@@ -26,7 +26,7 @@ _PATIENCE_SECONDS = 10
 
 
 class Repository:
-    def __init__(self, part: str, options: Options, watch: Watch) -> None:
+    def __init__(self, part: str, options: GitOptions, watch: Watch) -> None:
         """`part` is framework, easyblocks or easyconfigs."""
         self.name = f"easybuild-{part}"
         home = options.git_mirror or f"{options.github_url}/{options.github_account}"

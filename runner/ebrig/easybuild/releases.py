@@ -18,7 +18,7 @@ from ebrig.core.files.publishing import locked, publishing, scratch_folder
 from ebrig.core.files.reading import missing
 from ebrig.core.process import Watch, stream
 from ebrig.core.progress import Progress
-from ebrig.core.request import Options
+from ebrig.core.request import GitOptions
 from ebrig.core.text import moment, timestamp, version_numbers
 from ebrig.easybuild.git import BRANCH, COMMIT, Repository
 
@@ -79,7 +79,7 @@ def check_choice(choice: str) -> None:
         raise UsageError(f"EasyBuild {choice} is too old.", "Use 4.2.0 or later.")
 
 
-def obtain(options: Options, progress: Progress, watch: Watch) -> Release:
+def obtain(options: GitOptions, progress: Progress, watch: Watch) -> Release:
     choice = options.easybuild
     if choice.startswith("/"):
         parts = _parts_in(Path(choice))
@@ -95,7 +95,7 @@ def obtain(options: Options, progress: Progress, watch: Watch) -> Release:
     return _release(_parts_in(folder), (folder / _DIGEST_FILE).read_text())
 
 
-def _from_git(options: Options, progress: Progress, watch: Watch) -> Release:
+def _from_git(options: GitOptions, progress: Progress, watch: Watch) -> Release:
     revisions = options.easybuild.split(",") if "," in options.easybuild else [options.easybuild] * 3
     parts, commits = {}, []
     dates: list[datetime] = []

@@ -5,13 +5,13 @@ from pkgutil import resolve_name
 
 from ebrig.core.choices import ENGINE_CLASSES
 from ebrig.core.errors import EngineError, HostError
-from ebrig.core.request import Options
+from ebrig.core.request import EngineOptions
 from ebrig.engines.interface import Engine
 
 __all__ = ["Engine", "connect"]
 
 
-def connect(options: Options, cache: Path) -> Engine:
+def connect(options: EngineOptions, cache: Path) -> Engine:
     """The engine that the options name, or the first that works."""
     if options.engine != "auto":
         return _connect(options.engine, options, cache)
@@ -28,7 +28,7 @@ def connect(options: Options, cache: Path) -> Engine:
     )
 
 
-def _connect(name: str, options: Options, cache: Path) -> Engine:
+def _connect(name: str, options: EngineOptions, cache: Path) -> Engine:
     # Imported only now, since the Docker SDK is slow to load.
     kind: type[Engine] = resolve_name(ENGINE_CLASSES[name])
     return kind.for_options(options, cache)

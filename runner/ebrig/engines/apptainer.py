@@ -18,7 +18,7 @@ from ebrig.core.files.publishing import scratch_folder
 from ebrig.core.files.trees import remove_tree
 from ebrig.core.host import machine
 from ebrig.core.process import Watch, attend, capture, stream
-from ebrig.core.request import Options
+from ebrig.core.request import EngineOptions
 from ebrig.core.text import version_numbers
 from ebrig.engines import identity, mounts
 from ebrig.engines.image_store import ImageStore
@@ -64,7 +64,7 @@ class Apptainer(Engine):
             raise EngineError(f"{self.version} is too old.", remedy)
 
     @classmethod
-    def for_options(cls, options: Options, cache: Path) -> Self:
+    def for_options(cls, options: EngineOptions, cache: Path) -> Self:
         return cls(cache / "images", options.apptainer_format)
 
     def check_works(self) -> None:

@@ -19,7 +19,7 @@ from ebrig.core.errors import HostError
 from ebrig.core.files import locks
 from ebrig.core.host import emulation, gpus, machine
 from ebrig.core.process import capture
-from ebrig.core.request import Options
+from ebrig.core.request import EngineOptions, Options
 from ebrig.core.settings import cache_directory
 
 _PATIENCE_SECONDS = 2.0
@@ -78,7 +78,7 @@ def can_build(checks: list[Check]) -> bool:
     return any(check.name in ENGINES and check.status == "ok" for check in checks)
 
 
-def _engine(options: Options, cache: Path, name: str) -> Check:
+def _engine(options: EngineOptions, cache: Path, name: str) -> Check:
     try:
         engine = engines.connect(options.replace(engine=name), cache)
     except HostError as error:
@@ -87,7 +87,7 @@ def _engine(options: Options, cache: Path, name: str) -> Check:
     return Check(name, "ok", engine.version)
 
 
-def _offline_builds(options: Options, cache: Path, name: str) -> Check:
+def _offline_builds(options: EngineOptions, cache: Path, name: str) -> Check:
     """Many clusters switch network namespaces off. Docker and Podman do not run there at all."""
     try:
         engine = engines.connect(options.replace(engine="apptainer"), cache)

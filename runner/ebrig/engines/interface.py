@@ -8,7 +8,7 @@ from typing import Self
 from ebrig.core.container import ContainerExit, ContainerSpec, Image, ImageSpec
 from ebrig.core.errors import EngineError, HostError, UsageError
 from ebrig.core.process import Watch
-from ebrig.core.request import Options
+from ebrig.core.request import EngineOptions
 
 
 class Engine(ABC):
@@ -19,7 +19,7 @@ class Engine(ABC):
     recipe_format = "docker"
 
     @classmethod
-    def for_options(cls, options: Options, cache: Path) -> Self:
+    def for_options(cls, options: EngineOptions, cache: Path) -> Self:
         return cls()
 
     def check_works(self) -> None:  # noqa: B027

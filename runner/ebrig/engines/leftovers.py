@@ -6,7 +6,7 @@ from pathlib import Path
 from ebrig import engines
 from ebrig.core.errors import HostError
 from ebrig.core.files.ownership import clear_abandoned, scratch_prefix
-from ebrig.core.request import Options
+from ebrig.core.request import EngineOptions
 from ebrig.core.settings import cache_directory
 
 _ELSEWHERE = "work-dir"
@@ -17,7 +17,7 @@ def note_elsewhere(scratch: Path, folder: Path) -> None:
     (scratch / _ELSEWHERE).symlink_to(folder)
 
 
-def clear(options: Options) -> None:
+def clear(options: EngineOptions) -> None:
     cache = cache_directory(options)
     for scratch in cache.glob(f"work/{scratch_prefix()}*"):
         with suppress(OSError):

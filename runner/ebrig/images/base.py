@@ -9,7 +9,7 @@ from ebrig.core.container import archive_name
 from ebrig.core.errors import UsageError
 from ebrig.core.files.contents import content_digest
 from ebrig.core.files.reading import missing
-from ebrig.core.request import Options
+from ebrig.core.request import HostOptions, ImageOptions
 from ebrig.core.settings import cache_directory
 from ebrig.images import rootfs
 from ebrig.images.catalog import OperatingSystem
@@ -55,7 +55,7 @@ class Base:
             raise UsageError(f"Only Apptainer can use {self.given}.", "Use --engine apptainer.")
 
 
-def choose_base(system: OperatingSystem, arch: str, options: Options, mirror: str | None) -> Base:
+def choose_base(system: OperatingSystem, arch: str, options: ImageOptions, mirror: str | None) -> Base:
     if not options.bootstrap:
         return given_base(options.base_image or system.base_image, arch, options)
     if not system.suite:
@@ -64,7 +64,7 @@ def choose_base(system: OperatingSystem, arch: str, options: Options, mirror: st
     return Base("bootstrap", BOOTSTRAP, reference, bootstrap=rootfs.Bootstrap(system, arch, mirror))
 
 
-def given_base(given: str, arch: str, options: Options) -> Base:
+def given_base(given: str, arch: str, options: HostOptions) -> Base:
     if not given.startswith("/") and not (given.endswith(_FILE_SUFFIXES) and ":" not in given):
         return named_base(given)
     path = Path(given).absolute()

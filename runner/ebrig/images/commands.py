@@ -15,7 +15,7 @@ from ebrig.core.log import Log
 from ebrig.core.masking import Secrets
 from ebrig.core.process import Watch, Watchdog
 from ebrig.core.progress import Progress, Questions
-from ebrig.core.request import Options
+from ebrig.core.request import EngineOptions, ImageOptions, Options
 from ebrig.core.secrets import secrets_of
 from ebrig.core.settings import cache_directory, proxies
 from ebrig.engines import Engine, leftovers
@@ -26,13 +26,13 @@ from ebrig.images.selection import catalogue, image_source
 from ebrig.images.source import ImageSource
 
 
-def render(options: Options, recipe_format: str) -> str:
+def render(options: ImageOptions, recipe_format: str) -> str:
     if options.image:
         raise UsageError(f"The settings name a ready image, {options.image}, which has no recipe.")
     return image_source(options).render(recipe_format)
 
 
-def connect(options: Options, needs_apptainer: bool = False) -> Engine:
+def connect(options: EngineOptions, needs_apptainer: bool = False) -> Engine:
     if needs_apptainer and options.engine == "auto":
         options = options.replace(engine="apptainer")
     return engines.connect(options, cache_directory(options))
@@ -45,7 +45,7 @@ def proxy_secrets(options: Options) -> Secrets:
 def ensure(
     engine: Engine,
     source: ImageSource,
-    options: Options,
+    options: EngineOptions,
     log: Log,
     progress: Progress,
     watchdog: Watchdog,
@@ -85,13 +85,13 @@ def load(options: Options, path: Path, progress: Progress) -> dict[str, Any]:
     return _describe(image, engine)
 
 
-def listing(options: Options) -> list[dict[str, Any]]:
+def listing(options: EngineOptions) -> list[dict[str, Any]]:
     engine = connect(options)
     return [_describe(image, engine) for image in inventory.newest_first(engine)]
 
 
 def prune(
-    options: Options, everything: bool, only_os: str | None, questions: Questions
+    options: EngineOptions, everything: bool, only_os: str | None, questions: Questions
 ) -> dict[str, list[str]]:
     """Removes superseded images, or all. One that the engine will not give up is kept, with the reason."""
     system = catalogue().get(only_os).id if only_os else None

@@ -11,7 +11,7 @@ from ebrig.core.container import Image
 from ebrig.core.errors import UsageError, unknown
 from ebrig.core.files.hashing import text_digest
 from ebrig.core.files.reading import read_text
-from ebrig.core.request import Options
+from ebrig.core.request import ImageOptions
 from ebrig.engines import Engine
 from ebrig.images import inventory
 from ebrig.images.base import Base, choose_base
@@ -38,7 +38,7 @@ class _Repository:
 class Recipe(ImageSource):
     _last_check = "check-tools"
 
-    def __init__(self, system: OperatingSystem, arch: str, options: Options) -> None:
+    def __init__(self, system: OperatingSystem, arch: str, options: ImageOptions) -> None:
         self.system = system
         self.name = system.id
         self.arch = arch
@@ -123,7 +123,7 @@ class RuntimeRecipe(Recipe):
 
     _last_check = "check-runtime"
 
-    def __init__(self, system: OperatingSystem, arch: str, options: Options) -> None:
+    def __init__(self, system: OperatingSystem, arch: str, options: ImageOptions) -> None:
         super().__init__(system, arch, options)
         self.name = f"{system.id}-runtime"  # so that it does not supersede the build image
 

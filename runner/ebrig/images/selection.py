@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from ebrig.core.host import machine
-from ebrig.core.request import Options
+from ebrig.core.request import ImageOptions, Options
 from ebrig.core.settings import load_settings
 from ebrig.images.base import given_base
 from ebrig.images.catalog import Catalogue
@@ -33,7 +33,7 @@ def options_with_system(flags: Mapping[str, Any]) -> Options:
     return options.replace(os=name, arch=arch)
 
 
-def image_source(options: Options) -> ImageSource:
+def image_source(options: ImageOptions) -> ImageSource:
     arch = str(options.arch)
     if options.image:
         return ReadyImage(given_base(options.image, arch, options), arch)

@@ -15,7 +15,7 @@ from ebrig.core.errors import UsageError, suggestion, unknown
 from ebrig.core.host import machine
 from ebrig.core.model import first_complaint
 from ebrig.core.report import Finding
-from ebrig.core.request import BuildRequest, Options
+from ebrig.core.request import BuildRequest, Options, TargetOptions
 from ebrig.core.secrets import without_secrets
 from ebrig.core.settings import Settings, load_settings
 from ebrig.core.settings.job_tables import JobSettings
@@ -225,7 +225,7 @@ class Matrix:
             obstacle=self._obstacle(options),
         )
 
-    def _obstacle(self, options: Options) -> Finding | None:
+    def _obstacle(self, options: TargetOptions) -> Finding | None:
         """Crossing sound axes can give a cell that no host could run."""
         try:
             if options.os and not (options.image or options.recipe):

@@ -14,7 +14,7 @@ from ebrig.core.host import cpu, machine
 from ebrig.core.process import Watch, Watchdog
 from ebrig.core.progress import Progress, Questions
 from ebrig.core.report import Finding, Report
-from ebrig.core.request import BuildRequest, Options, TheirBuilds
+from ebrig.core.request import BuildRequest, GitOptions, Options, TheirBuilds
 from ebrig.core.secrets import without_secrets
 from ebrig.core.settings import cache_directory, load_options
 from ebrig.core.settings.layers import BASE_CHOICES
@@ -163,7 +163,7 @@ class Reproducer:
         return known
 
 
-def can_obtain(options: Options, progress: Progress, watch: Watch) -> bool:
+def can_obtain(options: GitOptions, progress: Progress, watch: Watch) -> bool:
     """Fetches the commits of EasyBuild that a report has led to."""
     try:
         with sharing(cache_directory(options)):

@@ -8,7 +8,7 @@ from ebrig.builds.actions import durations
 from ebrig.core.host import machine
 from ebrig.core.plan import BuildPlan, KeyedNode
 from ebrig.core.report import Build
-from ebrig.core.request import BuildRequest, Options
+from ebrig.core.request import BuildRequest, Options, TargetOptions
 from ebrig.core.settings.job_tables import JobSettings
 from ebrig.jobs.job import PLANNING, Job
 from ebrig.jobs.runner import Runner
@@ -24,7 +24,7 @@ _BRIEF_CPU_SECONDS = 120
 _BUSY = 0.6  # a build that used this much of its cores could use more
 
 
-def with_gpu_choice(plan: BuildPlan, options: Options, tables: JobSettings[JobTable]) -> BuildPlan:
+def with_gpu_choice(plan: BuildPlan, options: TargetOptions, tables: JobSettings[JobTable]) -> BuildPlan:
     """If no software is known to use a GPU, then --gpus is meant for the requested builds."""
     if not options.demanded_gpus:
         return plan

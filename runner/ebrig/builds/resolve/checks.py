@@ -8,7 +8,14 @@ from ebrig.core.choices import LAST_EASYBUILD_4
 from ebrig.core.errors import UsageError
 from ebrig.core.files.reading import missing
 from ebrig.core.host import machine
-from ebrig.core.request import BuildRequest, Options, is_free_in_container
+from ebrig.core.request import (
+    BuildRequest,
+    InputOptions,
+    Options,
+    RunOptions,
+    VariableOptions,
+    is_free_in_container,
+)
 from ebrig.core.secrets import is_secret
 from ebrig.core.settings import cache_directory, proxies
 from ebrig.easybuild import arguments, releases
@@ -37,7 +44,7 @@ def with_stack_layout(request: BuildRequest) -> Options:
     return options.replace(stack_module_path=(os.path.join(subdir, "all"),))
 
 
-def check_paths(options: Options) -> None:
+def check_paths(options: InputOptions) -> None:
     for flag, folders in (
         ("--sources", options.sources),
         ("--robot-path", options.robot_path),
@@ -69,12 +76,12 @@ def check_paths(options: Options) -> None:
         raise UsageError(f"The cache directory {cache} is a file.", "Choose another with --cache-dir.")
 
 
-def variables(options: Options) -> dict[str, str]:
+def variables(options: VariableOptions) -> dict[str, str]:
     """What the builds get from --proxy and --env."""
     return ({} if options.offline else proxies(options)) | given_variables(options)
 
 
-def given_variables(options: Options) -> dict[str, str]:
+def given_variables(options: VariableOptions) -> dict[str, str]:
     values = {}
     for entry in options.env:
         name, equals, value = entry.partition("=")
@@ -86,7 +93,7 @@ def given_variables(options: Options) -> dict[str, str]:
     return values
 
 
-def _builds_here(options: Options) -> bool:
+def _builds_here(options: RunOptions) -> bool:
     """Not on a login node."""
     return options.executor == "local" or machine.is_in_a_job()
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from ebrig.core.choices import EMULATED_CPUS
 from ebrig.core.host import cpu, machine
 from ebrig.core.report import Finding
-from ebrig.core.request import Options
+from ebrig.core.request import TargetOptions
 from ebrig.easybuild import optarch
 
 _QEMU_NAMES = {"power9": "power9le", "power10": "power10le", "cortex-a72": "cortex_a72"}
@@ -22,7 +22,7 @@ class CpuChoice:
         return _QEMU_NAMES.get(self.qemu_model or "")
 
 
-def choose_cpu(options: Options) -> CpuChoice:
+def choose_cpu(options: TargetOptions) -> CpuChoice:
     arch = str(options.arch)
     if options.compile_for:
         optarch.flags_for(options.compile_for, arch)  # refused now, if at all

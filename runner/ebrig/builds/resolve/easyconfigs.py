@@ -12,7 +12,7 @@ from ebrig.builds.resolve.checkouts import Checkouts
 from ebrig.core.errors import UsageError, suggestion, unknown
 from ebrig.core.files.outputs import walk_inputs
 from ebrig.core.files.reading import missing, read_bytes, read_text
-from ebrig.core.request import BuildRequest, Options
+from ebrig.core.request import BuildRequest, InputOptions, Options
 from ebrig.easybuild import arguments, easystack, history
 from ebrig.easybuild.arguments import Argument
 from ebrig.easybuild.releases import Release
@@ -173,7 +173,7 @@ def _lasting_name(target: RequestedEasyconfig) -> str:
     return target.name if is_fetched else str(target.path or target.name)
 
 
-def is_mounted(path: str, options: Options) -> bool:
+def is_mounted(path: str, options: InputOptions) -> bool:
     """Whether this is a path that the container has through --mount."""
     return any(Path(path).is_relative_to(mount.target) for mount in options.mount)
 

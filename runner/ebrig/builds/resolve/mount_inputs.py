@@ -12,7 +12,7 @@ from pydantic import BaseModel, TypeAdapter
 from ebrig.core.files.contents import Scan
 from ebrig.core.files.publishing import write_atomically
 from ebrig.core.plan import Input
-from ebrig.core.request import Options, UserMount
+from ebrig.core.request import InputOptions, UserMount
 from ebrig.core.settings import cache_directory
 
 _AS_LEFT = "mounts.json"
@@ -35,7 +35,7 @@ def as_input(mount: UserMount, scan: Scan, cache: Path, tick: Callable[[], None]
 
 
 def of(
-    options: Options, scans: Mapping[str, Scan], resumed: Path | None, tick: Callable[[], None]
+    options: InputOptions, scans: Mapping[str, Scan], resumed: Path | None, tick: Callable[[], None]
 ) -> dict[str, Input]:
     """For a run that is resumed, the files that the earlier run has written are no input."""
     inputs, earlier, cache = {}, _of_the_earlier_run(resumed), cache_directory(options)
@@ -48,7 +48,7 @@ def of(
 
 
 def note_as_left(
-    options: Options, at_start: Mapping[str, Input], started: datetime, run: Path, resumed: Path | None
+    options: InputOptions, at_start: Mapping[str, Input], started: datetime, run: Path, resumed: Path | None
 ) -> None:
     """Writes into the `run` directory what its builds have written to the mounts."""
     notes, earlier, cache = {}, _of_the_earlier_run(resumed), cache_directory(options)

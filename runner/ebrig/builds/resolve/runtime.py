@@ -9,7 +9,7 @@ from ebrig.core.choices import LAST_EASYBUILD_4, OLDEST_MODULES_TOOLS
 from ebrig.core.errors import HostError, ImageError
 from ebrig.core.files.hashing import files_digest, text_digest
 from ebrig.core.files.publishing import locked, publishing
-from ebrig.core.request import Options
+from ebrig.core.request import TargetOptions
 from ebrig.core.resources import AGENT
 from ebrig.core.settings import cache_directory
 from ebrig.core.text import version_numbers
@@ -21,7 +21,7 @@ _FACTS = "image.json"
 
 
 def ensure_runtime(
-    agent: AgentRunner, release: Release, options: Options, qemu_model: str | None, monitor: Monitor
+    agent: AgentRunner, release: Release, options: TargetOptions, qemu_model: str | None, monitor: Monitor
 ) -> tuple[Path, ImageFacts]:
     python = options.python
     files = [path for path in AGENT.iterdir() if path.suffix in (".py", ".sh")]

@@ -9,17 +9,17 @@ from ebrig.core.errors import UsageError
 from ebrig.core.files.ownership import clear_abandoned
 from ebrig.core.files.publishing import scratch_folder
 from ebrig.core.host import machine
-from ebrig.core.request import Options
+from ebrig.core.request import RunOptions
 from ebrig.engines import leftovers
 
 
-def chosen(options: Options) -> Path | None:
+def chosen(options: RunOptions) -> Path | None:
     """None is the run directory."""
     node_disk = os.environ.get("TMPDIR", "") if machine.is_in_a_job() else ""
     return options.work_dir or (Path(node_disk).absolute() if node_disk and not _fault(node_disk) else None)
 
 
-def check(options: Options) -> None:
+def check(options: RunOptions) -> None:
     if not (folder := options.work_dir):
         return
     nearest = next(each for each in [folder, *folder.parents] if os.path.lexists(each))
@@ -28,7 +28,7 @@ def check(options: Options) -> None:
 
 
 @contextmanager
-def on_own_disk(options: Options, scratch: Path) -> Iterator[Path | None]:
+def on_own_disk(options: RunOptions, scratch: Path) -> Iterator[Path | None]:
     """A folder for this run alone, which is removed afterwards."""
     if not (folder := chosen(options)):
         yield None

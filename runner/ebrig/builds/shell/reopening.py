@@ -23,7 +23,7 @@ from ebrig.core.host import gpus
 from ebrig.core.plan import KeyedNode, KeyedPlan
 from ebrig.core.progress import Progress, Questions
 from ebrig.core.report import Build, Finding, Report
-from ebrig.core.request import BuildRequest, Options
+from ebrig.core.request import BuildRequest, InputOptions, Options
 from ebrig.core.settings import cache_directory, load_options
 from ebrig.easybuild import layout
 
@@ -99,7 +99,7 @@ def shell(request: ShellRequest, flags: Mapping[str, Any], progress: Progress, q
     return code
 
 
-def _link_large_sources(node: KeyedNode, options: Options, inputs: Path) -> None:
+def _link_large_sources(node: KeyedNode, options: InputOptions, inputs: Path) -> None:
     """A run directory keeps only the small ones."""
     for given in node.own_files.values():
         relative = Path(str(given.source).removeprefix(f"{layout.INPUTS}/{layout.SOURCES}/"))

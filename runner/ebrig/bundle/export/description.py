@@ -22,7 +22,7 @@ from ebrig.core import easybuild_options
 from ebrig.core.host import cpu
 from ebrig.core.plan import PlannedNode
 from ebrig.core.report import Build, Report
-from ebrig.core.request import Options
+from ebrig.core.request import InputOptions
 from ebrig.core.text import version_numbers
 from ebrig.easybuild import arguments, optarch
 
@@ -47,7 +47,7 @@ def software(node: PlannedNode, build: Build, module: Module) -> Software:
 
 def manifest(
     report: Report,
-    options: Options,
+    options: InputOptions,
     packed: Sequence[tuple[PlannedNode, Software]],
     left_out: list[Module],
     uses: list[LibraryUse],
@@ -106,7 +106,7 @@ def _shaping_arguments(nodes: Sequence[PlannedNode]) -> list[str]:
     return list(dict.fromkeys(word for word in words if not arguments.secrets_among([word])))
 
 
-def modules_of_stacks(nodes: Sequence[PlannedNode], options: Options) -> list[Module]:
+def modules_of_stacks(nodes: Sequence[PlannedNode], options: InputOptions) -> list[Module]:
     """With all that they load in turn, which planning does not follow."""
     pending = [_place_of(node) for node in nodes]
     named = {(folder, name): node for (folder, name), node in zip(pending, nodes, strict=True)}

@@ -22,7 +22,7 @@ from pydantic import BaseModel
 
 from ebrig.cache.remote.archive import Archive
 from ebrig.cache.remote.stores import Pieces, Session, Store, body, small_body
-from ebrig.core.request import Options, is_loopback
+from ebrig.core.request import RemoteOptions, is_loopback
 from ebrig.core.text import timestamp
 
 # GitLab's registry refuses any other media types.
@@ -41,7 +41,7 @@ class _Manifest(BaseModel):
 
 
 class RegistryStore(Store):
-    def __init__(self, url: str, options: Options) -> None:
+    def __init__(self, url: str, options: RemoteOptions) -> None:
         super().__init__(url, options)
         self._host, _, repository = url.removeprefix("oci://").partition("/")
         host = _DOCKER_HUB if self._host == "docker.io" else self._host

@@ -19,7 +19,7 @@ from ebrig.cache.remote.signing import Keyring
 from ebrig.cache.remote.statement import SignedStatement, Statement
 from ebrig.core.archive.compression import CHUNK
 from ebrig.core.files.hashing import text_digest
-from ebrig.core.request import Options
+from ebrig.core.request import RemoteOptions
 
 _Result = TypeVar("_Result")
 _SECONDS_LEFT_ALONE = 300  # after it did not answer, so that a long graph does not wait once for each entry
@@ -27,7 +27,7 @@ _TOO_SLOW = (TimeoutError, requests.Timeout, urllib3.exceptions.TimeoutError)
 
 
 class RemoteCache:
-    def __init__(self, url: str, options: Options, keyring: Keyring) -> None:
+    def __init__(self, url: str, options: RemoteOptions, keyring: Keyring) -> None:
         self.url, self._keyring = url, keyring
         self._store = _kind_of_store(url)(url, options)
         self.unverified: set[str] = set()  # the names that only --trust any has let through

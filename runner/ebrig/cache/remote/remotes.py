@@ -13,7 +13,7 @@ from ebrig.cache.remote.statement import Statement
 from ebrig.core.errors import UsageError
 from ebrig.core.files.publishing import scratch_folder
 from ebrig.core.process import Watchdog
-from ebrig.core.request import TRUST_ANY, Options
+from ebrig.core.request import TRUST_ANY, RemoteOptions
 from ebrig.core.settings import cache_directory
 
 if TYPE_CHECKING:
@@ -29,7 +29,7 @@ class Offer:
 class RemoteCaches:
     """Making one checks the settings and the keys, and reaches nothing."""
 
-    def __init__(self, options: Options, watchdog: Watchdog) -> None:
+    def __init__(self, options: RemoteOptions, watchdog: Watchdog) -> None:
         _check(options)
         self.all = [] if options.no_cache else _connect(options)
         self.destination = self.all[0] if self.all and options.push else None
@@ -96,7 +96,7 @@ class RemoteCaches:
             self.destination.upload(names, packed, self._watchdog.check_signals, **facts)
 
 
-def _connect(options: Options) -> list["RemoteCache"]:
+def _connect(options: RemoteOptions) -> list["RemoteCache"]:
     if not options.remote_cache:
         return []
     # requests and cryptography are slow to load.
@@ -107,7 +107,7 @@ def _connect(options: Options) -> list["RemoteCache"]:
     return [RemoteCache(url, options, keyring) for url in dict.fromkeys(options.remote_cache)]
 
 
-def _check(options: Options) -> None:
+def _check(options: RemoteOptions) -> None:
     urls = options.remote_cache
     if urls and not (options.trust or options.sign_key):
         raise UsageError(

@@ -13,7 +13,7 @@ from cryptography.hazmat.primitives.asymmetric import ec, padding, rsa
 from ebrig.cache.remote.statement import SignedStatement, Statement
 from ebrig.core.errors import UsageError
 from ebrig.core.files.reading import read_text
-from ebrig.core.request import TRUST_ANY, Options
+from ebrig.core.request import TRUST_ANY, RemoteOptions
 
 # So that nothing which this key signs elsewhere can pass for a statement.
 _CONTEXT = b"ebrig remote cache\0"
@@ -25,7 +25,7 @@ _MAKE_ONE = "Make a key with: ssh-keygen -t ed25519 -N '' -f ebrig-key"
 class Keyring:
     """Making one reads the keys, and raises UsageError for any that cannot be used."""
 
-    def __init__(self, options: Options) -> None:
+    def __init__(self, options: RemoteOptions) -> None:
         self._private = _private_key(options.sign_key) if options.sign_key else None
         self._trusts_any = TRUST_ANY in options.trust
         listed = [each for path in options.trust if path != TRUST_ANY for each in _public_keys(Path(path))]

@@ -16,7 +16,7 @@ from ebrig.cache.remote.archive import Archive
 from ebrig.core import web
 from ebrig.core.archive.compression import CHUNK
 from ebrig.core.files.publishing import write_atomically
-from ebrig.core.request import Options, is_loopback
+from ebrig.core.request import HostOptions, RemoteOptions, is_loopback
 
 FAULTS = (OSError, ValueError, urllib3.exceptions.HTTPError)  # those of requests are OSErrors
 LARGEST_STATEMENT = 1 << 20
@@ -37,7 +37,7 @@ Pieces = Sequence[tuple[str, range]]  # of an archive, each with its hash
 class Store(ABC):
     """Any method may raise one of FAULTS."""
 
-    def __init__(self, url: str, options: Options) -> None:
+    def __init__(self, url: str, options: RemoteOptions) -> None:
         self.url = url
 
     @abstractmethod
@@ -63,7 +63,7 @@ class Store(ABC):
 
 
 class FolderStore(Store):
-    def __init__(self, url: str, options: Options) -> None:
+    def __init__(self, url: str, options: RemoteOptions) -> None:
         super().__init__(url, options)
         self._may_be_new = options.push and url == options.remote_cache[0]
 
@@ -102,7 +102,7 @@ class FolderStore(Store):
 class WebStore(Store):
     """A FolderStore, read through a web server."""
 
-    def __init__(self, url: str, options: Options) -> None:
+    def __init__(self, url: str, options: RemoteOptions) -> None:
         super().__init__(url, options)
         self._session = Session(url, options)
 
@@ -116,7 +116,7 @@ class WebStore(Store):
 class Session(web.Session):
     """With time limits, and with the site's proxy and certificates."""
 
-    def __init__(self, url: str, options: Options) -> None:
+    def __init__(self, url: str, options: HostOptions) -> None:
         super().__init__(options.ca_certificate, _WHEN_ASKED_TO_WAIT)
         is_direct = not options.proxy or is_loopback(url) or requests.utils.should_bypass_proxies(url, None)
         self._proxies = {} if is_direct else dict.fromkeys(["http", "https"], options.proxy)

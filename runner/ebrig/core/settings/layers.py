@@ -14,7 +14,7 @@ from ebrig.core.choices import JOB_TABLES
 from ebrig.core.errors import UsageError, closest, unknown
 from ebrig.core.files.reading import settings_files
 from ebrig.core.model import first_complaint
-from ebrig.core.request import SETTING_NAMES, Options
+from ebrig.core.request import SETTING_NAMES, HostOptions, Options
 from ebrig.core.settings.toml import TomlFile
 
 _VARIABLE_PREFIX = "EBRIG_"
@@ -123,11 +123,11 @@ def variable_of(option: str) -> str:
     return _VARIABLE_PREFIX + option.upper()
 
 
-def cache_directory(options: Options) -> Path:
+def cache_directory(options: HostOptions) -> Path:
     return options.cache_dir or platformdirs.user_cache_path("ebrig")
 
 
-def proxies(options: Options) -> dict[str, str]:
+def proxies(options: HostOptions) -> dict[str, str]:
     """The variables that make programs use the `proxy` setting."""
     if not options.proxy:
         return {}

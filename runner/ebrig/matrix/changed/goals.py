@@ -11,7 +11,7 @@ from pathlib import Path
 
 from ebrig.core.errors import UsageError
 from ebrig.core.files.reading import missing
-from ebrig.core.request import BuildRequest, Options
+from ebrig.core.request import BuildRequest, InputOptions, Options
 from ebrig.easybuild import arguments, easystack
 from ebrig.easybuild.easyconfig import helpers_of
 from ebrig.images import site_recipe
@@ -82,7 +82,7 @@ def shared_paths(options: Options) -> Iterator[Path]:
     yield from site_recipe.read(options.recipe, str(options.arch)).copied if options.recipe else ()
 
 
-def _entries(path: Path, words: tuple[str, ...], options: Options, change: Change) -> Iterator[Goal]:
+def _entries(path: Path, words: tuple[str, ...], options: InputOptions, change: Change) -> Iterator[Goal]:
     entries = earlier = easystack.read(path)
     if change.has(path):
         earlier = []

@@ -3,7 +3,7 @@
 import os
 
 from ebrig.core.errors import UsageError
-from ebrig.core.request import TRUST_ANY, BuildRequest, Options
+from ebrig.core.request import TRUST_ANY, BuildRequest, Options, RemoteOptions
 from ebrig.matrix import collecting
 from ebrig.matrix.cell import Cell, CellJob
 
@@ -48,6 +48,6 @@ def with_project_registry(options: Options) -> Options:
     return options if "push" in options.model_fields_set else options.replace(push=can_push(options))
 
 
-def can_push(options: Options) -> bool:
+def can_push(options: RemoteOptions) -> bool:
     is_writable = bool(options.remote_cache) and not options.remote_cache[0].startswith("http")
     return is_writable and bool(options.sign_key or TRUST_ANY in options.trust)

@@ -14,7 +14,7 @@ from pydantic import BaseModel, TypeAdapter, ValidationError
 from ebrig.core import web
 from ebrig.core.choices import GITHUB
 from ebrig.core.errors import EbrigError, HostError, UsageError
-from ebrig.core.request import Options
+from ebrig.core.request import GitOptions
 from ebrig.core.settings import proxies
 
 _TOKEN_VARIABLES = ("GITHUB_TOKEN", "GH_TOKEN")
@@ -66,7 +66,7 @@ def origin_of(url: str) -> str:
 
 
 class GitHub:
-    def __init__(self, options: Options, url: str | None = None) -> None:
+    def __init__(self, options: GitOptions, url: str | None = None) -> None:
         """The token belongs to the configured GitHub, so a client of another `url` goes without."""
         url = url or options.github_url
         configured = options.github_api_url if url == options.github_url else None

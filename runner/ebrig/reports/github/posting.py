@@ -7,7 +7,7 @@ from ebrig.core.errors import EbrigError, UsageError
 from ebrig.core.files.trees import reached_without_links
 from ebrig.core.log import Log
 from ebrig.core.report import Report
-from ebrig.core.request import Options
+from ebrig.core.request import GitOptions
 from ebrig.core.run_directory import RunDirectory
 from ebrig.reports import markdown
 from ebrig.reports.github.api import GitHub
@@ -16,7 +16,7 @@ _LOG_LINES = 500
 
 
 def post(
-    report: Report, run: Path, pull_request: int | None, options: Options, dry_run: bool
+    report: Report, run: Path, pull_request: int | None, options: GitOptions, dry_run: bool
 ) -> dict[str, Any]:
     if not report.run or report.status in ("error", "interrupted"):
         reason = f"its status is {report.status}" if report.run else "it is not a run of ebrig"
