@@ -117,7 +117,6 @@ def test_a_job_that_loses_its_node_runs_again_and_a_full_queue_is_respected(proj
     assert kinds(result) == ["job-repeated"] and "base-1.0" in result.cause["message"]
 
 
-@pytest.mark.slow
 def test_the_report_and_the_directory_are_those_of_a_local_build(project, start_slurm):
     start_slurm(nodes=2)
     project.software("base")
@@ -285,7 +284,6 @@ def test_a_run_that_slurm_never_heard_of_is_submitted_when_it_is_collected(proje
     assert project.ebrig("build", "--collect", "--out", out, "--json").json["status"] == "success"
 
 
-@pytest.mark.slow
 def test_cells_that_share_a_dependency_build_it_once(project, start_slurm):
     cluster = start_slurm(nodes=2)
     project.name_the_bases("debian-12")

@@ -9,6 +9,7 @@ from testcontainers.core.config import testcontainers_config
 from testcontainers.core.container import DockerContainer
 
 from tests.support import testbed
+from tests.support.rigs import Rig
 
 
 @pytest.fixture
@@ -137,3 +138,21 @@ def test_a_sif_is_packed_run_and_pruned(cluster_project):
     assert start[start.index(b"hsqs") + 98] == 4  # gzip's level, which follows the superblock of squashfs
     assert rig.ebrig("image", "prune", "--all", "--yes", "--cache-dir", cache).code == 0
     assert list(cache.glob("images/*/content")) == []
+
+
+def test_an_image_is_saved_loaded_into_another_cache_and_pruned_there(cluster_project):
+    project, base = (
+        cluster_project,
+        ["--os", "debian-12", "--base-image", testbed.root_filesystem("debian-12")],
+    )
+    elsewhere = ["--cache-dir", project.folder / "elsewhere", "--json"]
+    project.rig.give(project.folder)
+    assert Rig("docker").ebrig("image", "save", *base, "-o", project.folder / "saved").code == 0
+
+    assert project.ebrig("image", "load", "saved", *elsewhere).code == 0
+
+    [listed] = project.ebrig("image", "list", *elsewhere).json
+    assert project.ebrig("image", "prune", "--all", "--yes", *elsewhere).json["removed"] == [
+        listed["reference"]
+    ]
+    assert project.ebrig("image", "list", *elsewhere).json == []

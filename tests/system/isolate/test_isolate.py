@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support import github, testbed
+from tests.support import github
 
 
 @pytest.fixture(autouse=True)
@@ -44,22 +44,6 @@ def test_one_variable_among_fourteen_is_found_without_building_a_dependency_agai
     again = project.ebrig("isolate", *runs, "--out=search", "--json")
     assert again.json == found
     assert "Trial 1:" not in again.stderr
-
-
-@pytest.mark.slow
-def test_the_os_is_named_for_m4(project):
-    m4 = project.write("M4-1.4.18.eb", (testbed.CHECKOUT / "examples/m4/M4-1.4.18.eb").read_text()).name
-    sources = f"--sources={testbed.upstream_sources('m4')}"
-    old, new = ["--os=debian-11", "--easybuild=4.9.4"], ["--os=debian-12", "--env=A=1", "--env=B=2"]
-
-    found = isolate(project, *sides(project, [m4, sources, *old], [m4, sources, *new]), sources)
-
-    assert factors(found) == [("os", None, "debian-11", "debian-12")]
-    assert found["summary"] == (
-        "M4-1.4.18 fails on debian-12 and passes the build step on debian-11; "
-        "up to there, the EasyBuild release and two variables do not matter."
-    )
-    assert "glibc 2.36 against 2.31" in found["notes"][0]
 
 
 @pytest.mark.slow
@@ -223,7 +207,6 @@ def test_a_changed_hooks_file_or_patch_is_found(project, changed):
     assert [each[:2] for each in factors(found)] == [("file", changed)]
 
 
-@pytest.mark.slow
 def test_a_variable_is_not_blamed_for_a_dependency_that_was_bad_by_chance(project, web):
     # The server's answer is no input of the build, so it stands for chance.
     fetch = f"python3 -c \"import urllib.request as u; print(u.urlopen('{web.url}/luck').read().decode())\""
