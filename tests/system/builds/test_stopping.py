@@ -182,5 +182,6 @@ def test_a_python_program_gets_its_ctrl_c_and_keeps_its_umask(folder, number):
         said = process.communicate(timeout=60)[0]
 
     assert said == ("stopped interrupted 0077\n" if number == signal.SIGINT else "")
-    assert (time.monotonic() - signalled < 10, (folder / "run/report.json").exists()) == (True, True)
+    wait_until((folder / "run/report.json").exists)
+    assert time.monotonic() - signalled < 10
     wait_until(lambda: not processes_named(f"sleep\0{marker}"))
