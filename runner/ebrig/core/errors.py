@@ -20,10 +20,6 @@ class EbrigError(Exception):
         self.remedy = remedy
         self.evidence = list(evidence)
 
-    def __reduce__(self) -> tuple[object, ...]:
-        # Exception's own would call the subclass with arguments that it does not take.
-        return Exception.__new__, (type(self), *self.args), vars(self)
-
 
 class UsageError(EbrigError):
     """Bad usage or unreadable input; nothing was started."""

@@ -3,26 +3,11 @@
 import shlex
 import textwrap
 from collections.abc import Iterable
-from functools import cache
 from typing import Any
 
 import jinja2
 
 from ebrig.core.resources import TEMPLATES
-
-
-@cache
-def _environment() -> jinja2.Environment:
-    environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(TEMPLATES),
-        undefined=jinja2.StrictUndefined,
-        autoescape=jinja2.select_autoescape(["html.j2"]),
-        trim_blocks=True,
-        lstrip_blocks=True,
-        keep_trailing_newline=True,
-    )
-    environment.filters |= {"quote": shlex.quote, "continued": _continued}
-    return environment
 
 
 def _continued(words: Iterable[str]) -> str:
@@ -31,5 +16,16 @@ def _continued(words: Iterable[str]) -> str:
     return " \\\n  ".join(textwrap.wrap(line, 96, break_on_hyphens=False, break_long_words=False))
 
 
+_ENVIRONMENT = jinja2.Environment(
+    loader=jinja2.FileSystemLoader(TEMPLATES),
+    undefined=jinja2.StrictUndefined,
+    autoescape=jinja2.select_autoescape(["html.j2"]),
+    trim_blocks=True,
+    lstrip_blocks=True,
+    keep_trailing_newline=True,
+)
+_ENVIRONMENT.filters |= {"quote": shlex.quote, "continued": _continued}
+
+
 def render(template: str, **context: Any) -> str:
-    return _environment().get_template(template).render(**context)
+    return _ENVIRONMENT.get_template(template).render(**context)
