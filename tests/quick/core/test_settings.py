@@ -4,6 +4,7 @@ import pytest
 
 from ebrig.core.errors import UsageError
 from ebrig.core.request import SETTING_NAMES, BuildRequest
+from ebrig.core.settings import load_options
 from ebrig.images.selection import options_with_system
 
 
@@ -129,3 +130,9 @@ def test_a_request_turns_back_into_its_command():
         "ebrig build a.eb --os debian-12 --arch x86_64 --easybuild 5.4.1 --offline --env 'A=b c' "
         "--timeout 3600 -- --stop=patch"
     )
+
+
+def test_a_variable_gives_several_easystack_entries(here, monkeypatch):
+    monkeypatch.setenv("EBRIG_EASYSTACK_ENTRY", "a-1.0.eb b-1.0")
+
+    assert load_options({}).easystack_entry == ("a-1.0.eb", "b-1.0.eb")

@@ -20,17 +20,6 @@ from ebrig.core.settings.toml import TomlFile
 _VARIABLE_PREFIX = "EBRIG_"
 _COMMAND_LINE, _ENVIRONMENT = "the command line", "the environment"
 _PATH_LISTS = ("sources", "robot_path", "stack", "stack_module_path", "trust")
-_WORD_LISTS = (
-    "env",
-    "requested_env",
-    "not_secret",
-    "mount",
-    "packages",
-    "mirror",
-    "stack_hidden",
-    "remote_cache",
-    "push_licensed",
-)
 # These exclude each other, so the strongest layer that names one decides.
 BASE_CHOICES = ("base_image", "bootstrap", "image", "recipe")
 _MATRIX_TABLES = ("matrix", *JOB_TABLES)  # not options of a single run
@@ -153,8 +142,9 @@ def _variables_layer() -> _Layer:
 def _variable_value(variable: str, name: str, text: str) -> str | list[str]:
     if name in _PATH_LISTS:
         return [path for path in text.split(os.pathsep) if path]
+    is_list = isinstance(Options.model_fields[name].default, tuple)
     try:
-        return shlex.split(text) if name in _WORD_LISTS else text.strip()
+        return shlex.split(text) if is_list else text.strip()
     except ValueError as error:
         raise UsageError(f"{variable}: {error}.", "Quote its words as in a shell.") from None
 
