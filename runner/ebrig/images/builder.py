@@ -16,7 +16,6 @@ from ebrig.core.progress import Progress
 from ebrig.engines import Engine
 from ebrig.images import inventory, rootfs
 from ebrig.images.base import BOOTSTRAP, Base
-from ebrig.images.recipe import Recipe
 from ebrig.images.source import ImageSource, ReadyImage
 
 # What the log of a failed build may show, and the remedy for it.
@@ -82,6 +81,9 @@ class ImageBuilder:
         source = self.source
         if image := self._as_it_is() or self.engine.find_image(self._reference(text)):
             return image
+        if all(map(self._held, source.bases)):
+            return None
+        # With no base at hand to compare, there is no sign that it changed.
         digest = source.digest()
         alike = [
             image
@@ -89,9 +91,6 @@ class ImageBuilder:
             if (image.labels[inventory.RECIPE], image.labels[inventory.ARCH]) == (digest, source.arch)
             and not inventory.was_pulled(image)
         ]
-        if all(map(self._held, source.bases)):
-            return None
-        # With no base at hand to compare, there is no sign that it changed.
         same_base = [
             image for image in alike if image.labels.get(inventory.BASE_REFERENCE) == self._base_names()
         ]
@@ -99,9 +98,8 @@ class ImageBuilder:
 
     def _stands_in(self, image: Image) -> bool:
         """A host with no registry uses what was bootstrapped on it or brought to it."""
-        wants_stock = isinstance(self.source, Recipe) and self.source.has_stock_base
         is_stock = inventory.was_loaded(image, self.cache) or image.labels[inventory.BASE] == BOOTSTRAP
-        return wants_stock and is_stock
+        return self.source.has_stock_base and is_stock
 
     def _base_names(self) -> str:
         return " ".join(base.reference for base in self.source.bases) or "none"
@@ -165,9 +163,7 @@ class ImageBuilder:
         if held := self._held(base):
             return held.digest
         # Apptainer does not tell what it pulled.
-        return (
-            base.reference if isinstance(self.source, Recipe) and self.source.has_stock_base else uuid4().hex
-        )
+        return base.reference if self.source.has_stock_base else uuid4().hex
 
     def _explained(self, error: HostError, remedy: str) -> HostError:
         lines = self.log.tail(200)

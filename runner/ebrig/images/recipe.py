@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 from ebrig.core import templating
@@ -16,6 +15,7 @@ from ebrig.engines import Engine
 from ebrig.images import inventory
 from ebrig.images.base import Base, choose_base
 from ebrig.images.catalog import OperatingSystem, archives
+from ebrig.images.catalog.entry import Repository
 from ebrig.images.source import ImageSource
 
 _TEMPLATES = {"docker": "image/Dockerfile.j2", "apptainer": "image/apptainer.def.j2"}
@@ -25,14 +25,6 @@ _CERTIFICATE = r"-----BEGIN CERTIFICATE-----([A-Za-z0-9+/=\s]+)-----END CERTIFIC
 _CERTIFICATES_A_SCRIPT = 25
 # An easyconfig chose these names.
 _PACKAGE = re.compile(r"\w[\w.+-]*(?<!-)", re.ASCII)
-
-
-@dataclass(frozen=True)
-class _Repository:
-    name: str
-    urls: list[str]
-    signed_by: list[str]
-    only: Sequence[str]
 
 
 class Recipe(ImageSource):
@@ -87,7 +79,8 @@ class Recipe(ImageSource):
     def _packages(self) -> set[str]:
         return self.system.packages
 
-    def _repositories(self) -> list[_Repository]:
+    def _repositories(self) -> dict[str, Repository]:
+        """Those of the catalogue entry, with their addresses and keys filled in."""
         system, arch = self.system, self.arch
         places = archives() | self._mirrors
         places |= {"arch": arch, "altarch": "" if arch == "x86_64" else "/altarch", "tree": system.tree or ""}
@@ -107,15 +100,12 @@ class Recipe(ImageSource):
             return list(dict.fromkeys(filled(*given, *others)))
 
         own_keys = (*system.keys, system.architecture_keys.get(arch))
-        return [
-            _Repository(
-                name,
-                with_fallbacks(*repository.urls, repository.architecture_urls.get(arch)),
-                filled(*repository.keys or own_keys),
-                repository.only,
-            )
-            for name, repository in system.repositories.items()
-        ]
+        repositories = {}
+        for name, repository in system.repositories.items():
+            urls = with_fallbacks(*repository.urls, repository.architecture_urls.get(arch))
+            keys = filled(*repository.keys or own_keys)
+            repositories[name] = repository.model_copy(update={"urls": urls, "keys": keys})
+        return repositories
 
 
 class RuntimeRecipe(Recipe):
@@ -166,7 +156,6 @@ class Derived(Recipe):
     def __init__(self, recipe: Recipe, image: Image, engine: Engine, groups: Iterable[Sequence[str]]) -> None:
         """Of each group of names, the first that this OS has is installed."""
         self.system, self.name, self.arch = recipe.system, recipe.name, recipe.arch
-        self.has_stock_base = False
         self._base_id = inventory.id_of(image)
         wanted = sorted({tuple(filter(_PACKAGE.fullmatch, group)) for group in groups} - {()})
         self.added = f" with {', '.join(group[0] for group in wanted)}"

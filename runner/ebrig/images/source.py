@@ -12,6 +12,7 @@ class ImageSource(ABC):
     name: str  # for people, and for the image's name
     arch: str
     bases: Sequence[Base]
+    has_stock_base = False  # the one that the catalogue names, or a bootstrapped one in its place
     added: str = ""  # for people: the packages that set it apart from another image of that name
 
     @abstractmethod
