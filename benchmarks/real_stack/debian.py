@@ -5,7 +5,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from ebrig.core.host import apt
+from ebrig.images import rootfs
 
 
 class SourceArchive:
@@ -22,7 +22,7 @@ class SourceArchive:
         }
         self._options = [f"-o{name}={value}" for name, value in settings.items()]
         (state / "lists/partial").mkdir(parents=True)
-        (state / "sources.list").write_text(f"deb-src {apt.mirror('debian')} {suite} main\n")
+        (state / "sources.list").write_text(f"deb-src {rootfs.host_mirror('debian')} {suite} main\n")
         self._ask("apt-get", "update")
 
     def download(self, package: str, destination: Path, part: str = "orig") -> None:

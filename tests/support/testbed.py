@@ -12,7 +12,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from ebrig.core.host import apt
+from ebrig.images import rootfs
 from real_stack.debian import SourceArchive
 
 CHECKOUT = Path(__file__).parents[2]
@@ -84,7 +84,7 @@ def root_filesystem(system, architecture=None):
     """`architecture` is dpkg's name for one that is not the host's."""
     tarball = TESTBED / (f"{system}-{architecture}.tar" if architecture else f"{system}.tar")
     options = ["--variant=minbase", *([f"--architectures={architecture}"] if architecture else [])]
-    command = ["mmdebstrap", *options, SUITES[system], tarball, apt.mirror("debian")]
+    command = ["mmdebstrap", *options, SUITES[system], tarball, rootfs.host_mirror("debian")]
     once(tarball.name, lambda: run(*command))
     return tarball
 

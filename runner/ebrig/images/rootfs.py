@@ -13,8 +13,8 @@ from typing import IO
 
 from ebrig.core.choices import DPKG_ARCHITECTURES, OCI_ARCHITECTURES
 from ebrig.core.errors import ImageError, UsageError
-from ebrig.core.host import apt, machine
-from ebrig.core.process import Watch, stream
+from ebrig.core.host import machine
+from ebrig.core.process import Watch, capture, stream
 from ebrig.images.catalog import OperatingSystem
 
 _TARBALL_REMEDY = (
@@ -50,13 +50,26 @@ class Bootstrap:
         command += ["--components=main,universe"] if is_ubuntu else []
         # Ubuntu keeps x86_64 in one archive and the others in a second.
         hosts_will_do = not is_ubuntu or self.arch == machine.architecture()
-        mirror = self.mirror or (apt.mirror(system.distribution) if hosts_will_do else None)
+        mirror = self.mirror or (host_mirror(system.distribution) if hosts_will_do else None)
         if mirror and mirror.startswith("https:"):
             command.append("--include=ca-certificates")
         command += [str(system.suite), str(tarball), *([mirror] if mirror else [])]
         if stream(command, watch, env={**os.environ, **proxies}):
             remedy = "It needs Ubuntu's keyring, and its archive or a --mirror." if is_ubuntu else ""
             raise ImageError(f"mmdebstrap could not make a {system.title} base.", remedy)
+
+
+def host_mirror(distribution: str) -> str | None:
+    """The main archive of the host's own apt, if the host runs this distribution."""
+    release = machine.os_release()
+    if release.get("ID") != distribution or not shutil.which("apt-get"):
+        return None
+    wanted = [f"Release: {release.get('VERSION_CODENAME')}", "Component: main", "Identifier: Packages"]
+    listing = capture(["apt-get", "indextargets", "--no-release-info", "--format", "$(REPO_URI)", *wanted])
+    addresses = [line for line in listing.stdout.split() if line.startswith(("http://", "https://"))]
+    # Vendors' repositories use the same suite names; the distribution's is named after it.
+    addresses.sort(key=lambda address: not address.rstrip("/").endswith((f"/{distribution}", "-ports")))
+    return addresses[0].rstrip("/") if addresses else None
 
 
 def wrap_as_image(tarball: Path, reference: str, arch: str, archive: Path) -> None:

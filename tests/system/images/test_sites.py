@@ -12,7 +12,6 @@ import urllib.request
 import docker
 import pytest
 
-from ebrig.core.host import apt
 from ebrig.images import rootfs
 from tests.support import testbed
 from tests.support.projects import Project, archive
@@ -166,7 +165,7 @@ def serving(answer, certificate=None):
 
 def from_the_package_mirror(path):
     try:
-        return 200, urllib.request.urlopen(apt.mirror("debian") + path).read()
+        return 200, urllib.request.urlopen(rootfs.host_mirror("debian") + path).read()
     except urllib.error.HTTPError as error:
         return error.code, b""
 
@@ -222,7 +221,7 @@ def test_a_proxy_serves_the_image_and_downloads_and_its_password_is_kept_nowhere
         asked.append(address)
         if address.endswith("/app.tar"):
             return 200, archive({"file": str(project.folder)})
-        return from_the_package_mirror(address.removeprefix(apt.mirror("debian")))
+        return from_the_package_mirror(address.removeprefix(rootfs.host_mirror("debian")))
 
     checks = {"files": ["file"], "dirs": []}
     source = {
