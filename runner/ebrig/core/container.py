@@ -78,3 +78,10 @@ class ContainerExit:
 def archive_name(reference: str) -> str:
     """The file name by which an Apptainer definition asks for a base that is in no registry."""
     return plain_name(reference.rpartition("/")[2]) + ".tar"
+
+
+def is_sif(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return b"SIF_MAGIC" in file.read(64)

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Self
 
 from ebrig.core.choices import EMULATED_CPUS, OCI_ARCHITECTURES
-from ebrig.core.container import ContainerExit, ContainerSpec, GpuRequest, Image, ImageSpec, Mount
+from ebrig.core.container import ContainerExit, ContainerSpec, GpuRequest, Image, ImageSpec, Mount, is_sif
 from ebrig.core.errors import EngineError, HostError
 from ebrig.core.files.publishing import scratch_folder
 from ebrig.core.files.trees import remove_tree
@@ -113,7 +113,7 @@ class Apptainer(Engine):
             shutil.move(archive, content)
 
     def save(self, image: Image, destination: Path, watch: Watch) -> None:
-        content = self._content(image)
+        content = self.file_of(image)
         if content.is_file():
             shutil.copyfile(content, destination)
         elif stream([self._program, "build", str(destination), str(content)], watch, env=self._environment()):
@@ -124,8 +124,7 @@ class Apptainer(Engine):
         return dict(described["data"]["attributes"].get("labels") or {})
 
     def restore(self, path: Path, reference: str, arch: str, labels: Mapping[str, str], watch: Watch) -> None:
-        with path.open("rb") as file:
-            kind = "localimage" if b"SIF_MAGIC" in file.read(64) else "docker-archive"
+        kind = "localimage" if is_sif(path) else "docker-archive"
         with scratch_folder(self._store.folder) as context:
             (context / "saved").symlink_to(path)
             self.build(
@@ -205,10 +204,11 @@ class Apptainer(Engine):
         return attend(command, tick, environment)
 
     def file_of(self, image: Image) -> Path:
-        return self._content(image)
+        is_outside_store = image.reference.startswith("/")
+        return Path(image.reference) if is_outside_store else self._store.content(image.reference)
 
     def _exec(self, spec: ContainerSpec) -> tuple[list[str], dict[str, str]]:
-        image = self._content(spec.image)
+        image = self.file_of(spec.image)
         command = [self._program, "--silent", "exec", *_ISOLATED, *_as_root(), "--no-privs", "--no-eval"]
         command += ["--no-umask", f"--workdir={spec.scratch}", f"--pwd={spec.workdir}"]
         command += (
@@ -229,11 +229,6 @@ class Apptainer(Engine):
             are_uuids = spec.gpus.ids and all(each.startswith(("GPU-", "MIG-")) for each in spec.gpus.ids)
             environment["NVIDIA_VISIBLE_DEVICES"] = ",".join(spec.gpus.ids) if are_uuids else "all"
         return command, environment
-
-    def _content(self, image: Image) -> Path:
-        return (
-            Path(image.reference) if image.reference.startswith("/") else self._store.content(image.reference)
-        )
 
     def _ask(self, action: str, *arguments: str) -> str:
         answer = capture([self._program, *arguments], env=self._environment())

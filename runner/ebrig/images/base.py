@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from ebrig.core.container import archive_name
+from ebrig.core.container import archive_name, is_sif
 from ebrig.core.errors import UsageError
 from ebrig.core.files.contents import content_digest
 from ebrig.core.files.reading import missing
@@ -85,10 +85,3 @@ def named_base(given: str) -> Base:
             "Give a root-filesystem tarball, or a name such as registry.example/debian:12.",
         )
     return Base("apptainer" if re.fullmatch(_APPTAINER_SOURCE, reference) else "registry", given, reference)
-
-
-def is_sif(path: Path) -> bool:
-    if not path.is_file():
-        return False
-    with path.open("rb") as file:
-        return b"SIF_MAGIC" in file.read(64)

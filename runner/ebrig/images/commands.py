@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ebrig import engines
-from ebrig.core.container import Image
+from ebrig.core.container import Image, is_sif
 from ebrig.core.errors import HostError, UsageError
 from ebrig.core.files.publishing import sharing
 from ebrig.core.files.reading import missing
@@ -20,7 +20,6 @@ from ebrig.core.secrets import secrets_of
 from ebrig.core.settings import cache_directory, proxies
 from ebrig.engines import Engine, leftovers
 from ebrig.images import inventory, transfer
-from ebrig.images.base import is_sif
 from ebrig.images.builder import ImageBuilder
 from ebrig.images.selection import catalogue, image_source
 from ebrig.images.source import ImageSource

@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from ebrig.core.container import Image
+from ebrig.core.container import Image, is_sif
 from ebrig.core.errors import UsageError
 from ebrig.core.files.hashing import file_digest
 from ebrig.core.files.publishing import scratch_folder
@@ -15,7 +15,6 @@ from ebrig.core.files.reading import missing
 from ebrig.core.process import Watch
 from ebrig.engines import Engine
 from ebrig.images import inventory
-from ebrig.images.base import is_sif
 
 _REMEDY = "Give a file that ebrig image save wrote. Any other image can be given to --image."
 
