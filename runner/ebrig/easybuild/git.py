@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from datetime import datetime
 from pathlib import Path, PurePosixPath
 
-from ebrig.core.errors import EbrigError, GitError, HostError, UsageError
+from ebrig.core.errors import GitError, HostError, UsageError
 from ebrig.core.files.hashing import text_digest
 from ebrig.core.files.publishing import locked, publishing, scratch_folder
 from ebrig.core.process import Watch, capture, stream
@@ -131,9 +131,8 @@ class Repository:
             failed = stream(command, Watch(output.extend, self._watch.tick), env=self._environment)
         said = output.decode(errors="replace")
         if failed and not any(sign in said for sign in _ABSENT):
-            raise self._unreachable(said)
+            remedy = "Check the network and --proxy, or name a mirror with --git-mirror."
+            raise GitError(
+                f"git could not fetch {self.name}.", remedy, said.splitlines()[-5:], kind="download"
+            )
         return not failed
-
-    def _unreachable(self, said: str) -> EbrigError:
-        remedy = "Check the network and --proxy, or name a mirror with --git-mirror."
-        return GitError(f"git could not fetch {self.name}.", remedy, said.splitlines()[-5:], kind="download")

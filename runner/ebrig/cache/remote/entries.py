@@ -1,7 +1,7 @@
 """Moving the entries of the build cache to and from remote caches."""
 
 import os
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 
 from ebrig.cache.builds import BuildCache
@@ -73,12 +73,8 @@ def is_named(entry: Entry, names: Collection[str]) -> bool:
 
 def _keys_worth_asking_for(remotes: RemoteCaches, node: KeyedNode) -> Iterator[str]:
     yield node.key
-    yield from _of_cpus_that_pushed(remotes, node.other_keys)
-
-
-def _of_cpus_that_pushed(remotes: RemoteCaches, keys: Mapping[str, str]) -> Iterator[str]:
-    """Asking once for each CPU spares asking for each CPU and each entry."""
-    for key, builder in keys.items():
+    # Asking once for each CPU spares asking for each CPU and each entry.
+    for key, builder in node.other_keys.items():
         if any(remotes.offers([_marker(builder)], "the entries of other CPUs")):
             yield key
 
