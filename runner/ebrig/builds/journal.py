@@ -115,7 +115,7 @@ def _entries_if_dead(path: Path) -> list[_Entry]:
     entries = []
     with suppress(OSError, ValidationError):  # the last line may be cut short
         if path.is_file() and (lock := try_lock(path)):
-            lock.release()
+            lock.close()
             for line in read_bytes("report", path).splitlines():
                 entries.append(_Entry.model_validate_json(line))
     return entries

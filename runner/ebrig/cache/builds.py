@@ -6,12 +6,13 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import cached_property
+from io import FileIO
 from pathlib import Path
 from uuid import uuid4
 
 from ebrig.cache.entry import FILES, MODES, RECORD, TREE, Entry, EntryRecord, listing
 from ebrig.cache.pending import PendingEntries
-from ebrig.core.files.locks import Lock, lock_file, try_lock
+from ebrig.core.files.locks import lock_file, try_lock
 from ebrig.core.files.publishing import (
     discard,
     locked,
@@ -60,8 +61,8 @@ class BuildCache:
         records = [entry.record for entry in self.earlier(node) if entry.record]
         return max(records, key=lambda record: record.created, default=None)
 
-    def claim(self, key: str) -> Lock | None:
-        """The right to build it, unless another run has that."""
+    def claim(self, key: str) -> FileIO | None:
+        """The right to build it, unless another run has that. Closing the file gives it up."""
         return try_lock(self._folder / key)
 
     def claimed(self, key: str, tick: Callable[[], None]) -> AbstractContextManager[None]:
@@ -133,8 +134,8 @@ class BuildCache:
         keys: set[str] = set()
         for lease in self._leases.glob("[0-9a-f]" * 32):
             if abandoned := try_lock(lease):
-                _drop(lease)
-                abandoned.release()
+                with abandoned:
+                    _drop(lease)
             with suppress(FileNotFoundError):
                 keys.update(lease.read_text().split("\n"))
         return keys

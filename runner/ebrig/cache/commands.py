@@ -86,8 +86,8 @@ def prune(
             compiler.prune(folder, age)
             for key in cache.pending.keys_older_than(age):
                 if claim := cache.claim(key):
-                    cache.pending.drop(key)
-                    claim.release()
+                    with claim:
+                        cache.pending.drop(key)
     return result
 
 

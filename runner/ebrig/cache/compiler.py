@@ -19,20 +19,18 @@ def held(cache: Path, name: str) -> Iterator[Path | None]:
     if not (lock := try_lock(folder := parent / plain_name(name))):
         yield None
         return
-    try:
+    with lock:
         folder.mkdir(exist_ok=True)
         os.utime(folder)
         yield folder
-    finally:
-        lock.release()
 
 
 def prune(cache: Path, unused_seconds: float) -> None:
     for folder in _parent(cache).glob("[!.]*"):
         is_ours = lock_file(folder).exists()
         if is_ours and time.time() - folder.stat().st_mtime >= unused_seconds and (lock := try_lock(folder)):
-            discard(folder)
-            lock.release()
+            with lock:
+                discard(folder)
 
 
 def _parent(cache: Path) -> Path:

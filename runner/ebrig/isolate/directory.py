@@ -25,10 +25,8 @@ def claimed(out: Path | None, subject: str) -> Iterator[Path]:
         write_atomically(out / RESULT, Isolation().model_dump_json(indent=2))
     if not (lock := try_lock(out / RESULT)):
         raise UsageError(f"Another search is using {out}.", "Wait for it, or choose another --out.")
-    try:
+    with lock:
         yield out
-    finally:
-        lock.release()
 
 
 def save(isolation: Isolation, out: Path) -> None:

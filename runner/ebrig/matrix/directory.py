@@ -60,10 +60,8 @@ class MatrixDirectory:
     def held(self) -> Iterator[None]:
         if not (lock := try_lock(self.path / CELLS)):
             raise UsageError(f"Another ebrig process is using {self.path}.", "Wait for it, or stop it.")
-        try:
+        with lock:
             yield
-        finally:
-            lock.release()
 
     def run(self, cell: Cell) -> Path:
         return self.path / cell.name

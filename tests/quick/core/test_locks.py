@@ -26,7 +26,7 @@ def test_a_lock_is_an_fcntl_lock_that_another_thread_neither_gets_nor_breaks(her
     with ThreadPoolExecutor() as pool:
         assert pool.submit(locks.try_lock, here / "entry").result() is None
     assert not is_free_for_another_process(here / ".entry.lock")
-    lock.release()
+    lock.close()
     assert is_free_for_another_process(here / ".entry.lock")
     assert (here / ".entry.lock").stat().st_mode & 0o777 == 0o666
 
@@ -43,7 +43,7 @@ def test_a_lock_file_that_its_last_holder_removes_is_made_again(here, monkeypatc
     lock = locks.try_lock(here / "entry")
 
     assert locks.try_lock(here / "entry") is None
-    lock.release()
+    lock.close()
 
 
 def test_only_a_scratch_folder_that_nobody_holds_is_cleared(here):

@@ -198,10 +198,8 @@ def _alone_in(submitted: SubmittedRun) -> Iterator[None]:
     if not (lock := try_lock(submitted.graph.folder / REPORT)):
         remedy = "It writes the report when the jobs have ended."
         raise UsageError(f"Another ebrig process is watching {submitted.directory.path}.", remedy)
-    try:
+    with lock:
         yield
-    finally:
-        lock.release()
 
 
 def _unfinished(follower: RunFollower) -> Unfinished:

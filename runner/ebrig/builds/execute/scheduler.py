@@ -5,6 +5,7 @@ import time
 from collections import deque
 from collections.abc import Iterator, Mapping
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from io import FileIO
 
 from ebrig.builds.actions import durations
 from ebrig.builds.execute.container_build import Builder, ReadyBuild
@@ -13,7 +14,6 @@ from ebrig.builds.execute.outcome import Outcome, cached_outcome
 from ebrig.builds.execute.transfers import Transfers
 from ebrig.builds.execute.without_building import built_first, without_building
 from ebrig.core.errors import EbrigError
-from ebrig.core.files.locks import Lock
 from ebrig.core.plan import KeyedNode, KeyedPlan
 from ebrig.core.process import TICK_SECONDS
 from ebrig.core.progress import SIGN_OF_LIFE_SECONDS
@@ -52,7 +52,7 @@ class BuildScheduler:
         self._pulling: list[KeyedNode] = []
         self._ready: dict[str, KeyedNode] = {}
         self._running: dict[Future[Outcome], KeyedNode] = {}
-        self._claims: dict[str, Lock] = {}  # on the cache keys of the running builds
+        self._claims: dict[str, FileIO] = {}  # on the cache keys of the running builds
         self._said_waiting_at: dict[str, float] = {}
         self._stopped_by: BaseException | None = None
 
@@ -100,7 +100,7 @@ class BuildScheduler:
             elif not (claim := self._cache.claim(node.key)):
                 self._say_waiting(node)
             elif outcome := cached_outcome(self._cache, node):
-                claim.release()
+                claim.close()
                 yield self._finish(self._ready.pop(name), outcome)
             else:
                 starting.append(name)
@@ -135,7 +135,7 @@ class BuildScheduler:
             node, result = self._running.pop(future), future.exception() or future.result()
             self._cores.give_back(node.id)
             if claim := self._claims.pop(node.id, None):
-                claim.release()
+                claim.close()
             self._stopped_by = self._stopped_by or (
                 result.cut_short_by if isinstance(result, Outcome) else result
             )

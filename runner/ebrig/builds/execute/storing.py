@@ -90,7 +90,7 @@ class Storage:
             builds.drop(node.key)
         finally:
             if claim:
-                claim.release()
+                claim.close()
 
     def _is_free_of_secrets(self, outcome: Outcome, tree: Tree) -> bool:
         try:

@@ -17,22 +17,12 @@ _ONLY_ON_THIS_HOST = {"fuse.sshfs", "localflock", "nolock", "local_lock=all", "l
 _MOUNTS = Path("/proc/self/mounts")
 
 
-class Lock:
-    """The kernel frees it when its holder dies, on whichever host."""
-
-    def __init__(self, file: FileIO) -> None:
-        self._file = file
-
-    def release(self) -> None:
-        self._file.close()
-
-
 def lock_file(path: Path) -> Path:
     return path.with_name(f".{path.name}.lock")
 
 
-def try_lock(path: Path) -> Lock | None:
-    """Take the lock beside `path`, unless someone has it."""
+def try_lock(path: Path) -> FileIO | None:
+    """Take the lock beside `path`, unless someone has it. Closing the file frees it, as does dying."""
     while True:
         _create(name := lock_file(path))
         with suppress(FileNotFoundError), ExitStack() as closing:
@@ -46,7 +36,7 @@ def try_lock(path: Path) -> Lock | None:
             # Its last holder may have removed it, and then the lock excludes nobody.
             if os.path.samestat(os.fstat(file.fileno()), name.lstat()):
                 closing.pop_all()
-                return Lock(file)
+                return file
 
 
 def take(descriptor: int, kind: int) -> None:

@@ -26,10 +26,8 @@ def locked(path: Path, tick: Callable[[], None]) -> Iterator[None]:
     while not (lock := try_lock(path)):
         tick()
         time.sleep(_SECONDS_BETWEEN_TRIES)
-    try:
+    with lock:
         yield
-    finally:
-        lock.release()
 
 
 @contextmanager
