@@ -17,6 +17,7 @@ class Tree:
     node: PlannedNode
     root: Path
     uncacheable: str | None = None  # why more went into it, and into what is built on it, than a key tells
+    is_built_on_unverified: bool = False  # on an entry that only --trust any let through
 
     def installation(self) -> Path | None:
         relative = str(self.node.install_dir)

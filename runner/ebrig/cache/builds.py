@@ -52,6 +52,11 @@ class BuildCache:
                     return True
         return False
 
+    def is_unverified(self, tree: Path) -> bool:
+        """Whether this is the tree of an entry that no key may vouch for."""
+        entry = self.entry(tree.parent.name)
+        return entry.tree == tree and entry.is_unverified
+
     def earlier(self, node: KeyedNode) -> list[Entry]:
         """The entries of this easyconfig's name, under any key."""
         return [entry for entry in self._by_name[node.key.rpartition("-")[0]] if entry.record]

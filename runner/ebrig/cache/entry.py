@@ -44,6 +44,7 @@ class EntryRecord(BaseModel):
     licence: str | None = None  # why it may not be free to pass on
     cpu: str | None = None  # of its builder
     cpu_features: list[str] = []
+    is_built_on_unverified: bool = False  # on an entry that only --trust any let through
     images: list[ImageDescription] = []  # those of its run, which another run needs to get the same keys
 
 
@@ -62,6 +63,11 @@ class Entry:
     @property
     def is_marked_damaged(self) -> bool:
         return (self.folder / _DAMAGED).exists()
+
+    @property
+    def is_unverified(self) -> bool:
+        """Whether it, or an entry that it was built on, got here only through --trust any."""
+        return (self.folder / UNVERIFIED).exists() or bool(self.record and self.record.is_built_on_unverified)
 
     @cached_property
     def record(self) -> EntryRecord | None:

@@ -97,6 +97,25 @@ def test_apptainer_on_a_new_host_takes_any_engines_images_and_entries(folder, bu
     assert "Building the" not in result.stderr
 
 
+def test_what_is_built_on_an_entry_that_only_trust_any_let_through_is_never_signed(project):
+    project.software("lib")
+    app = project.software("app", dependencies=[("lib", "1.0")])
+    other = project.software("other")
+    remotes.key_pair(project.folder / "key")
+    given = ["--remote-cache=remote", "--trust=any", "--push", "--image", project.rig.image()["reference"]]
+    project.build("lib-1.0.eb", *given, system=None).assert_status("success")
+
+    result = project.on_a_new_host().build(app, other, *given, "--sign-key=key", system=None)
+
+    result.assert_status("success")
+    [refusal] = messages(result, "push-failed")
+    assert "app-1.0.eb" in refusal and "a dependency was pulled under --trust any" in refusal
+    assert {path.name.partition("-")[0] for path in project.folder.glob("remote/statements/*-1.0-*")} == {
+        "lib",
+        "other",
+    }
+
+
 @pytest.mark.slow
 def test_podman_on_a_new_host_pulls_no_image_in_which_it_builds_nothing(project):
     project.software("lib", osdependencies=["bc"], build="echo 1 | bc")

@@ -211,7 +211,8 @@ class Builder:
                     Finding(kind=CHANGED_INPUT, message=message, easyconfig=node.easyconfig)
                 )
                 uncacheable = change
-            tree = replace(tree, uncacheable=uncacheable)
+            on_unverified = any(workspace.cache.is_unverified(each.root) for each in build.trees)
+            tree = replace(tree, uncacheable=uncacheable, is_built_on_unverified=on_unverified)
 
             try:
                 self._storage.keep(node, outcome, tree)

@@ -137,6 +137,7 @@ class Storage:
             licence=restriction_on(node),
             cpu=node.inputs[HOST_CPU],
             cpu_features=[] if is_emulated else sorted(cpu.features()),
+            is_built_on_unverified=tree.is_built_on_unverified,
             images=list(self.images.values()),
         )
 

@@ -53,8 +53,9 @@ def push(remotes: RemoteCaches, entry: Entry) -> bool:
     assert entry.record
     if remotes.pushed(entry.key):
         return False
-    if remotes.signs and (entry.folder / UNVERIFIED).exists():
-        raise RemoteFault("it was pulled under --trust any, so your key must not vouch for it")
+    if remotes.signs and entry.is_unverified:
+        what = "a dependency" if entry.record.is_built_on_unverified else "it"
+        raise RemoteFault(f"{what} was pulled under --trust any, so your key must not vouch for it")
     if entry.check():
         raise RemoteFault("it is damaged in the local cache")
     if not remotes.pushed(marker := _marker(str(entry.record.cpu))):
