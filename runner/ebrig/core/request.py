@@ -195,7 +195,6 @@ class HostOptions(Model):
     cache_dir: HostPath | None = None
     proxy: Annotated[str, matching(r"https?://\S+", "an address such as http://proxy:3128")] | None = None
     ca_certificate: HostPath | None = None
-    offline: bool = False
 
 
 class EngineOptions(HostOptions):
@@ -273,7 +272,10 @@ class InputOptions(HostOptions):
     ] = choices.DEFAULT_PREFIX
 
 
-class VariableOptions(HostOptions):
+class ReachOptions(HostOptions):
+    """What the builds get of the network and of the caller's variables."""
+
+    offline: bool = False
     env: Annotated[tuple[Variable, ...], Repeatable] = ()
     requested_env: Annotated[tuple[Variable, ...], Repeatable] = ()
     not_secret: Annotated[
@@ -296,7 +298,7 @@ class RunOptions(HostOptions):
     baseline: bool = False
 
 
-class Options(RunOptions, RemoteOptions, VariableOptions, InputOptions, GitOptions, TargetOptions):
+class Options(RunOptions, RemoteOptions, ReachOptions, InputOptions, GitOptions, TargetOptions):
     """A field's name is its key in ebrig.toml, its flag with dashes, and its variable after EBRIG_."""
 
 

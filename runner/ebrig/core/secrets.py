@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Mapping
 from urllib.parse import unquote
 
 from ebrig.core.masking import Secrets
-from ebrig.core.request import BuildRequest, Options, VariableOptions
+from ebrig.core.request import BuildRequest, Options, ReachOptions
 
 _SECRET_NAME = re.compile(
     r"TOKEN|SECRET|PASSW|PASSPHRASE|PASSCODE|CREDENTIAL|(API|ACCESS|PRIVATE|LICEN[CS]E)KEY|SSHPASS|.(?<!OLD)PWD"
@@ -51,7 +51,7 @@ def without_credentials(name: str, value: str, not_secret: Collection[str]) -> s
     return value if masked == value else re.sub(r"\*[*\s]*", "*", masked)
 
 
-def inherited(options: VariableOptions) -> set[str]:
+def inherited(options: ReachOptions) -> set[str]:
     """The variables that were given by name alone."""
     return {entry for entry in options.env if "=" not in entry} - set(options.not_secret)
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ebrig.core.errors import UsageError
 from ebrig.core.report import Build, Report
-from ebrig.core.request import Options, VariableOptions
+from ebrig.core.request import Options, ReachOptions
 from ebrig.core.run_directory import RunDirectory
 from ebrig.core.secrets import is_secret
 from ebrig.core.settings import cache_directory, load_options
@@ -136,7 +136,7 @@ class SideReader:
         yield from ((Part("option", f"--{name}"), shlex.join(given)) for name, given in by_name.items())
 
 
-def _variables(entries: Sequence[str], options: VariableOptions) -> Setup:
+def _variables(entries: Sequence[str], options: ReachOptions) -> Setup:
     pairs = [each.split("=", 1) for each in entries if "=" in each]
     shared = {name: value for name, value in pairs if not is_secret(name, value, options.not_secret)}
     own = dict(shared)

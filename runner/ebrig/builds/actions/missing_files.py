@@ -10,7 +10,7 @@ from ebrig.builds.resolve.step import Target
 from ebrig.cache.sources import SourceCache
 from ebrig.core.plan import KeyedNode, NamedFile
 from ebrig.core.progress import Progress
-from ebrig.core.request import RemoteOptions
+from ebrig.core.request import Options
 from ebrig.easybuild import arguments, layout
 
 _WITHOUT_FETCHING = ("--module-only", "--sanity-check-only")
@@ -43,7 +43,7 @@ def reachable_urls(files: Sequence[NamedFile], target: Target, progress: Progres
 
 
 def explain(
-    node: KeyedNode, absent: list[NamedFile], reachable: set[str], options: RemoteOptions
+    node: KeyedNode, absent: list[NamedFile], reachable: set[str], options: Options
 ) -> Iterator[tuple[str, list[str], str]]:
     """The summary, the evidence and the advice for each kind of file that cannot be downloaded."""
     offline = options.offline

@@ -12,8 +12,8 @@ from ebrig.core.request import (
     BuildRequest,
     InputOptions,
     Options,
+    ReachOptions,
     RunOptions,
-    VariableOptions,
     is_free_in_container,
 )
 from ebrig.core.secrets import is_secret
@@ -76,12 +76,12 @@ def check_paths(options: InputOptions) -> None:
         raise UsageError(f"The cache directory {cache} is a file.", "Choose another with --cache-dir.")
 
 
-def variables(options: VariableOptions) -> dict[str, str]:
+def variables(options: ReachOptions) -> dict[str, str]:
     """What the builds get from --proxy and --env."""
     return ({} if options.offline else proxies(options)) | given_variables(options)
 
 
-def given_variables(options: VariableOptions) -> dict[str, str]:
+def given_variables(options: ReachOptions) -> dict[str, str]:
     values = {}
     for entry in options.env:
         name, equals, value = entry.partition("=")
