@@ -146,7 +146,7 @@ def test_one_of_two_easyblock_pull_requests_is_found(project, given):
     found = isolate(project, *arguments, "--repeat=1")
 
     assert factors(found) == [("easybuild", None, None, f"easyblocks from pull request 12@{commit}")]
-    assert "passes without pull request 12; one easyblock pull request makes no" in found["summary"]
+    assert "without pull request 12; up to there, one easyblock pull request does not" in found["summary"]
 
 
 HOOK = """import sys
