@@ -17,25 +17,20 @@ from agent import configuration, downloads, extensions, for_the_shell, module_en
 from agent.ccache import Ccache
 from agent.commands import Commands
 from agent.cores import Cores
-from agent.events import describe_error, shortened, text
+from agent.events import Events, describe_error, shortened, text
 from agent.hashes import hashes_of
+from agent.hints import Any, List, Record, Set
 from agent.output import Output
 from agent.resuming import Steps, as_written
 from agent.shell_script import ShellScript, quote
 from agent.wrapping import wrap
-
-MYPY = False
-if MYPY:
-    from typing import Any, Dict, List, Set
-
-    from agent.events import Events
 
 # An easyconfig may skip steps that its software does not have, but not all of these.
 _STEPS_THAT_SHOW_ANYTHING = ("build", "install", "sanitycheck")
 
 
 def run(task, events):
-    # type: (Dict[str, Any], Events) -> None
+    # type: (Record, Events) -> None
     configuration.point_to_modules_tool()
     downloads.spare(task, events)
     downloads.ask_for_unlisted_files(task, events)
@@ -57,7 +52,7 @@ def run(task, events):
 
 class _Observer(object):
     def __init__(self, task, events):
-        # type: (Dict[str, Any], Events) -> None
+        # type: (Record, Events) -> None
         self._events = events
         self._reducing_options = task["reducing_options"]
         self._environment = configuration.recordable_environment(task)
@@ -126,7 +121,7 @@ class _Observer(object):
         self._update_cores()
         self._depth += 1
         started = time.time()
-        outcome = {}  # type: Dict[str, Any]
+        outcome = {}  # type: Record
         try:
             self._steps.perform(block, step, lambda: original(block, step, methods))
         except easyblock.StopException:

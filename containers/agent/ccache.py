@@ -5,14 +5,9 @@ import subprocess
 
 from easybuild.tools.toolchain.toolchain import Toolchain
 
-from agent.events import text
+from agent.events import Events, text
+from agent.hints import Any, Dict, List
 from agent.wrapping import wrap
-
-MYPY = False
-if MYPY:
-    from typing import Any, Dict, List
-
-    from agent.events import Events
 
 
 class Ccache(object):

@@ -6,11 +6,7 @@ Only the agent reads it, in the same image. So it is in Python's own format for 
 import marshal
 import os
 
-MYPY = False
-if MYPY:
-    from typing import Any, Dict, List
-
-    Record = Dict[str, Any]
+from agent.hints import Any, List, Record
 
 _FORMAT = 2  # of marshal; later ones give equal values different bytes
 # EasyBuild sets these again by itself.
@@ -95,5 +91,5 @@ def _frozen(value):
 
 
 def _differing(new, old):
-    # type: (Dict[str, Any], Dict[str, Any]) -> Dict[str, Any]
+    # type: (Record, Record) -> Record
     return {name: value for name, value in new.items() if old.get(name) != value}

@@ -7,16 +7,11 @@ import sys
 
 from easybuild.tools import run
 
-from agent.events import shortened, text
+from agent.events import Events, shortened, text
+from agent.hints import Any, Deque, Iterator, Optional, Record
+from agent.output import Output
+from agent.shell_script import ShellScript
 from agent.wrapping import wrap
-
-MYPY = False
-if MYPY:
-    from typing import Any, Deque, Dict, Iterator, Optional
-
-    from agent.events import Events
-    from agent.output import Output
-    from agent.shell_script import ShellScript
 
 Command = collections.namedtuple("Command", "text exit_code directory output environment")
 
@@ -51,7 +46,7 @@ class Commands(object):
             self._is_observing = True
 
     def blame(self, message):
-        # type: (str) -> Optional[Dict[str, Any]]
+        # type: (str) -> Optional[Record]
         """The command behind the exception being handled, if any. Its output is saved for the host."""
         command = self._culprit(message)
         if command is None:

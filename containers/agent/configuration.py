@@ -8,14 +8,9 @@ from easybuild.base import fancylogger
 from easybuild.tools import filetools, modules, systemtools, version
 from easybuild.tools.config import BuildOptions, build_option
 
-from agent.events import text
+from agent.events import Events, text
+from agent.hints import Any, Callable, Dict, List, Record
 from agent.wrapping import wrap
-
-MYPY = False
-if MYPY:
-    from typing import Any, Callable, Dict, List
-
-    from agent.events import Events
 
 _LOG_FORMAT = "== %(asctime)s %(filename)s:%(lineno)s %(levelname)s %(message)s"
 _announced = {}  # type: Dict[str, List[str]]
@@ -28,7 +23,7 @@ def point_to_modules_tool():
 
 
 def recordable_environment(task):
-    # type: (Dict[str, Any]) -> Dict[str, str]
+    # type: (Record) -> Dict[str, str]
     unrecorded = task["unrecorded_variables"]
     return {
         text(name): "(not recorded)" if name in unrecorded else text(value)

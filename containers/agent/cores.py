@@ -9,13 +9,9 @@ import time
 from easybuild.framework.easyblock import EasyBlock
 from easybuild.framework.easyconfig.easyconfig import EasyConfig
 
+from agent.events import Events
+from agent.hints import Any, Dict, Iterator, Optional, Tuple
 from agent.wrapping import wrap
-
-MYPY = False
-if MYPY:
-    from typing import Any, Dict, Iterator, List, Optional, Tuple
-
-    from agent.events import Events
 
 _LIMITS = ("parallel", "maxparallel", "max_parallel")
 

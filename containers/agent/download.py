@@ -8,18 +8,13 @@ from easybuild.tools.hooks import START, load_hooks, run_hook
 from easybuild.tools.options import set_up_configuration
 
 from agent import configuration
-from agent.events import describe_error
+from agent.events import Events, describe_error
 from agent.files import Files
-
-MYPY = False
-if MYPY:
-    from typing import Any, Dict
-
-    from agent.events import Events
+from agent.hints import Any, Record
 
 
 def run(task, events):
-    # type: (Dict[str, Any], Events) -> None
+    # type: (Record, Events) -> None
     configuration.point_to_modules_tool()
     parser = set_up_configuration(args=task["arguments"], silent=True)[0]
     run_hook(START, load_hooks(parser.options.hooks))

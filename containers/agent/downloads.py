@@ -10,18 +10,13 @@ from easybuild.framework.easyconfig.easyconfig import letter_dir_for
 from easybuild.tools import filetools
 from easybuild.tools.config import source_paths
 
-from agent.events import text
+from agent.events import Events, text
+from agent.hints import Any, List, Optional, Record
 from agent.wrapping import wrap
-
-MYPY = False
-if MYPY:
-    from typing import Any, Dict, List, Optional
-
-    from agent.events import Events
 
 
 def spare(task, events):
-    # type: (Dict[str, Any], Events) -> None
+    # type: (Record, Events) -> None
     def download_file(original, name, *args, **kwargs):
         # type: (Any, str, *Any, **Any) -> Any
         if name != "config.guess":
@@ -37,7 +32,7 @@ def spare(task, events):
 
 
 def ask_for_unlisted_files(task, events):
-    # type: (Dict[str, Any], Events) -> None
+    # type: (Record, Events) -> None
     """The host may have one in a folder of sources."""
     asked = []  # type: List[str]
 

@@ -5,9 +5,7 @@ import sys
 import threading
 import traceback
 
-MYPY = False
-if MYPY:
-    from typing import Any
+from agent.hints import Any
 
 _MESSAGE_LIMIT = 8000
 

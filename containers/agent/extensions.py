@@ -5,14 +5,9 @@ import sys
 
 from easybuild.framework import easyblock
 
-from agent.events import text
+from agent.events import Events, text
+from agent.hints import Any, Callable, Optional
 from agent.wrapping import wrap
-
-MYPY = False
-if MYPY:
-    from typing import Any, Callable, Optional
-
-    from agent.events import Events
 
 _ANNOUNCEMENT = re.compile(r"(?:installing|starting installation of) extension (.*?)(?: \(\d+/\d+\))?\.\.\.$")
 _LOOPS = ("install_extensions_sequential", "install_extensions_parallel", "extensions_step")

@@ -12,12 +12,7 @@ from easybuild.tools.hooks import load_hooks
 from easybuild.tools.version import VERSION
 
 from agent.events import text
-
-MYPY = False
-if MYPY:
-    from typing import Any, Callable, Dict, Iterator, List, Optional
-
-    File = Dict[str, Any]
+from agent.hints import Any, Callable, Dict, Iterator, List, Optional, Record
 
 CHECKSUMS_FILE = "checksums.json"
 _FILE_NAME = re.compile(r"(\w+://\S+/)?[\w.+-]+$")
@@ -27,7 +22,7 @@ _asked_for = {}  # type: Dict[type, List[str]]
 class _Found(str):
     """The path that EasyBuild is given for a file. It comes back beside that file's checksum."""
 
-    file = {}  # type: File
+    file = {}  # type: Record
 
 
 class Files(object):
@@ -36,7 +31,7 @@ class Files(object):
     def __init__(self, parsed, fetch=None):
         # type: (Any, Optional[Callable[..., None]]) -> None
         """`fetch` is called as the easyblock's obtain_file would have been."""
-        self.wanted = []  # type: List[File]
+        self.wanted = []  # type: List[Record]
         self.extensions = []  # type: List[str]
         self.block = None  # type: Any
         self._easyconfig, self._fetch = parsed["spec"], fetch
@@ -91,7 +86,7 @@ class Files(object):
             block.fetch_patches(block.cfg["postinstallpatches"])
 
     def _pin(self, fetched, checksums):
-        # type: (List[Dict[str, Any]], Any) -> None
+        # type: (List[Record], Any) -> None
         """The checksums are in the order of the files, or else by name."""
         listed = self._listed_checksums()
         for number, each in enumerate(fetched):
@@ -182,7 +177,7 @@ def _digests(value, name):
 
 
 def _urls(block, filename, details):
-    # type: (Any, str, Dict[str, Any]) -> List[str]
+    # type: (Any, str, Record) -> List[str]
     if "://" in filename:
         return [filename]
     if details.get("git_config"):

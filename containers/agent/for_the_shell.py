@@ -6,11 +6,8 @@ import sys
 
 from easybuild.framework import easyblock
 
+from agent.hints import Any
 from agent.wrapping import wrap
-
-MYPY = False
-if MYPY:
-    from typing import Any
 
 
 def list_sources(path):

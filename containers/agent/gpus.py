@@ -5,31 +5,24 @@ import os
 import subprocess
 import sys
 
-from agent.events import text
-
-MYPY = False
-if MYPY:
-    from typing import Any, Dict, List
-
-    from agent.events import Events
-
-    Gpus = List[Dict[str, Any]]
+from agent.events import Events, text
+from agent.hints import List, Record
 
 
 def run(task, events):
-    # type: (Dict[str, Any], Events) -> None
+    # type: (Record, Events) -> None
     """As a task it has nothing more to do: every task that is given GPUs reports them."""
 
 
 def visible(vendor, root=""):
-    # type: (str, str) -> Gpus
+    # type: (str, str) -> List[Record]
     if vendor == "amd":
         return _within("ROCR_VISIBLE_DEVICES", _amd(root))
     return _within("CUDA_VISIBLE_DEVICES", _nvidia())
 
 
 def _within(variable, gpus):
-    # type: (str, Gpus) -> Gpus
+    # type: (str, List[Record]) -> List[Record]
     """The drivers' tools list every GPU, whatever the variable lets programs use."""
     if variable not in os.environ:
         return gpus
@@ -57,7 +50,7 @@ def _query(fields):
 
 
 def _nvidia():
-    # type: () -> Gpus
+    # type: () -> List[Record]
     rows = [row.rsplit(", ", 1) for row in _query("gpu_name,driver_version") if ", " in row]
     # Apart, since older drivers refuse the whole query over this field.
     capabilities = [row for row in _query("compute_cap") if row.replace(".", "", 1).isdigit()] if rows else []
@@ -72,7 +65,7 @@ def _nvidia():
 
 
 def _amd(root):
-    # type: (str) -> Gpus
+    # type: (str) -> List[Record]
     """From the kernel, as passing the devices through brings none of AMD's tools."""
     gpus = []
     nodes = glob.glob(root + "/sys/class/kfd/kfd/topology/nodes/*")

@@ -5,16 +5,13 @@ import os
 from easybuild.tools import filetools
 
 from agent.events import text
-
-MYPY = False
-if MYPY:
-    from typing import Any, Dict, List
+from agent.hints import Dict, List, Record
 
 _known = {}  # type: Dict[str, str]
 
 
 def hashes_of(files):
-    # type: (List[Dict[str, Any]]) -> List[Dict[str, str]]
+    # type: (List[Record]) -> List[Dict[str, str]]
     present = [file for file in files if isinstance(file, dict) and os.path.isfile(file.get("path") or "")]
     for file in present:
         if file["path"] not in _known:

@@ -8,13 +8,8 @@ import shlex
 import subprocess
 import sys
 
-from agent.events import text
-
-MYPY = False
-if MYPY:
-    from typing import Any, Dict, Iterator, List, Optional, Tuple
-
-    from agent.events import Events
+from agent.events import Events, text
+from agent.hints import Dict, Iterator, List, Optional, Record, Tuple
 
 _CS_GNU_LIBC_VERSION = 2  # Python 2 has no name for it
 # EasyBuild's name for the tool, the variable that tells it where the tool is, its program, and where to look.
@@ -26,12 +21,12 @@ _MODULES_TOOLS = [
 
 
 def run(task, events):
-    # type: (Dict[str, Any], Events) -> None
+    # type: (Record, Events) -> None
     events.emit("image", **_describe())
 
 
 def _describe():
-    # type: () -> Dict[str, Any]
+    # type: () -> Record
     name, version = _operating_system()
     return {
         "os_name": name,

@@ -8,11 +8,8 @@ from easybuild.framework import easyblock
 from easybuild.tools.filetools import write_file
 
 from agent.events import text
+from agent.hints import Any, Dict, List, Record
 from agent.wrapping import wrap
-
-MYPY = False
-if MYPY:
-    from typing import Any, Dict, List
 
 _FILE = "easybuild/ebrig-environment.json"
 _OF_THE_TOOL = re.compile(r"_*(LMOD_|MODULES_|ModuleTable|LMFILES_)|(MODULEPATH|LOADEDMODULES)$|.*_modshare$")
@@ -22,7 +19,7 @@ _SEARCH_PATH = re.compile(r".*(PATH|_DIRS)$")
 def record():
     # type: () -> None
     """The sanity check loads the module into a clean environment anyway, so this costs no further load."""
-    loads = []  # type: List[Dict[str, Any]]
+    loads = []  # type: List[Record]
 
     def load_module(original, block, *args, **kwargs):
         # type: (Any, Any, *Any, **Any) -> Any
@@ -43,9 +40,9 @@ def record():
 
 
 def _changes_since(before):
-    # type: (Dict[str, str]) -> Dict[str, Any]
+    # type: (Dict[str, str]) -> Record
     """A search path is the list of the entries that it gained."""
-    changes = {}  # type: Dict[str, Any]
+    changes = {}  # type: Record
     for name, value in os.environ.items():
         if value == before.get(name) or _OF_THE_TOOL.match(name):
             continue

@@ -12,10 +12,7 @@ from easybuild.tools.filetools import encode_class_name
 
 from agent.events import text
 from agent.files import CHECKSUMS_FILE, Files
-
-MYPY = False
-if MYPY:
-    from typing import Any, Dict, List
+from agent.hints import Any, Dict, List, Record
 
 _GPU_TEMPLATES = re.compile(r"%\((?:cuda_|amdgcn_)|cuda_compute_capabilities|amdgcn_capabilities")
 _CUDA_TEMPLATES = re.compile(r"^[^#\n]*%\(cuda_(?:cc|sm|compute|int)\w*\)s", re.MULTILINE)
@@ -26,7 +23,7 @@ _eula_calls = {}  # type: Dict[type, List[str]]
 
 
 def describe(parsed):
-    # type: (Any) -> Dict[str, Any]
+    # type: (Any) -> Record
     source = _without_comments(text(parsed["ec"].rawtxt))
     files = Files(parsed)
     words = re.findall(r"""['"]([\w.+-]+)['"]""", source)

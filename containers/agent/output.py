@@ -7,11 +7,8 @@ from functools import partial
 
 from easybuild.tools import asyncprocess, run
 
+from agent.hints import Any, Callable, List
 from agent.relay import RelayedDialogue, RelayedProcess
-
-MYPY = False
-if MYPY:
-    from typing import Any, Callable, List
 
 # What stands before a command's output in the logs of EasyBuild 5 and 4.
 _INTRODUCTIONS = ("Output (stdout + stderr):\n", " and output:\n")

@@ -24,20 +24,13 @@ from easybuild.tools.systemtools import check_os_dependency
 from easybuild.tools.toolchain.utilities import search_toolchain
 
 from agent import configuration, needs, stack
-from agent.events import describe_error, text
+from agent.events import Events, describe_error, text
+from agent.hints import Any, Callable, Dict, List, Optional, Record, Set
 from agent.wrapping import wrap
-
-MYPY = False
-if MYPY:
-    from typing import Any, Callable, Dict, List, Optional, Set
-
-    from agent.events import Events
-
-    Node = Dict[str, Any]
 
 
 def run(task, events):
-    # type: (Dict[str, Any], Events) -> None
+    # type: (Record, Events) -> None
     gc.set_threshold(100000)  # all that is parsed stays in use, and each collection would go through it again
     environment = configuration.recordable_environment(task)
     configuration.point_to_modules_tool()
@@ -116,7 +109,7 @@ def _lacking_os_packages(easyconfig):
 
 
 def _file_name(dependency):
-    # type: (Dict[str, Any]) -> str
+    # type: (Record) -> str
     return "%s-%s.eb" % (dependency["name"], det_full_ec_version(dependency))
 
 
@@ -133,7 +126,7 @@ def _absent_toolchain(path):
 
 
 def _keep_generated(node, name, folder, folder_later):
-    # type: (Node, str, str, str) -> str
+    # type: (Record, str, str, str) -> str
     """Easyconfigs that EasyBuild wrote itself, as for --try-*, lie in its temporary directory."""
     shutil.copyfile(node["path"], os.path.join(folder, name))
     return os.path.join(folder_later, name)
@@ -145,7 +138,7 @@ class Graph(object):
     def __init__(self, known_modules, stack_module_paths):
         # type: (List[str], List[str]) -> None
         self._stack = stack_module_paths
-        self.nodes = []  # type: List[Node]
+        self.nodes = []  # type: List[Record]
         self._ids = set()  # type: Set[str]
         self._known = set(known_modules)
 
@@ -169,8 +162,8 @@ class Graph(object):
                 self._link(node)
 
     def add_unusable(self, path, message, node_id=None):
-        # type: (str, str, Optional[str]) -> Node
-        problem = {"message": message}  # type: Dict[str, Any]
+        # type: (str, str, Optional[str]) -> Record
+        problem = {"message": message}  # type: Record
         toolchain = _absent_toolchain(path)
         if toolchain:
             said = "Missing dependencies: its toolchain (no easyconfig %s gives it)" % toolchain
@@ -178,7 +171,7 @@ class Graph(object):
         return self._register({"id": node_id or path, "path": path, "problem": problem})
 
     def _register(self, node):
-        # type: (Node) -> Node
+        # type: (Record) -> Record
         while node["id"] in self._ids:  # two requested files may give the same module
             node["id"] += "'"
         self._ids.add(node["id"])
@@ -186,7 +179,7 @@ class Graph(object):
         return node
 
     def _add(self, parsed):
-        # type: (Any) -> Node
+        # type: (Any) -> Record
         easyconfig, module = parsed["ec"], parsed["full_mod_name"]
         prefix = ConfigurationVariables()["installpath"]
         capabilities = build_option("cuda_compute_capabilities") or easyconfig.get(
@@ -216,7 +209,7 @@ class Graph(object):
         )
 
     def _link(self, node):
-        # type: (Node) -> None
+        # type: (Record) -> None
         node["dependencies"], node["external_modules"], missing, absent_files, external = [], [], [], [], []
         easyconfig = node["parsed"]["ec"]
         # EasyBuild expects what fetching needs to be installed already; here nothing is.
@@ -249,7 +242,7 @@ class Graph(object):
             }
 
     def _find(self, dependency):
-        # type: (Dict[str, Any]) -> bool
+        # type: (Record) -> bool
         module = dependency["full_mod_name"]
         installed = stack.file_of(module, self._stack)
         if installed:

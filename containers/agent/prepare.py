@@ -6,16 +6,12 @@ import os
 import re
 
 from agent import image
-
-MYPY = False
-if MYPY:
-    from typing import Any, Dict
-
-    from agent.events import Events
+from agent.events import Events
+from agent.hints import Record
 
 
 def run(task, events):
-    # type: (Dict[str, Any], Events) -> None
+    # type: (Record, Events) -> None
     image.run(task, events)
     # Importing is what compiles the parts of the standard library that EasyBuild uses.
     for module in ("easybuild.main", "agent.plan", "agent.build"):

@@ -10,9 +10,7 @@ import time
 
 from easybuild.tools import asyncprocess
 
-MYPY = False
-if MYPY:
-    from typing import Any, Callable, List
+from agent.hints import Any, Callable, List
 
 _CHUNK = 1 << 16
 _SECONDS_BETWEEN_LOOKS = 0.5

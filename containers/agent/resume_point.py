@@ -4,12 +4,7 @@ import itertools
 import os
 
 from agent import checkpoint
-
-MYPY = False
-if MYPY:
-    from typing import Any, Dict, List
-
-    from agent.checkpoint import Record
+from agent.hints import Any, List, Record
 
 # The first step that each parameter is meant for. A change of any other one starts the build again.
 _FIRST_STEPS = {
@@ -63,7 +58,7 @@ def still_valid(earlier, start, block):
 
 
 def _changed(old, new):
-    # type: (Dict[str, Any], Dict[str, Any]) -> List[str]
+    # type: (Record, Record) -> List[str]
     return sorted(name for name in set(old) | set(new) if old.get(name) != new.get(name))
 
 

@@ -12,16 +12,10 @@ from easybuild.tools import filetools
 from easybuild.tools.utilities import remove_unwanted_chars
 
 from agent import checkpoint, resume_point
-from agent.events import describe_error, text
+from agent.events import Events, describe_error, text
 from agent.hashes import hashes_of
+from agent.hints import Any, Callable, Deque, Dict, List, Optional, Record, Set
 from agent.wrapping import wrap
-
-MYPY = False
-if MYPY:
-    from typing import Any, Callable, Deque, Dict, List, Optional, Set
-
-    from agent.checkpoint import Record
-    from agent.events import Events
 
 # These change no file of the build, and set up objects that cannot be kept.
 _RUN_AGAIN = ("ready", "prepare", "postiter")
@@ -37,7 +31,7 @@ _EXTENSION_OPTIONS_OF_NO_EFFECT = (
 
 class Steps(object):
     def __init__(self, task, events):
-        # type: (Dict[str, Any], Events) -> None
+        # type: (Record, Events) -> None
         self._path, self._events = task["checkpoint"], events
         self._is_resumed = self._is_catching_up = bool(task["resumes"])
         self._block = None  # type: Any
@@ -264,7 +258,7 @@ def _describe(block):
 
 
 def as_written(block):
-    # type: (Any) -> Dict[str, Any]
+    # type: (Any) -> Record
     """The parameters in the easyconfig's text, before any hook or easyblock has changed them."""
     return {_usual_name(name): value for name, value in block.cfg.parser.get_config_dict().items()}
 
@@ -284,7 +278,7 @@ def _has_own_postproc(block):
 
 
 def _describe_extension(extension):
-    # type: (Dict[str, Any]) -> List[Any]
+    # type: (Record) -> List[Any]
     options = extension.get("options") or {}
     shaping = sorted(name for name in options if not name.startswith(_EXTENSION_OPTIONS_OF_NO_EFFECT))
     files = _hashes([{"path": extension.get("src")}] + list(extension.get("patches") or []))

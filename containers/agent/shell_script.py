@@ -5,10 +5,7 @@ import os
 import sys
 
 from agent.events import text
-
-MYPY = False
-if MYPY:
-    from typing import Any, Dict, Optional
+from agent.hints import Dict, Optional, Record
 
 quote = importlib.import_module("shlex" if sys.version_info[0] > 2 else "pipes").quote
 # This belongs to the terminal of whoever opens the shell.
@@ -17,7 +14,7 @@ _OF_THE_VISITOR = ["TERM"]
 
 class ShellScript(object):
     def __init__(self, task):
-        # type: (Dict[str, Any]) -> None
+        # type: (Record) -> None
         self._path = task["shell_script"]
         self._passed_through = task["unrecorded_variables"] + _OF_THE_VISITOR
         self._history = os.path.join(os.environ["HOME"], ".bash_history")

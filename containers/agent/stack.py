@@ -5,9 +5,7 @@ import re
 
 from easybuild.tools.config import get_modules_tool
 
-MYPY = False
-if MYPY:
-    from typing import List, Optional
+from agent.hints import List, Optional
 
 
 def file_of(module, roots):

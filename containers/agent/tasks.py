@@ -9,10 +9,7 @@ import sys
 
 from agent import gpus, lifeline
 from agent.events import Events, describe_error
-
-MYPY = False
-if MYPY:
-    from typing import Any
+from agent.hints import Any
 
 
 def perform(task_file):

@@ -3,18 +3,15 @@
 import importlib
 import sys
 
-MYPY = False
-if MYPY:
-    from typing import Any, Dict
-
-    from agent.events import Events
+from agent.events import Events
+from agent.hints import Record
 
 _PATIENCE_SECONDS = 15
 _ABSENT = (404, 410)
 
 
 def run(task, events):
-    # type: (Dict[str, Any], Events) -> None
+    # type: (Record, Events) -> None
     for urls in task["groups"]:
         for url in urls:
             if _may_exist(url):

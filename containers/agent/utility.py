@@ -5,15 +5,12 @@ import runpy
 import shutil
 import sys
 
-MYPY = False
-if MYPY:
-    from typing import Any, Dict
-
-    from agent.events import Events
+from agent.events import Events
+from agent.hints import Record
 
 
 def run(task, events):
-    # type: (Dict[str, Any], Events) -> None
+    # type: (Record, Events) -> None
     # EasyBuild looks for its style checker as it is imported.
     sys.path.append(task["tools"])
     from agent import configuration, downloads

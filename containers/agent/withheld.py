@@ -2,9 +2,7 @@
 
 import sys
 
-MYPY = False
-if MYPY:
-    from typing import Any, List
+from agent.hints import Any, List
 
 _MESSAGE = (
     "ERROR: This build needs the included easyblock %s.py, which ebrig did not expect. "

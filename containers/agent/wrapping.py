@@ -1,8 +1,6 @@
 """Putting an observer around one of EasyBuild's functions."""
 
-MYPY = False
-if MYPY:
-    from typing import Any, Callable
+from agent.hints import Any, Callable
 
 
 def wrap(owner, name, observer):
