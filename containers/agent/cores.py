@@ -11,6 +11,7 @@ from easybuild.framework.easyconfig.easyconfig import EasyConfig
 
 from agent.events import Events
 from agent.hints import Any, Dict, Iterator, Optional, Tuple
+from agent.reading import read_or_empty
 from agent.wrapping import wrap
 
 _LIMITS = ("parallel", "maxparallel", "max_parallel")
@@ -55,7 +56,7 @@ class Cores(object):
 
     def _share(self):
         # type: () -> int
-        return min(self._most, int(_read(self._share_file) or 1))
+        return min(self._most, int(read_or_empty(self._share_file) or 1))
 
     def _set_parallel(self, original, block):
         # type: (Any, Any) -> None
@@ -114,25 +115,17 @@ def _job_servers(jobs):
     for process in glob.glob("/proc/[0-9]*"):
         # Only what make starts is told where the pipe is.
         server = re.search(
-            r"MAKEFLAGS=[^\0]*--jobserver-\w+=(?:\d+,(\d+)|fifo:([^\s\0]+))", _read(process + "/environ")
+            r"MAKEFLAGS=[^\0]*--jobserver-\w+=(?:\d+,(\d+)|fifo:([^\s\0]+))",
+            read_or_empty(process + "/environ"),
         )
         make = _parent(process) if server else None
-        if server and make and "--jobserver-" not in _read(make + "/environ"):
-            words = _read(make + "/cmdline").replace("\0", " ")
+        if server and make and "--jobserver-" not in read_or_empty(make + "/environ"):
+            words = read_or_empty(make + "/cmdline").replace("\0", " ")
             if re.match(r"\S*make .*(-j|--jobs=?) ?%d " % jobs, words):
                 yield make, server.group(2) or "%s/fd/%s" % (make, server.group(1))
 
 
 def _parent(process):
     # type: (str) -> Optional[str]
-    parent = re.search(r"^PPid:\s*(\d+)", _read(process + "/status"), re.MULTILINE)
+    parent = re.search(r"^PPid:\s*(\d+)", read_or_empty(process + "/status"), re.MULTILINE)
     return "/proc/" + parent.group(1) if parent else None
-
-
-def _read(path):
-    # type: (str) -> str
-    try:
-        with open(path, "rb") as file:
-            return file.read().decode("latin-1")
-    except (IOError, OSError):
-        return ""  # processes come and go

@@ -25,10 +25,8 @@ def shortened(value):
     if len(message) <= _MESSAGE_LIMIT:
         return message
     # Between words, since the host could not mask half of a secret.
-    start, end = (
-        message[: _MESSAGE_LIMIT // 2].rsplit(None, 1),
-        message[-_MESSAGE_LIMIT // 2 :].split(None, 1),
-    )
+    start = message[: _MESSAGE_LIMIT // 2].rsplit(None, 1)
+    end = message[-_MESSAGE_LIMIT // 2 :].split(None, 1)
     return "\n".join(start[:-1] + ["[...]"] + end[1:])
 
 

@@ -7,6 +7,7 @@ import sys
 
 from agent.events import Events, text
 from agent.hints import List, Record
+from agent.reading import read_or_empty
 
 
 def run(task, events):
@@ -70,20 +71,12 @@ def _amd(root):
     gpus = []
     nodes = glob.glob(root + "/sys/class/kfd/kfd/topology/nodes/*")
     for node in sorted(nodes, key=lambda path: int(os.path.basename(path))):
-        properties = dict(line.split()[:2] for line in _read(node + "/properties").splitlines())
+        properties = dict(line.split()[:2] for line in read_or_empty(node + "/properties").splitlines())
         render = "renderD" + properties.get("drm_render_minor", "")
         devices = [root + "/dev/kfd", root + "/dev/dri/" + render]
         if int(properties.get("simd_count", 0)) and all(os.access(d, os.R_OK | os.W_OK) for d in devices):
-            model = _read(root + "/sys/class/drm/%s/device/product_name" % render) or _read(node + "/name")
-            driver = _read(root + "/sys/module/amdgpu/version") or os.uname()[2]
+            product = read_or_empty(root + "/sys/class/drm/%s/device/product_name" % render).strip()
+            model = product or read_or_empty(node + "/name").strip()
+            driver = read_or_empty(root + "/sys/module/amdgpu/version").strip() or os.uname()[2]
             gpus.append({"model": model or "unknown", "driver": driver, "compute_capability": None})
     return gpus
-
-
-def _read(path):
-    # type: (str) -> str
-    try:
-        with open(path) as file:
-            return file.read().strip()
-    except (IOError, OSError):
-        return ""

@@ -10,6 +10,7 @@ import sys
 
 from agent.events import Events, text
 from agent.hints import Dict, Iterator, List, Optional, Record, Tuple
+from agent.reading import read_or_empty
 
 _CS_GNU_LIBC_VERSION = 2  # Python 2 has no name for it
 # EasyBuild's name for the tool, the variable that tells it where the tool is, its program, and where to look.
@@ -50,14 +51,6 @@ def _output(command):
         return ""
 
 
-def _read(path):
-    # type: (str) -> str
-    if not os.path.isfile(path):
-        return ""
-    with open(path) as file:
-        return file.read()
-
-
 def _version_in(output):
     # type: (str) -> Optional[str]
     match = re.search(r"\d+(\.\d+)+", output)
@@ -66,14 +59,13 @@ def _version_in(output):
 
 def _operating_system():
     # type: () -> Tuple[Optional[str], Optional[str]]
-    words = shlex.split(_read("/etc/os-release"), comments=True)
+    words = shlex.split(read_or_empty("/etc/os-release"), comments=True)
     release = dict(word.split("=", 1) for word in words if "=" in word)
     # Only this file has the minor release of CentOS.
-    minor = _version_in(_read("/etc/redhat-release"))
+    minor = _version_in(read_or_empty("/etc/redhat-release"))
     name = release.get("NAME", "")
-    return "RHEL" if name.startswith("Red Hat Enterprise") else name or None, minor or release.get(
-        "VERSION_ID"
-    )
+    name = "RHEL" if name.startswith("Red Hat Enterprise") else name
+    return name or None, minor or release.get("VERSION_ID")
 
 
 def _utf8_locale():

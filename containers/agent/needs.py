@@ -13,6 +13,7 @@ from easybuild.tools.filetools import encode_class_name
 from agent.events import text
 from agent.files import CHECKSUMS_FILE, Files
 from agent.hints import Any, Dict, List, Record
+from agent.reading import read_or_empty
 
 _GPU_TEMPLATES = re.compile(r"%\((?:cuda_|amdgcn_)|cuda_compute_capabilities|amdgcn_capabilities")
 _CUDA_TEMPLATES = re.compile(r"^[^#\n]*%\(cuda_(?:cc|sm|compute|int)\w*\)s", re.MULTILINE)
@@ -77,10 +78,7 @@ def _licence_signs(easyconfig, block):
 
 def _declared_checksums(source, path):
     # type: (str, str) -> List[str]
-    beside = os.path.join(os.path.dirname(path), CHECKSUMS_FILE)
-    if os.path.isfile(beside):
-        with open(beside, "rb") as file:
-            source += text(file.read())
+    source += text(read_or_empty(os.path.join(os.path.dirname(path), CHECKSUMS_FILE)))
     return sorted(set(re.findall(r"\b[0-9a-f]{64}\b", source)))
 
 

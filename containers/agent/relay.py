@@ -11,6 +11,7 @@ import time
 from easybuild.tools import asyncprocess
 
 from agent.hints import Any, Callable, List
+from agent.reading import read_or_empty
 
 _CHUNK = 1 << 16
 _SECONDS_BETWEEN_LOOKS = 0.5
@@ -72,11 +73,8 @@ class RelayedProcess(subprocess.Popen):  # type: ignore[type-arg]
     def _has_ended(self):
         # type: () -> bool
         """Without collecting its exit code, which on Python 2 the other thread would then take for 0."""
-        try:
-            with open("/proc/%d/stat" % self.pid, "rb") as file:
-                return file.read().rpartition(b")")[2].split()[0] == b"Z"
-        except (IOError, OSError):
-            return self.returncode is not None
+        status = read_or_empty("/proc/%d/stat" % self.pid)
+        return status.rpartition(")")[2].split()[0] == "Z" if status else self.returncode is not None
 
 
 class RelayedDialogue(RelayedProcess, asyncprocess.Popen):  # type: ignore[misc]

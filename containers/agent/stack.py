@@ -18,10 +18,8 @@ def file_of(module, roots):
     )
     for root in roots:
         for suffix in suffixes:
-            path, aliases = (
-                os.path.join(root, module + suffix),
-                os.path.join(root, folder, ".modulerc" + suffix),
-            )
+            path = os.path.join(root, module + suffix)
+            aliases = os.path.join(root, folder, ".modulerc" + suffix)
             if os.path.isfile(path):
                 return path
             if os.path.isfile(aliases):
