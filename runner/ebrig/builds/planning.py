@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from ebrig.builds.actions.deciding import Shortcuts
 from ebrig.builds.actions.factory import ActionFactory, image_identity
-from ebrig.builds.actions.step import ActionPlanner
+from ebrig.builds.actions.step import plan_actions
 from ebrig.builds.agent import AgentRunner
 from ebrig.builds.plan import hardware
 from ebrig.builds.plan.step import plan_builds
@@ -30,16 +30,14 @@ def plan_run(
 ) -> Planned:
     """`amend` gets the graph before its actions are made."""
     target = run.resolver.resolve(declared_arch)
-    graph = plan_builds(target, run.workspace, run.monitor, run.provenance)
-    target = hardware.with_gpus_at_hand(target, graph, run.monitor)
+    graph = plan_builds(target, run.provenance)
+    target = hardware.with_gpus_at_hand(target, graph)
     run.provenance.gpus = target.gpus
     graph = amend(hardware.with_capabilities(graph, target))
     run.monitor.warn(hardware.cuda_misfits(graph, target.gpus))
     actions = action_factory(run, target.agent, target.tasks, target.mounts)
     shortcuts = Shortcuts(run.request, run.cache, run.remotes, run.resumed, run.secrets)
-    plan = ActionPlanner(shortcuts, run.images, run.workspace, run.monitor).plan(
-        graph, target, actions, only_shows
-    )
+    plan = plan_actions(graph, target, actions, shortcuts, run.images, only_shows)
     if run.keeps_inputs:
         target.stage.save_used(run.directory.inputs())
         run.secrets.scrub(run.directory.inputs())

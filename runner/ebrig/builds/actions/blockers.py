@@ -18,7 +18,6 @@ from ebrig.builds.resolve.step import Target
 from ebrig.cache.sources import SourceCache
 from ebrig.core.errors import UsageError
 from ebrig.core.plan import KeyedNode, KeyedPlan, Problem
-from ebrig.core.progress import Progress
 from ebrig.core.report import Finding
 from ebrig.core.settings import cache_directory
 from ebrig.core.text import at_most, version_numbers
@@ -41,12 +40,12 @@ _MOST_LISTED = 15
 _GIB_FOR = {"any run": 1.0, "a build": 0.1, "a long build": 5.0}
 
 
-def with_blockers(plan: KeyedPlan, target: Target, progress: Progress) -> tuple[KeyedPlan, list[Finding]]:
+def with_blockers(plan: KeyedPlan, target: Target) -> tuple[KeyedPlan, list[Finding]]:
     """A cached node needs no sources and no licence, so these are known only now. Also returns warnings."""
     tasks, sources = target.tasks, SourceCache(cache_directory(target.tasks.options))
     fresh = [node for node in plan.nodes if node.decision.runs]
     missing = {node.id: absent_files(node, sources) for node in fresh}
-    reachable = reachable_urls([file for files in missing.values() for file in files], target, progress)
+    reachable = reachable_urls([file for files in missing.values() for file in files], target)
     nodes, warnings = [], list[Finding]()
     for node in plan.nodes:
         found = [_of_problem(node, node.problem, tasks)] if node.problem else []

@@ -5,7 +5,6 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from ebrig.builds.actions.missing_files import reachable_urls
-from ebrig.builds.monitor import Monitor
 from ebrig.builds.plan.own_files import at_hand, place_of
 from ebrig.builds.resolve.step import Target
 from ebrig.builds.workspace import Workspace
@@ -14,7 +13,6 @@ from ebrig.core.files.hashing import file_digest
 from ebrig.core.files.publishing import scratch_folder
 from ebrig.core.files.trees import link_or_copy, regular_files
 from ebrig.core.plan import UNKNOWN, KeyedNode, NamedFile, PlannedNode
-from ebrig.core.progress import Progress
 from ebrig.core.report import Finding
 from ebrig.core.text import at_most
 from ebrig.easybuild import arguments, layout
@@ -25,19 +23,13 @@ LOG_NAME = "download"
 _NEW = "new"  # the folder of what this run has downloaded
 
 
-def with_downloads(
-    node: KeyedNode,
-    target: Target,
-    workspace: Workspace,
-    monitor: Monitor,
-    is_wanted: Callable[[KeyedNode], bool],
-) -> KeyedNode:
+def with_downloads(node: KeyedNode, target: Target, is_wanted: Callable[[KeyedNode], bool]) -> KeyedNode:
     """What cannot be had stays unknown. Its build then tries for itself, and is not cached."""
     lacking = [file for file in dict.fromkeys(node.files) if _is_unknown(node, file)]
     if not lacking or node.stack or node.problem:
         return node
-    since = target.tasks.options.fetched_since
-    options = target.tasks.options
+    options, workspace = target.tasks.options, target.agent.workspace
+    since = options.fetched_since
     for file in lacking:
         if kept := SourceCache(workspace.cache.directory).without_checksum(node, file):
             time = kept.stat().st_mtime
@@ -49,9 +41,9 @@ def with_downloads(
                 )
     lacking = [file for file in lacking if file.urls and file.is_certain and _is_unknown(node, file)]
     if lacking and not options.offline and arguments.fetches_to_build(node.arguments) and is_wanted(node):
-        node = _download(node, lacking, target, workspace.scratch, monitor.progress)
+        node = _download(node, lacking, target)
         if since is not None:  # the jobs and cells of this command are to get the same
-            keep(node, target.tasks, workspace, monitor.watchdog.check_signals)
+            keep(node, target.tasks, workspace, target.agent.monitor.watchdog.check_signals)
     return node
 
 
@@ -80,15 +72,15 @@ def _is_unknown(node: PlannedNode, file: NamedFile) -> bool:
     return known.digest == UNKNOWN if known else file.is_guess
 
 
-def _download(
-    node: KeyedNode, files: Sequence[NamedFile], target: Target, folder: Path, progress: Progress
-) -> KeyedNode:
-    reachable = reachable_urls(files, target, progress)
+def _download(node: KeyedNode, files: Sequence[NamedFile], target: Target) -> KeyedNode:
+    reachable = reachable_urls(files, target)
     if not (files := [file for file in files if not file.is_patch or not reachable.isdisjoint(file.urls)]):
         return node
     names = {Path(file.name).name: file for file in files}
-    progress.phase(f"Downloading what has no checksum: {', '.join(at_most(3, list(names)))}")
-    with scratch_folder(folder) as scratch:
+    target.agent.monitor.progress.phase(
+        f"Downloading what has no checksum: {', '.join(at_most(3, list(names)))}"
+    )
+    with scratch_folder(target.agent.workspace.scratch) as scratch:
         (scratch / "prefix").mkdir()
         task = target.tasks.download(node, list(names), scratch / "prefix")
         target.agent.perform(LOG_NAME, task, scratch / "work", record := AgentEvents())

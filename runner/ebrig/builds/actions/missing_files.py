@@ -9,7 +9,6 @@ from ebrig.builds.resolve.staging import StagedInputs
 from ebrig.builds.resolve.step import Target
 from ebrig.cache.sources import SourceCache
 from ebrig.core.plan import KeyedNode, NamedFile
-from ebrig.core.progress import Progress
 from ebrig.core.request import Options
 from ebrig.easybuild import arguments, layout
 
@@ -32,12 +31,12 @@ def not_at_hand(node: KeyedNode, sources: SourceCache) -> list[NamedFile]:
     return [file for file in files if Path(file.name).name not in kept]
 
 
-def reachable_urls(files: Sequence[NamedFile], target: Target, progress: Progress) -> set[str]:
+def reachable_urls(files: Sequence[NamedFile], target: Target) -> set[str]:
     """A patch is rarely a download, though it is looked for at the sources' addresses. So try those now."""
     groups = [file.urls for file in files if file.is_patch and file.urls]
     if not groups or target.tasks.options.offline:
         return set()
-    progress.phase("Looking for patches that are not on this host")
+    target.agent.monitor.progress.phase("Looking for patches that are not on this host")
     record = target.agent.ask("urls", target.tasks.probe_urls(groups))
     return set(record.reachable) if record.ended_well else {url for urls in groups for url in urls}
 

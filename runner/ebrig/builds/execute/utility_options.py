@@ -12,7 +12,6 @@ from ebrig.builds.actions.laying_out import lay_out
 from ebrig.builds.agent import AgentRunner
 from ebrig.builds.execute.outcome import Outcome
 from ebrig.builds.execute.verdict import cut_short
-from ebrig.builds.workspace import Workspace
 from ebrig.cache.sources import SourceCache
 from ebrig.core.container import Mount
 from ebrig.core.errors import EbrigError
@@ -33,10 +32,9 @@ _MOST_LINES = 60
 _NOISE = re.compile(r"== Temporary (log file|directory)|backup of easyconfig file saved to")
 
 
-def perform(
-    node: KeyedNode, position: int, agent: AgentRunner, actions: ActionFactory, workspace: Workspace
-) -> Outcome:
-    tasks, started, record = actions.tasks, time.monotonic(), AgentEvents()
+def perform(node: KeyedNode, position: int, agent: AgentRunner, actions: ActionFactory) -> Outcome:
+    tasks, workspace = actions.tasks, agent.workspace
+    started, record = time.monotonic(), AgentEvents()
     sources = SourceCache(workspace.cache.directory, tasks.facts.config_guess_sha256)
     with scratch_folder(workspace.scratch) as scratch:
         work, error = scratch / "work", None

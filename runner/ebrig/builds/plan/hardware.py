@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from ebrig.builds.monitor import Monitor
 from ebrig.builds.resolve.gpus import probe_gpus
 from ebrig.builds.resolve.step import Target
 from ebrig.core.errors import HostError
@@ -55,7 +54,7 @@ def with_gpu_users(plan: BuildPlan) -> BuildPlan:
     return BuildPlan(nodes=[node.replace(uses_gpus=node.id in using) for node in plan.nodes])
 
 
-def with_gpus_at_hand(target: Target, plan: BuildPlan, monitor: Monitor) -> Target:
+def with_gpus_at_hand(target: Target, plan: BuildPlan) -> Target:
     """For --gpus auto. If the engine cannot pass them on, the run goes on without."""
     if target.tasks.options.gpus not in (None, "auto") or target.tasks.arch != machine.architecture():
         return target
@@ -65,12 +64,11 @@ def with_gpus_at_hand(target: Target, plan: BuildPlan, monitor: Monitor) -> Targ
         {maker for node in plan.nodes for maker in _makers_named_by(node)} or _FOR_GPUS
     ):
         return target
-    monitor.progress.phase("Looking for the GPUs from inside a container")
     tasks = replace(target.tasks, gpus=request)
     try:
         return replace(target, tasks=tasks, gpus=probe_gpus(target.agent, tasks))
     except HostError as error:
-        monitor.warn([Finding.of(error).replace(kind=NO_GPU)])
+        target.agent.monitor.warn([Finding.of(error).replace(kind=NO_GPU)])
         return target
 
 

@@ -4,18 +4,16 @@ import graphlib
 import itertools
 import json
 import tempfile
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path, PurePosixPath
 
 from ebrig.builds import unkeyed
-from ebrig.builds.monitor import Monitor
 from ebrig.builds.plan import duplicates, hardware
 from ebrig.builds.plan.own_files import OwnFiles
 from ebrig.builds.resolve.easyconfigs import RequestedEasyconfig
 from ebrig.builds.resolve.provenance import Provenance
 from ebrig.builds.resolve.step import Target
 from ebrig.builds.stacks.comparison import is_outdated
-from ebrig.builds.workspace import Workspace
 from ebrig.cache import plans
 from ebrig.core.errors import ImageError
 from ebrig.core.files.contents import content_digest
@@ -33,30 +31,23 @@ LOG_NAME = "plan"
 _RESERVED_NAMES = (LOG_NAME, "prepare", "image", "gpus", "urls", "download")
 
 
-def plan_builds(target: Target, workspace: Workspace, monitor: Monitor, known: Provenance) -> BuildPlan:
+def plan_builds(target: Target, known: Provenance) -> BuildPlan:
+    monitor = target.agent.monitor
     monitor.progress.phase("Resolving dependencies")
-    tick = monitor.watchdog.check
-    files = OwnFiles(target.stage, target.tasks.options, target.release.easyblocks, tick)
-    plan = Planner(target, files, workspace, known, tick).plan()
+    files = OwnFiles(target.stage, target.tasks.options, target.release.easyblocks, monitor.watchdog.check)
+    plan = Planner(target, files, known).plan()
     reused = [node for node in plan.nodes if node.requested and node.stack]
     if outdated := {str(node.module) for node in reused if is_outdated(node, target.stage, target.stacks)}:
-        plan = Planner(target, files, workspace, known, tick).plan(outdated)
+        plan = Planner(target, files, known).plan(outdated)
     plan = hardware.with_cpu_targets(hardware.with_gpu_users(plan), target.tasks)
     monitor.warn(duplicates.findings(plan, target.stage, files, target.easyconfigs))
     return plan
 
 
 class Planner:
-    def __init__(
-        self,
-        target: Target,
-        files: OwnFiles,
-        workspace: Workspace,
-        known: Provenance,
-        tick: Callable[[], None],
-    ) -> None:
-        self._target, self._files, self._workspace = target, files, workspace
-        self._known, self._tick = known, tick
+    def __init__(self, target: Target, files: OwnFiles, known: Provenance) -> None:
+        self._target, self._files, self._known = target, files, known
+        self._workspace, self._tick = target.agent.workspace, target.agent.monitor.watchdog.check
         self._tasks, self._stage = target.tasks, target.stage
         self._nodes: dict[str, PlannedNode] = {}
         self._arguments: dict[str, list[Argument]] = {}

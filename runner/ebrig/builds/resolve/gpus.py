@@ -14,6 +14,7 @@ from ebrig.reports.diagnosis import cuda
 def probe_gpus(agent: AgentRunner, tasks: AgentTasks) -> list[Gpu]:
     """Easyblocks that find no GPU skip their tests, and pass."""
     assert tasks.gpus
+    agent.monitor.progress.phase("Looking for the GPUs from inside a container")
     try:
         record = agent.ask("gpus", tasks.probe_gpus())
     except HostError as error:

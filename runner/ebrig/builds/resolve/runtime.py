@@ -4,7 +4,6 @@ import shutil
 from pathlib import Path
 
 from ebrig.builds.agent import AgentRunner
-from ebrig.builds.monitor import Monitor
 from ebrig.core.choices import LAST_EASYBUILD_4, OLDEST_MODULES_TOOLS
 from ebrig.core.errors import HostError, ImageError
 from ebrig.core.files.hashing import files_digest, text_digest
@@ -21,22 +20,22 @@ _FACTS = "image.json"
 
 
 def ensure_runtime(
-    agent: AgentRunner, release: Release, options: TargetOptions, qemu_model: str | None, monitor: Monitor
+    agent: AgentRunner, release: Release, options: TargetOptions, qemu_model: str | None
 ) -> tuple[Path, ImageFacts]:
-    python = options.python
     files = [path for path in AGENT.iterdir() if path.suffix in (".py", ".sh")]
-    key = text_digest(agent.image.digest, release.sha256, files_digest(AGENT, files), python or "")
+    key = text_digest(agent.image.digest, release.sha256, files_digest(AGENT, files), options.python or "")
     runtime = cache_directory(options) / "runtimes" / key[:24]
     if not runtime.is_dir():
-        with locked(runtime, monitor.watchdog.check):
+        with locked(runtime, agent.monitor.watchdog.check):
             if not runtime.is_dir():
-                monitor.progress.phase(f"Preparing EasyBuild {release.version} for this image")
+                agent.monitor.progress.phase(f"Preparing EasyBuild {release.version} for this image")
                 with publishing(runtime) as draft:
                     release.copy_code(draft / "lib")
                     (draft / "lib" / "agent").mkdir()
                     for path in files:
                         shutil.copyfile(path, draft / "lib" / "agent" / path.name)
-                    facts = _compile_and_probe(agent, release, tasks.prepare(draft, python, qemu_model))
+                    task = tasks.prepare(draft, options.python, qemu_model)
+                    facts = _compile_and_probe(agent, release, task)
                     (draft / _FACTS).write_text(facts.model_dump_json())
     return runtime, ImageFacts.model_validate_json((runtime / _FACTS).read_bytes())
 

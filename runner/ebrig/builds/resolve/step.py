@@ -73,7 +73,6 @@ class Resolver:
         tasks = replace(tasks, declared_arch=declared_arch)
         monitor.warn(cpu_warnings(choose_cpu(options), self.images.source.arch))
         if gpu_request:
-            monitor.progress.phase("Looking for the GPUs from inside a container")
             self.known.gpus = probe_gpus(agent, tasks)
         stacks = StackModules(tasks.stack_module_paths, workspace.cache.directory, monitor.watchdog.check)
         return Target(
@@ -101,7 +100,7 @@ class Resolver:
         agent = AgentRunner(workspace, self.monitor, engine, image, work_dir)
         given = mounts.arrange(options, workspace.scratch)
         self.monitor.warn(given.findings())
-        runtime, known.facts = ensure_runtime(agent, release, options, cpu.qemu_model, self.monitor)
+        runtime, known.facts = ensure_runtime(agent, release, options, cpu.qemu_model)
         check_fit(known.facts, release, self.images.source.arch)
         known.optarch = cpu.optarch and optarch.for_release(cpu.optarch, release.version)
         variables = checks.variables(options)

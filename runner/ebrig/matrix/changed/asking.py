@@ -31,7 +31,7 @@ def affected(
             (restored / path.name).write_bytes(change.old_texts.get(path, b""))
         with planning(_request_for(suspects, edited, request, restored), progress) as here:
             target = here.run.resolver.resolve(here.declared_arch)
-            plan = plan_builds(target, here.run.workspace, here.run.monitor, here.run.provenance)
+            plan = plan_builds(target, here.run.provenance)
             own = {node.id: _own_change(node, target.stage, change, edited, restored) for node in plan.nodes}
     if not any(node.module for node in plan.nodes):
         said = [line for node in plan.nodes[:1] if node.problem for line in node.problem.message.splitlines()]
