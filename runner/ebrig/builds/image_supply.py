@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, field
 
 from ebrig.builds.monitor import Monitor
-from ebrig.builds.remote import images as remote_images
+from ebrig.builds.remote.images import ImageTransfer, describe
 from ebrig.cache.remote.remotes import RemoteCaches
 from ebrig.cache.remote.statement import REFERENCE, ImageDescription
 from ebrig.core.container import Image
@@ -32,13 +32,12 @@ class ImageSupply:
         progress, watchdog = self.monitor.progress, self.monitor.watchdog
         with Log(self.directory.log("image"), images.proxy_secrets(options), progress.log) as log:
             if name and not at_hand and not options.own_image:
-                where = cache_directory(options), progress, Watch(log.write, watchdog.check)
-                at_hand = remote_images.pull(
-                    self.remotes, engine, name, theirs.image_id if theirs else None, *where
-                )
+                watch = Watch(log.write, watchdog.check)
+                transfer = ImageTransfer(self.remotes, engine, cache_directory(options), watch)
+                at_hand = transfer.pull(name, theirs.image_id if theirs else None, progress)
                 self.monitor.warn(self.remotes.pull_faults.new_findings())
             image = at_hand or images.ensure(engine, source, options, log, progress, watchdog)
         # An image that was loaded from a file may bear any name.
         if name and re.fullmatch(REFERENCE, image.reference):
-            self.in_use[image.digest] = remote_images.describe(name, image)
+            self.in_use[image.digest] = describe(name, image)
         return image

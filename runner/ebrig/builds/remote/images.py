@@ -1,5 +1,6 @@
 """An image travels with its entries. One that is built anew has newer packages, and so other keys."""
 
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -26,30 +27,6 @@ def describe(name: str, image: Image) -> ImageDescription:
     )
 
 
-def pull(
-    remotes: RemoteCaches,
-    engine: Engine,
-    name: str,
-    wanted_id: str | None,
-    cache: Path,
-    progress: Progress,
-    watch: Watch,
-) -> Image | None:
-    """The image with that id, or else the one that was last pushed under that name."""
-    names = [_stored_as(each, form) for each in (wanted_id, name) if each for form in _formats(engine)]
-    for offer in remotes.offers(names, _TITLE):
-        if (described := offer.statement.image) and described.name == name:
-            with (
-                remotes.pull_faults.noting(offer.remote.url, _TITLE),
-                locked(cache / "images" / f"{engine.name}-{described.id}", watch.tick),
-            ):
-                if not (image := inventory.with_id(engine, described.id)):
-                    progress.phase(f"Pulling the image from {offer.remote.url}")
-                    image = _load(remotes, offer, described, engine, cache, watch)
-                return image
-    return None
-
-
 def offered(remotes: RemoteCaches, engine: Engine, name: str) -> DerivedImage | None:
     """None if it must be pulled at once: a push to another remote cache takes the image along."""
     offer = next(remotes.offers([_stored_as(name, form) for form in _formats(engine)], _TITLE), None)
@@ -64,63 +41,68 @@ def offered(remotes: RemoteCaches, engine: Engine, name: str) -> DerivedImage | 
     return DerivedImage(image, offer.statement.packages, is_only_offered=True)
 
 
-def push(
-    remotes: RemoteCaches,
-    engine: Engine,
-    described: ImageDescription,
-    replaces: bool,
-    cache: Path,
-    watch: Watch,
-) -> bool:
-    """Returns False if the remote cache has it. If it has another, that stays current unless `replaces`."""
+@dataclass(frozen=True)
+class ImageTransfer:
+    remotes: RemoteCaches
+    engine: Engine
+    cache: Path
+    watch: Watch
 
-    def pushed(name: str) -> ImageDescription | None:
-        statements = filter(None, (remotes.pushed(_stored_as(name, form)) for form in _formats(engine)))
-        return next((statement.image for statement in statements), None)
+    def pull(self, name: str, wanted_id: str | None, progress: Progress) -> Image | None:
+        """The image with that id, or else the one that was last pushed under that name."""
+        remotes, engine = self.remotes, self.engine
+        names = [_stored_as(each, form) for each in (wanted_id, name) if each for form in _formats(engine)]
+        for offer in remotes.offers(names, _TITLE):
+            if (described := offer.statement.image) and described.name == name:
+                with (
+                    remotes.pull_faults.noting(offer.remote.url, _TITLE),
+                    locked(self.cache / "images" / f"{engine.name}-{described.id}", self.watch.tick),
+                ):
+                    if not (image := inventory.with_id(engine, described.id)):
+                        progress.phase(f"Pulling the image from {offer.remote.url}")
+                        image = self._load(offer, described)
+                    return image
+        return None
 
-    current = pushed(described.name)
-    becomes_current = not current or (replaces and current.id != described.id)
-    if not becomes_current and (current == described or pushed(described.id)):
-        return False
-    if not (image := inventory.with_id(engine, described.id)):
-        if current:
+    def push(self, described: ImageDescription, replaces: bool) -> bool:
+        """Returns False if the remote cache has it. Another one there stays current unless `replaces`."""
+        remotes, engine, formats = self.remotes, self.engine, _formats(self.engine)
+
+        def pushed(name: str) -> ImageDescription | None:
+            statements = filter(None, (remotes.pushed(_stored_as(name, form)) for form in formats))
+            return next((statement.image for statement in statements), None)
+
+        current = pushed(described.name)
+        becomes_current = not current or (replaces and current.id != described.id)
+        if not becomes_current and (current == described or pushed(described.id)):
             return False
-        raise RemoteFault(f"{engine.name} no longer has it")
-    names = [
-        _stored_as(name, _formats(engine)[0]) for name in [described.id, *[described.name] * becomes_current]
-    ]
-    with scratch_folder(cache / "work") as scratch:
+        if not (image := inventory.with_id(engine, described.id)):
+            if current:
+                return False
+            raise RemoteFault(f"{engine.name} no longer has it")
+        names = [_stored_as(name, formats[0]) for name in [described.id, *[described.name] * becomes_current]]
+        with scratch_folder(self.cache / "work") as scratch:
+            try:
+                engine.save(image, scratch / _FILE, self.watch)
+            except HostError as error:
+                raise RemoteFault(error.message.removesuffix(".")) from None
+            packages = inventory.known_packages(image, self.cache) or {}
+            remotes.push(names, scratch, [_FILE], image=describe(described.name, image), packages=packages)
+        return True
+
+    def _load(self, offer: Offer, described: ImageDescription) -> Image:
+        reference, labels = inventory.name_when_pulled(described.reference, described.id), described.labels
         try:
-            engine.save(image, scratch / _FILE, watch)
-        except HostError as error:
-            raise RemoteFault(error.message.removesuffix(".")) from None
-        packages = inventory.known_packages(image, cache) or {}
-        remotes.push(names, scratch, [_FILE], image=describe(described.name, image), packages=packages)
-    return True
-
-
-def _load(
-    remotes: RemoteCaches,
-    offer: Offer,
-    described: ImageDescription,
-    engine: Engine,
-    cache: Path,
-    watch: Watch,
-) -> Image:
-    reference = inventory.name_when_pulled(described.reference, described.id)
-    try:
-        with scratch_folder(cache / "work") as scratch:
-            remotes.pull(offer, scratch)
-            transfer.rename_in(scratch / _FILE, described.reference, reference)
-            engine.restore(
-                scratch / _FILE, reference, described.labels[inventory.ARCH], described.labels, watch
-            )
-        if not (image := engine.find_image(reference)):
-            raise RemoteFault("it is damaged")
-    except (RemoteFault, HostError) as error:
-        remotes.note_unusable(offer)
-        raise RemoteFault(str(error).removesuffix(".")) from None
-    return image
+            with scratch_folder(self.cache / "work") as scratch:
+                self.remotes.pull(offer, scratch)
+                transfer.rename_in(scratch / _FILE, described.reference, reference)
+                self.engine.restore(scratch / _FILE, reference, labels[inventory.ARCH], labels, self.watch)
+            if not (image := self.engine.find_image(reference)):
+                raise RemoteFault("it is damaged")
+        except (RemoteFault, HostError) as error:
+            self.remotes.note_unusable(offer)
+            raise RemoteFault(str(error).removesuffix(".")) from None
+        return image
 
 
 def _formats(engine: Engine) -> list[str]:

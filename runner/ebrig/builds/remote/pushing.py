@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ebrig.builds.finished_run import FinishedRun
-from ebrig.builds.remote import images
+from ebrig.builds.remote.images import ImageTransfer
 from ebrig.cache.builds import BuildCache
 from ebrig.cache.entry import Entry
 from ebrig.cache.remote import entries
@@ -52,11 +52,8 @@ class Pusher:
                 engine = self.engine()
             except HostError as error:
                 raise RemoteFault(error.message.removesuffix(".")) from None
-            cache = cache_directory(self.options)
-            self._note(
-                image.reference,
-                images.push(self.remotes, engine, image, replaces, cache, watch),
-            )
+            transfer = ImageTransfer(self.remotes, engine, cache_directory(self.options), watch)
+            self._note(image.reference, transfer.push(image, replaces))
 
     def push_entry(self, entry: Entry) -> None:
         if not (record := entry.record) or entry.key in self._seen:
