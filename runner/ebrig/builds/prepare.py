@@ -1,6 +1,7 @@
 """Gathering into the cache, on a connected host, what a job needs in order to run with no network."""
 
 from collections.abc import Iterator
+from functools import partial
 
 from ebrig.builds.actions.missing_files import not_at_hand
 from ebrig.builds.execute.outcome import Outcome
@@ -34,64 +35,59 @@ def what_shapes_the_needs(request: BuildRequest) -> BuildRequest:
 
 def prepare(request: BuildRequest, native: Options, progress: Progress, watchdog: Watchdog) -> list[Finding]:
     """Returns what could not be gathered. `native` has the base of an image that this host can run."""
-    return _Preparation(progress, watchdog).of(what_shapes_the_needs(request), native)
+    request = what_shapes_the_needs(request)
+    # Warnings would be about this host, not the one that builds.
+    gather = partial(_gather, PhasesOnly(progress), watchdog)
+    arch = str(request.options.arch)
+    if arch == machine.architecture():
+        return gather(request)
+    base = {name: getattr(native, name) for name in BASE_CHOICES}
+    lacking = gather(request.with_options(arch=machine.architecture(), **base), declared_arch=arch)
+    try:
+        emulation.check(arch)
+    except HostError as error:
+        message = f"its image was not built. {error.message}"
+        advice = f"Its job will build it, unless you load it with ebrig image load. {error.remedy}"
+        return [*lacking, Finding(kind=error.kind, message=message, advice=advice)]
+    return lacking + gather(request, with_sources=False)
 
 
-class _Preparation(PhasesOnly):
-    """Shows no warnings: they would be about this host, not the one that builds."""
-
-    def __init__(self, progress: Progress, watchdog: Watchdog) -> None:
-        super().__init__(progress)
-        self._watchdog = watchdog
-
-    def of(self, request: BuildRequest, native: Options) -> list[Finding]:
-        arch = str(request.options.arch)
-        if arch == machine.architecture():
-            return self._gather(request)
-        base = {name: getattr(native, name) for name in BASE_CHOICES}
-        lacking = self._gather(request.with_options(arch=machine.architecture(), **base), declared_arch=arch)
-        try:
-            emulation.check(arch)
-        except HostError as error:
-            message = f"its image was not built. {error.message}"
-            advice = f"Its job will build it, unless you load it with ebrig image load. {error.remedy}"
-            return [*lacking, Finding(kind=error.kind, message=message, advice=advice)]
-        return lacking + self._gather(request, with_sources=False)
-
-    def _gather(
-        self, request: BuildRequest, declared_arch: str | None = None, with_sources: bool = True
-    ) -> list[Finding]:
-        try:
-            run = Run.without_report(
-                request.with_options(out=None, push=False), "prepare", self, self._watchdog
-            )
-        except UsageError as error:
-            return [Finding.of(error)]
-        lacking: list[Finding] = []
-        try:
-            with run.using_cache():
-                planned = plan_run(run, declared_arch)
-                target, plan = planned.target, planned.plan
-                start_transfers(run, target.agent.engine, plan).wait_for_all_pulls()
-                nodes = list(_lacking_files(plan, SourceCache(run.cache.directory))) if with_sources else []
-                if run.options.offline and nodes:
-                    blockers = (finding for node in plan.nodes for finding in node.blockers)
-                    return [finding for finding in blockers if finding.kind == "download"]
-                if nodes:
-                    self.phase(f"Fetching the sources of {', '.join(node.easyconfig for node in nodes)}")
-                fetching = {node.id: node for node in nodes}
-                others = {n.id: Outcome.of(n, "skipped") for n in plan.nodes if n.id not in fetching}
-                pulled = KeyedPlan(nodes=[fetching.get(n.id, n).replace(pull_from=None) for n in plan.nodes])
-                for _, outcome in execute_plan(run, target.agent, planned.actions, pulled, others):
-                    if outcome.build.status == "failed":
-                        advice = f"The logs are in {run.directory.path}."
-                        lacking += [f.replace(advice=advice) for f in outcome.findings[:1]]
-        except (UsageError, HostError) as error:
-            lacking.append(Finding.of(error))
-        finally:
-            if not lacking:  # else the findings name its logs
-                run.directory.release()
-        return lacking
+def _gather(
+    progress: Progress,
+    watchdog: Watchdog,
+    request: BuildRequest,
+    declared_arch: str | None = None,
+    with_sources: bool = True,
+) -> list[Finding]:
+    try:
+        run = Run.without_report(request.with_options(out=None, push=False), "prepare", progress, watchdog)
+    except UsageError as error:
+        return [Finding.of(error)]
+    lacking: list[Finding] = []
+    try:
+        with run.using_cache():
+            planned = plan_run(run, declared_arch)
+            target, plan = planned.target, planned.plan
+            start_transfers(run, target.agent.engine, plan).wait_for_all_pulls()
+            nodes = list(_lacking_files(plan, SourceCache(run.cache.directory))) if with_sources else []
+            if run.options.offline and nodes:
+                blockers = (finding for node in plan.nodes for finding in node.blockers)
+                return [finding for finding in blockers if finding.kind == "download"]
+            if nodes:
+                progress.phase(f"Fetching the sources of {', '.join(node.easyconfig for node in nodes)}")
+            fetching = {node.id: node for node in nodes}
+            others = {n.id: Outcome.of(n, "skipped") for n in plan.nodes if n.id not in fetching}
+            pulled = KeyedPlan(nodes=[fetching.get(n.id, n).replace(pull_from=None) for n in plan.nodes])
+            for _, outcome in execute_plan(run, target.agent, planned.actions, pulled, others):
+                if outcome.build.status == "failed":
+                    advice = f"The logs are in {run.directory.path}."
+                    lacking += [f.replace(advice=advice) for f in outcome.findings[:1]]
+    except (UsageError, HostError) as error:
+        lacking.append(Finding.of(error))
+    finally:
+        if not lacking:  # else the findings name its logs
+            run.directory.release()
+    return lacking
 
 
 def _lacking_files(plan: KeyedPlan, kept: SourceCache) -> Iterator[KeyedNode]:
