@@ -91,11 +91,8 @@ def _try_earlier(
 
 
 def _earlier_request(run: Run, report: Report, name: str, folder: Path) -> tuple[BuildRequest, str] | None:
-    request, ran, watch = (
-        run.request,
-        run.provenance.request,
-        Watch(run.progress.log, run.watchdog.check_signals),
-    )
+    request, ran = run.request, run.provenance.request
+    watch = Watch(run.progress.log, run.watchdog.check_signals)
     options = request.options.replace(easybuild=ran.options.easybuild)
     given = arguments.parse(request.eb_args)
     words = [str(argument) for argument in given if argument.name not in _OF_THE_CHANGE]

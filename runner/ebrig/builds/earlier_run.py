@@ -12,7 +12,7 @@ from ebrig.builds.run import Run
 from ebrig.core.errors import HostError, UsageError
 from ebrig.core.files.publishing import scratch_in_cache
 from ebrig.core.host import machine
-from ebrig.core.plan import UNKNOWN, Decision, KeyedNode, KeyedPlan
+from ebrig.core.plan import Decision, KeyedNode, KeyedPlan
 from ebrig.core.process import Watchdog
 from ebrig.core.progress import Progress
 from ebrig.core.report import ImageInfo
@@ -88,10 +88,8 @@ def _difference(then: KeyedNode, now: KeyedNode) -> str | None:
         return "what blocked it changed"
     if then.decision.differs and now.decision.runs:
         return "the entry that was kept no longer serves"
-    unknown = [each for each in now.own_files.values() if each.digest == UNKNOWN]
-    if unknown and not (now.blockers or now.stack) and arguments.fetches_to_build(now.arguments):
-        return f"{unknown[0].title} has no checksum, and is not at hand"
-    return None
+    fetches = not (now.blockers or now.stack) and arguments.fetches_to_build(now.arguments)
+    return action.unknown_input(now) if fetches else None
 
 
 def _comparable(node: KeyedNode) -> dict[str, str]:

@@ -14,7 +14,7 @@ from ebrig.builds.unkeyed import Surroundings
 from ebrig.core.container import Mount
 from ebrig.core.files.contents import Scan, content_digest
 from ebrig.core.files.hashing import short_digest, text_digest
-from ebrig.core.plan import Input, PlannedNode
+from ebrig.core.plan import UNKNOWN, Input, PlannedNode
 from ebrig.core.settings import cache_directory
 from ebrig.core.text import plain_name
 from ebrig.easybuild import arguments, layout
@@ -112,6 +112,12 @@ class Action:
 def key_of(node: PlannedNode, digest: str, builder: str) -> str:
     name = plain_name(node.module or node.easyconfig).replace("_", "-")
     return f"{name}-{text_digest(digest, builder)[:24]}"
+
+
+def unknown_input(node: PlannedNode) -> str | None:
+    """Says which of its files the key cannot stand for, if there is one."""
+    unknown = [each for each in node.own_files.values() if each.digest == UNKNOWN]
+    return f"{unknown[0].title} has no checksum, and is not at hand" if unknown else None
 
 
 def is_native(parts: Mapping[str, str]) -> bool:

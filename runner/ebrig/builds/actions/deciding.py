@@ -11,7 +11,7 @@ from ebrig.cache.builds import BuildCache
 from ebrig.cache.remote import entries
 from ebrig.cache.remote.remotes import RemoteCaches
 from ebrig.core.masking import Secrets
-from ebrig.core.plan import UNKNOWN, Decision, KeyedNode, KeyedPlan, Lineage, PlannedNode, Shortcut
+from ebrig.core.plan import Decision, KeyedNode, KeyedPlan, Lineage, PlannedNode, Shortcut
 from ebrig.core.report import Finding
 from ebrig.core.request import BuildRequest
 from ebrig.core.text import at_most, counted
@@ -65,18 +65,17 @@ class Shortcuts:
 
     def _decide(self, node: KeyedNode) -> Decision:
         if not (shortcut := self.shortcut_for(node, node.key)):
-            reason = (
-                "requested"
-                if node.requested
-                else "--no-cache"
-                if self.request.options.no_cache
-                else "not installed"
-            )
-            reason = "to be built again" if node.key in self.request.afresh else reason
-            return Decision(runs=True, reason=reason)
+            return Decision(runs=True, reason=self._why_no_shortcut(node))
         if entry_for(node, self.cache) or self.cache.pending.find(node.key, self.secrets.digest):
             return Decision(runs=False, reason="cached", shortcut=shortcut)
         return Decision(runs=True, reason=_why_not_cached(node, self.cache), shortcut=shortcut)
+
+    def _why_no_shortcut(self, node: KeyedNode) -> str:
+        if node.key in self.request.afresh:
+            return "to be built again"
+        if node.requested:
+            return "requested"
+        return "--no-cache" if self.request.options.no_cache else "not installed"
 
     def _with_offer(self, node: KeyedNode) -> KeyedNode:
         is_lacking = node.decision.runs and node.decision.shortcut
@@ -108,7 +107,7 @@ def _why_not_cached(node: KeyedNode, cache: BuildCache) -> str:
     records = [entry.record for entry in cache.earlier(node) if entry.record]
     if not records:
         return "never built, or pruned"
-    if unknown := [each for each in node.own_files.values() if each.digest == UNKNOWN]:
-        return f"{unknown[0].title} has no checksum, and is not at hand"
+    if unknown := action.unknown_input(node):
+        return unknown
     records.sort(key=lambda record: record.created, reverse=True)
     return "; ".join(at_most(4, min((action.changes(each.inputs, node.inputs) for each in records), key=len)))

@@ -10,7 +10,7 @@ from ebrig.builds.actions.action import Action
 from ebrig.core.container import Image
 from ebrig.core.files.hashing import short_digest
 from ebrig.core.host import cpu
-from ebrig.core.plan import UNKNOWN, Input, KeyedNode
+from ebrig.core.plan import Input, KeyedNode
 from ebrig.core.request import TheirBuilds
 from ebrig.easybuild import arguments, layout
 from ebrig.easybuild.releases import Release
@@ -139,8 +139,8 @@ class ActionFactory:
             yield "it is not a whole installation"
         if node.uses_ccache:
             yield "it uses ccache"
-        if unknown := [each for each in node.own_files.values() if each.digest == UNKNOWN]:
-            yield f"{unknown[0].title} has no checksum, and is not at hand"
+        if unknown := action.unknown_input(node):
+            yield unknown
         if any(word.startswith("--force-download") for word in node.arguments):
             yield "--force-download was given"
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ebrig.builds.plan.own_files import place_of
-from ebrig.builds.resolve.source_search import SourceSearch
+from ebrig.builds.resolve.source_search import SourceSearch, is_signing_key
 from ebrig.core.plan import NamedFile
 from ebrig.core.request import Options
 from ebrig.easybuild import layout
@@ -26,10 +26,7 @@ class LateFiles:
         """The agent waits until its question has a file of its number."""
         for file in record.asked_for[self._answered :]:
             found = (at / name for at, name in SourceSearch(self.options.sources).everywhere(file))
-            path = next(
-                (each for each in found if each.resolve() != (self.options.sign_key or Path()).resolve()),
-                None,
-            )
+            path = next((each for each in found if not is_signing_key(each, self.options.sign_key)), None)
             if path and not (copy := self.folder / place_of(file)).exists():
                 copy.parent.mkdir(parents=True, exist_ok=True)
                 shutil.copyfile(path, copy)

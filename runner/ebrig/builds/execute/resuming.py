@@ -12,7 +12,7 @@ from ebrig.builds.finished_run import UNFINISHED, FinishedRun
 from ebrig.builds.source_edits import SourceEdits
 from ebrig.builds.tree import Tree
 from ebrig.core.files.trees import copy_tree, is_real_folder, open_to_owner, regular_files, remove_tree
-from ebrig.core.plan import UNKNOWN, KeyedNode
+from ebrig.core.plan import KeyedNode
 from ebrig.core.report import Finding
 from ebrig.core.run_directory import RunDirectory
 from ebrig.easybuild import arguments, layout
@@ -80,17 +80,14 @@ def what_passed_earlier(
     if not (earlier and earlier.key == node.key and node.decision.shortcut):
         return None
     build, tree = resumed.builds.get(node.id), Tree(node, _folders(resumed, earlier)[1])
-    is_tainted = any(each.kind == "secret" for each in resumed.report.findings)
-    is_tainted |= any(each.digest == UNKNOWN for each in node.own_files.values())
+    is_tainted = action.unknown_input(node) or any(each.kind == "secret" for each in resumed.report.findings)
     if not build or build.status not in ("built", "cached") or not tree.has_module() or is_tainted:
         return None
     copy_tree(tree.root, root := directory.tree(node.name), tick)
     kept = {name: getattr(build, name) for name in ("sources", "patches", "sanity_commands")}
     outcome = Outcome.of(node, "cached", origin="local", reason="from the earlier run", **kept)
-    outcome.build.tree, outcome.tree = (
-        directory.relative(root),
-        Tree(node, root, "it comes from a resumed run"),
-    )
+    outcome.build.tree = directory.relative(root)
+    outcome.tree = Tree(node, root, "it comes from a resumed run")
     outcome.reductions = [FLAG]
     return outcome
 

@@ -12,6 +12,7 @@ from ebrig.builds.actions.laying_out import lay_out
 from ebrig.builds.agent import AgentRunner
 from ebrig.builds.execute.outcome import Outcome
 from ebrig.builds.execute.verdict import cut_short
+from ebrig.builds.resolve.staging import CHECKSUMS_FILE
 from ebrig.cache.sources import SourceCache
 from ebrig.core.container import Mount
 from ebrig.core.errors import EbrigError
@@ -26,7 +27,6 @@ from ebrig.easybuild import arguments, layout
 from ebrig.easybuild.events import AgentEvents
 from ebrig.easybuild.tasks import AgentTasks
 
-_CHECKSUMS_FILE = "checksums.json"
 _LARGEST_EDIT = 1 << 24
 _MOST_LINES = 60
 _NOISE = re.compile(r"== Temporary (log file|directory)|backup of easyconfig file saved to")
@@ -86,7 +86,7 @@ def _edits(tasks: AgentTasks, node: KeyedNode, folder: Path) -> dict[str, bytes]
     edits = {}
     given = tasks.on_host(node.path)
     assert given
-    for name, before in ((node.easyconfig, given), (_CHECKSUMS_FILE, given.with_name(_CHECKSUMS_FILE))):
+    for name, before in ((node.easyconfig, given), (CHECKSUMS_FILE, given.with_name(CHECKSUMS_FILE))):
         content = read_regular(folder / before.name, _LARGEST_EDIT + 1)
         if 0 < len(content) <= _LARGEST_EDIT and not (before.is_file() and before.read_bytes() == content):
             edits[name] = content

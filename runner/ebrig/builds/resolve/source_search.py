@@ -3,7 +3,7 @@
 import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 from ebrig.core.plan import NamedFile
@@ -15,7 +15,7 @@ class SourceSearch:
     """Each folder is listed once: a large graph asks for thousands of files, in thousands of folders."""
 
     def __init__(self, folders: Iterable[Path]) -> None:
-        self._listings: dict[str, set[str]] = {}
+        self._listing = cache(_names_in)
         self._folders = list(folders)
         self._having: dict[str, list[int]] = defaultdict(list)  # the folders that have each name at their top
         for position, folder in enumerate(self._folders):
@@ -34,12 +34,12 @@ class SourceSearch:
             if is_listed and is_readable(folder / place / file.name):
                 yield folder, place + file.name
 
-    def _listing(self, folder: str) -> set[str]:
-        if folder not in self._listings:
-            self._listings[folder] = set()
-            with suppress(OSError):
-                self._listings[folder] = set(os.listdir(folder))
-        return self._listings[folder]
+
+def _names_in(folder: str) -> set[str]:
+    try:
+        return set(os.listdir(folder))
+    except OSError:
+        return set()
 
 
 def _places(file: NamedFile) -> list[str]:
@@ -58,6 +58,11 @@ def stays_inside(file: NamedFile) -> bool:
 def is_hidden(file: NamedFile) -> bool:
     """An easyconfig may lie in a home, and must not get at .ssh/ by naming it as a source."""
     return "/." in f"/{file.software}/{file.name}"
+
+
+def is_signing_key(path: Path, key: Path | None) -> bool:
+    """It may lie in the repository of an easyconfig that names it as a source."""
+    return bool(key and path.resolve() == key.resolve())
 
 
 def is_readable(path: Path) -> bool:

@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ebrig.builds.resolve.easyconfigs import RequestedEasyconfig, is_mounted
-from ebrig.builds.resolve.source_search import SourceSearch, is_hidden, is_readable
+from ebrig.builds.resolve.source_search import SourceSearch, is_hidden, is_readable, is_signing_key
 from ebrig.core.files import outputs
 from ebrig.core.files.contents import SMALL_BYTES
 from ebrig.core.files.hashing import file_digest, text_digest
@@ -146,7 +146,7 @@ class StagedInputs:
                 FoundFile(at / name, _in_container(f"{staged}/{name}"))
                 for at, name in self._search.within(file, folder)
             ]
-        return [each for each in found if not self._is_signing_key(each.path)]
+        return [each for each in found if not is_signing_key(each.path, self._options.sign_key)]
 
     def take(self, found: FoundFile, is_patch: bool = False) -> str:
         """Returns its place. An archive may run to gigabytes, so a link stands for it."""
@@ -239,10 +239,6 @@ class StagedInputs:
             self._made.add(relative)
             os.makedirs(f"{self.root}/{relative}", exist_ok=True)
         return self.root / relative
-
-    def _is_signing_key(self, path: Path) -> bool:
-        """It may lie in the repository of an easyconfig that names it as a source."""
-        return bool(self._options.sign_key and path.resolve() == self._options.sign_key.resolve())
 
 
 def _staged_names(folders: Sequence[Path], targets: Sequence[RequestedEasyconfig]) -> dict[Path, str]:
