@@ -47,11 +47,8 @@ def _try_earlier(
     try:
         if not (found := _earlier_request(run, report, name, folder)):
             message = f"{name} has no other version to compare with: it is new, or was not changed."
-            return (
-                Baseline(easyconfig=name, outcome="absent"),
-                Finding(kind="baseline", message=message),
-                None,
-            )
+            finding = Finding(kind="baseline", message=message)
+            return Baseline(easyconfig=name, outcome="absent"), finding, None
         run.progress.phase(f"Building {name} as it is in {found[1]}")
         earlier = build(found[0].replace(earlier_image=report.image), run.progress)
     except EbrigError as error:
@@ -99,10 +96,8 @@ def _earlier_request(run: Run, report: Report, name: str, folder: Path) -> tuple
     kept = run.directory.path / "changes" / f"before-{folder.name}"
     if change := next((change for change in report.changes if change.repository == "easyconfigs"), None):
         path = changes.export_earlier(Repository("easyconfigs", options, watch), change, name, kept)
-        words, origin = (
-            [*words, f"--from-commit={change.base}"],
-            f"the base of the change ({str(change.base)[:12]})",
-        )
+        words.append(f"--from-commit={change.base}")
+        origin = f"the base of the change ({str(change.base)[:12]})"
     else:
         release = releases.obtain(options, run.progress, watch)
         shipped = release.shipped_easyconfigs().get(name)

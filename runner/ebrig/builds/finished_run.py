@@ -20,11 +20,8 @@ class FinishedRun:
         if not directory.has_plan():
             remedy = "Give the whole run directory of a build that got as far as its plan."
             raise UsageError(f"{path} holds no builds, so there is nothing to {purpose}.", remedy)
-        self.folder, self.plan, self.options = (
-            directory.path,
-            directory.read_plan(),
-            directory.read_request().options.without_remote_caches(),
-        )
+        self.folder, self.plan = directory.path, directory.read_plan()
+        self.options = directory.read_request().options.without_remote_caches()
         self.builds = dict(zip((node.id for node in self.plan.nodes), self.report.builds, strict=False))
         self.how_to_rebuild = f"To build it again, run: {self.report.run.command}" if self.report.run else ""
 

@@ -79,11 +79,8 @@ def _recover(run: Path) -> Report | None:
         return None
     if report.status != "interrupted":  # it was killed while it built a baseline
         return report
-    names = (
-        [plain_name(node.name) for node in RunDirectory(run).read_plan().nodes]
-        if RunDirectory(run).has_plan()
-        else []
-    )
+    directory = RunDirectory(run)
+    names = [plain_name(node.name) for node in directory.read_plan().nodes] if directory.has_plan() else []
     settled = {entry.position: entry.build for entry in entries if entry.build}
     report.builds = [settled.get(position, build) for position, build in enumerate(report.builds)]
     unsettled = [pair for n, pair in enumerate(zip(report.builds, names, strict=False)) if n not in settled]
@@ -107,7 +104,7 @@ def _recover(run: Path) -> Report | None:
             stored.save(report, run)
             _drop(run / _FILE)
         with suppress(OSError, UsageError):
-            leftovers.clear(RunDirectory(run).read_request().options)
+            leftovers.clear(directory.read_request().options)
     return report
 
 

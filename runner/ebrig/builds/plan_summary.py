@@ -23,9 +23,7 @@ class PlannedBuild(BaseModel):
     requested: bool
     blocked: bool  # itself, or through what it needs
     reason: str  # why it is cached or not
-    origin: (
-        str | None
-    )  # of one that is cached: local, stack, or the remote cache that it would be pulled from
+    origin: str | None  # of one that is cached: local, stack, or the remote cache that has it
     differs: list[str] = []  # in the entry that --keep-deps takes
     download_bytes: int | None  # from that remote cache
     module: str | None

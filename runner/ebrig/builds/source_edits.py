@@ -83,9 +83,8 @@ class SourceEdits:
         return next((PurePosixPath(name).name for name in names if old.get(name) != new.get(name)), None)
 
     def _source_files(self) -> dict[str, list[str]]:
-        listings = os.fsdecode(read_regular(self._work / layout.SOURCE_LIST, _LARGEST_LIST)).split("\0\0")[
-            :-1
-        ]
+        content = os.fsdecode(read_regular(self._work / layout.SOURCE_LIST, _LARGEST_LIST))
+        listings = content.split("\0\0")[:-1]
         return {root: names for root, *names in (listing.split("\0") for listing in listings)}
 
     def _on_host(self, root: str, name: str = "") -> Path | None:

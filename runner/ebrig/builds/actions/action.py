@@ -23,12 +23,8 @@ from ebrig.easybuild.tasks import AgentTasks, Task
 FORMAT = "2"
 # The names of some parts.
 IMAGE, OS_PACKAGES, EASYBUILD = "the image", "the set of OS packages", "EasyBuild"
-CPU_TARGET, HOST_CPU, GPUS, SLURM_ENV = (
-    "the CPU target",
-    "the host's CPU",
-    "the GPUs",
-    "the option --slurm-env",
-)
+CPU_TARGET, HOST_CPU = "the CPU target", "the host's CPU"
+GPUS, SLURM_ENV = "the GPUs", "the option --slurm-env"
 EASYCONFIG, MODULE = "the easyconfig", "what it resolves to"
 OPTION, DEPENDENCY = "the option --", "the dependency "
 

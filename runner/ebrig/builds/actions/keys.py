@@ -51,10 +51,8 @@ def _keyed(
     done: dict[str, KeyedNode] = {}
     used: dict[str, Lineage] = {}
     wanted: dict[str, Lineage] = {}
-    needed, within_reach = (
-        {name for node in nodes for name in node.dependencies},
-        cache(cpu.targets_within_reach),
-    )
+    needed = {name for node in nodes for name in node.dependencies}
+    within_reach = cache(cpu.targets_within_reach)
     for node in nodes:
         if node.stack:
             digest = stacks.digest(str(node.stack_module)) if node.id in needed else ""

@@ -159,10 +159,8 @@ class Builder:
             )
             task = action.container(tasks, node, around, scratch / "files")
             late = LateFiles(tasks.options, scratch / "files")
-            disks, nearly_full = (
-                [workspace.directory.path, workspace.scratch, agent.work_dir or workspace.scratch],
-                set[Path](),
-            )
+            disks = [workspace.directory.path, workspace.scratch, agent.work_dir or workspace.scratch]
+            nearly_full: set[Path] = set()
 
             def attend(record: AgentEvents) -> None:
                 late.answer(record)
@@ -193,10 +191,8 @@ class Builder:
             )
             outcome = judge(evidence)
             _add_record(outcome, record, time.monotonic() - started)
-            outcome.build.log, outcome.build.command_line = (
-                workspace.directory.log_entry(node.name),
-                ["eb", *action.command],
-            )
+            outcome.build.log = workspace.directory.log_entry(node.name)
+            outcome.build.command_line = ["eb", *action.command]
             outcome.build.hostname, outcome.build.slurm_job = platform.node(), os.environ.get("SLURM_JOB_ID")
             outcome.build.microarch = None if tasks.qemu_model else node.inputs[HOST_CPU]
             outcome.cut_short_by = ending if isinstance(ending, EbrigError) else None
@@ -311,10 +307,8 @@ def _add_record(outcome: Outcome, record: AgentEvents, seconds: float) -> None:
     build.sanity_commands = list(dict.fromkeys(record.sanity_commands))
     build.resumed_from, build.ccache = record.resumed_from, record.ccache
     if record.ended:
-        build.cpu_seconds, build.largest_process_mib = (
-            record.ended.cpu_seconds,
-            record.ended.largest_process_mib,
-        )
+        build.cpu_seconds = record.ended.cpu_seconds
+        build.largest_process_mib = record.ended.largest_process_mib
     outcome.configured = record.configured
     outcome.reductions = record.installed.reductions if record.installed else []
 

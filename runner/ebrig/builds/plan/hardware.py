@@ -28,10 +28,8 @@ _COMPILING_NOTHING = {"Binary", "PackedBinary", "Tarball", "Toolchain", "EB_cuDN
 
 def with_cpu_targets(plan: BuildPlan, tasks: AgentTasks) -> BuildPlan:
     """Name the CPU target as each build's GCC knows it, and apply --compile-for."""
-    compile_for, needed = (
-        tasks.options.compile_for,
-        {name for node in plan.nodes for name in node.dependencies},
-    )
+    compile_for = tasks.options.compile_for
+    needed = {name for node in plan.nodes for name in node.dependencies}
     compilers: dict[str, str | None] = {}
     nodes = []
     for node in plan.nodes:

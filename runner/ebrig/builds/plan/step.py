@@ -101,11 +101,8 @@ class Planner:
         record, work = self._perform(task, work)
         self._known.planned_with = record.configured or self._known.planned_with
         if record.unfit:
-            message, evidence = (
-                "EasyBuild cannot use the image's modules tool.",
-                record.unfit.splitlines()[-10:],
-            )
-            raise ImageError(message, "Choose another image or --easybuild.", evidence)
+            message = "EasyBuild cannot use the image's modules tool."
+            raise ImageError(message, "Choose another image or --easybuild.", record.unfit.splitlines()[-10:])
         if not record.ended_well:
             said = record.garbled or (record.ended and record.ended.error)
             problem = Problem(message=said or "\n".join(self._target.agent.last_lines(LOG_NAME, 5)))
@@ -134,13 +131,8 @@ class Planner:
                 return record, kept
         agent.perform(LOG_NAME, task, work, record := AgentEvents())
         if record.ended_well:
-            plans.keep(
-                workspace.cache.directory,
-                key,
-                work,
-                "\n".join([*agent.last_lines(LOG_NAME, 200), ""]),
-                workspace.secrets,
-            )
+            end_of_log = "\n".join([*agent.last_lines(LOG_NAME, 200), ""])
+            plans.keep(workspace.cache.directory, key, work, end_of_log, workspace.secrets)
         return record, work
 
     def _key(self, task: Task) -> str:

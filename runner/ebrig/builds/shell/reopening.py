@@ -68,10 +68,8 @@ def shell(request: ShellRequest, flags: Mapping[str, Any], progress: Progress, q
             if "packages" in flags:
                 agent = tools.with_packages(run.images, agent, tasks, load_options(flags).packages)
             work, tree = folder / "work" / node.name, earlier.inside(f"trees/{node.name}")
-            edits, prefix = (
-                SourceEdits(work, tree, node, options.prefix),
-                Prefix(Tree(node, tree), options.prefix),
-            )
+            edits = SourceEdits(work, tree, node, options.prefix)
+            prefix = Prefix(Tree(node, tree), options.prefix)
             edits.remember_unedited()
             SourceCache(run.cache.directory, tasks.facts.config_guess_sha256).copy_for(
                 node, scratch / "sources"
