@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from tests.support.testbed import CHECKOUT
 
-PAGES = [CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/*.md"))]
+PAGES = [CHECKOUT / "README.md", CHECKOUT / "CHANGELOG.md", *sorted(CHECKOUT.glob("docs/*.md"))]
 
 _OF_A_FIRST_RUN = re.compile(
     r"(Making a .* base|Loading the base|Building the .* image|(Preparing|Fetching) EasyBuild).*|.* \(at \d.*"
