@@ -73,6 +73,8 @@ class MatrixRun:
                 self._start(matrix, cells, execution)
                 self.follow(until=lambda: execution.detach)
             except Interrupted as error:
+                if self._record.executor != "local":
+                    attending.leave_jobs_after_a_hangup(error, self._directory.path, "matrix")
                 signal = error.signal_number
                 following.cancel(self._followers(), error, self._progress.whole)
                 self._conclude_those_ended(is_cancelled=True)

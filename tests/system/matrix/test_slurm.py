@@ -154,3 +154,19 @@ def test_a_job_that_is_cut_short_has_a_report_that_says_so(project, cluster, cha
     wait_until(lambda: not cluster.jobs(), 40)
     report = json.loads((project.folder / "out" / ONE / "report.json").read_text())
     assert report["status"] == status and words in report["findings"][0]["message"]
+
+
+@pytest.mark.slow
+def test_a_lost_connection_leaves_the_jobs_running(project, cluster):
+    submit_a_long_build(project)
+
+    with project.rig.start(
+        project.rig.program, "matrix", "--collect", "--out=out", cwd=project.folder
+    ) as process:
+        assert any("is running" in line for line in process.stderr)
+        process.send_signal(signal.SIGHUP)
+        said = process.communicate(timeout=30)[1]
+
+    assert (process.returncode, "The jobs continue" in said, len(cluster.jobs())) == (129, True, 1)
+    (project.folder / "gate/open").touch()
+    assert project.ebrig("matrix", "--collect", "--out=out").code == 0

@@ -115,6 +115,13 @@ def leaving_jobs_on_error(out: Path, verb: str = "build") -> Iterator[None]:
         raise
 
 
+def leave_jobs_after_a_hangup(error: Interrupted, out: Path, verb: str = "build") -> None:
+    """A lost connection to the login node must not cost hours of work."""
+    if error.signal_number == signal.SIGHUP:
+        error.remedy = f"The jobs continue. {how_to_collect(out, verb)}"
+        raise error
+
+
 def finish(follower: RunFollower, watchdog: Watchdog) -> Report:
     """Writes the report, also of a run that was cancelled and whose jobs are still ending."""
     follower.settle_the_rest()
@@ -185,9 +192,7 @@ def _attend(
             with leaving_jobs_on_error(path):
                 _follow(follower, progress, watchdog, detaches, until=may_detach)
         except Interrupted as error:
-            if error.signal_number == signal.SIGHUP:  # a lost connection to the login node
-                error.remedy = f"The jobs continue. {how_to_collect(path)}"
-                raise
+            leave_jobs_after_a_hangup(error, path)
             following.cancel([follower], error, progress)
             return finish(follower, watchdog)
         return finish(follower, watchdog) if follower.has_ended else _unfinished(follower)
