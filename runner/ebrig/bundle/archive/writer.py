@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import stat
 import tarfile
 from collections.abc import Callable
@@ -35,16 +36,14 @@ class Writer:
         self._held = bytearray()
         self._size = 0
 
-    def add_tree(
-        self, name: str, folder: Path, is_left_out: Callable[[str], bool], as_built: AsBuilt
-    ) -> None:
+    def add_tree(self, name: str, folder: Path, left_out: re.Pattern[str], as_built: AsBuilt) -> None:
         self.add_folder(name, as_built(name, folder.stat().st_mode))
         pending = [(name, os.fsencode(folder))]
         while pending:
             parent, path = pending.pop()
             below = []
             for entry in sorted(os.scandir(path), key=lambda entry: entry.name):
-                if is_left_out(child := f"{parent}/{as_name(entry.name)}"):
+                if left_out.fullmatch(child := f"{parent}/{as_name(entry.name)}"):
                     continue
                 if entry.is_dir(follow_symlinks=False):
                     self.add_folder(child, as_built(child, entry.stat().st_mode))

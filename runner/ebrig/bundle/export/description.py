@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from ebrig.builds.finished_run import FinishedRun
 from ebrig.bundle import modulefiles
 from ebrig.bundle.linking import newest
 from ebrig.bundle.manifest import (
@@ -46,13 +47,13 @@ def software(node: PlannedNode, build: Build, module: Module) -> Software:
 
 
 def manifest(
-    report: Report,
-    options: InputOptions,
+    run: FinishedRun,
     packed: Sequence[tuple[PlannedNode, Software]],
     left_out: list[Module],
     uses: list[LibraryUse],
     contents: Contents,
 ) -> Manifest:
+    report = run.report
     nodes, all_software = [node for node, _ in packed], [each for _, each in packed]
     elsewhere = [each.installation for each in left_out if each.installation]
     of_the_os = [
@@ -61,7 +62,7 @@ def manifest(
     versions = {version for use in of_the_os for version in use.versions}
     groups = {tuple(group) for each in all_software for group in each.os_packages}
     needs = Needs(
-        prefix=options.prefix,
+        prefix=run.options.prefix,
         arch=str(report.system.arch),
         glibc=newest(versions, "GLIBC"),
         libstdcxx=newest(versions, "GLIBCXX"),

@@ -1,17 +1,17 @@
 """From a run's builds to a bundle: what goes in, and what is left out."""
 
+import functools
 import os
 import re
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import IO
 
 from ebrig.builds.finished_run import FinishedRun
-from ebrig.bundle import modulefiles
-from ebrig.bundle.archive.writer import AsBuilt, Writer
+from ebrig.builds.tree import Tree
+from ebrig.bundle import modulefiles, warnings
+from ebrig.bundle.archive.writer import Writer
 from ebrig.bundle.export import description
-from ebrig.bundle.export.description import modules_of_stacks
 from ebrig.bundle.linking import Linker
 from ebrig.bundle.manifest import (
     LARGEST_MODULES,
@@ -23,69 +23,115 @@ from ebrig.bundle.manifest import (
     lies_in,
     on_disk,
 )
+from ebrig.cache.builds import BuildCache
+from ebrig.cache.entry import Entry
+from ebrig.core.errors import EbrigError, UsageError
 from ebrig.core.files.trees import walk
 from ebrig.core.plan import PlannedNode
-from ebrig.core.report import Build
+from ebrig.core.report import Finding
+from ebrig.core.text import at_most
 
 # These hold times, hosts, temporary paths and the build's environment.
 _RECORDS_OF_A_RUN = r"reprod(_[\d_]+)?|easybuild-.*\.log(\..*)?|.*_test_report\.md|.*-easybuild-devel(\.lua)?"
 _ONLY_IN_A_BUILD = ("/ebrig", "/tmp")
 
 
-@dataclass(frozen=True)
-class Built:
-    build: Build
-    root: Path  # its own part of the prefix
-    installation: Path | None
-    mode_as_built: AsBuilt
+def is_installed(run: FinishedRun, node: PlannedNode) -> bool:
+    return run.status_of(node) in ("built", "cached") and not node.stack
 
 
 class Packer:
     def __init__(
-        self, run: FinishedRun, find: Callable[[str], Built], is_available: Callable[[str], bool]
+        self, run: FinishedRun, cache: BuildCache, stream: IO[bytes], tick: Callable[[], None]
     ) -> None:
-        """`find` takes a node's id, and raises unless its tree is on this host."""
+        self._run, self._cache, self._tick = run, cache, tick
+        self._prefix = run.options.prefix
+        self._writer = Writer(stream, str(run.report.system.arch), tick)
         self._nodes = {node.id: node for node in run.plan.nodes}
-        self._report, self._options, self._prefix = run.report, run.options, run.options.prefix
         own = (node for node in run.plan.nodes if not node.stack)
         self._by_installation = {f"{self._prefix}/{node.install_dir}": node for node in own}
-        self._find, self._is_available = find, is_available
+        self._tree, self._is_available = functools.cache(self._find), functools.cache(self._can_find)
         self._texts: dict[str, bytes] = {}
         self._modes: dict[str, int] = {}  # of those texts
         self._links: dict[str, str] = {}
-        self.packed: dict[str, Software] = {}  # by the node's id
-        self.linked_to: list[PlannedNode] = []  # declared as needed only to build, but needed to run
-        self.unpackable: list[str] = []
+        self._packed: dict[str, Software] = {}  # by the node's id
+        self._linked_to: list[PlannedNode] = []  # declared as needed only to build, but needed to run
 
-    def pack(
-        self,
-        requested: Sequence[PlannedNode],
-        with_dependencies: bool,
-        stream: IO[bytes],
-        tick: Callable[[], None],
-    ) -> Manifest:
-        writer = Writer(stream, str(self._report.system.arch), tick)
+    def pack(self, with_dependencies: bool) -> Manifest:
+        run, writer = self._run, self._writer
+        requested = [node for node in run.plan.nodes if node.requested and is_installed(run, node)]
         needed: list[PlannedNode] = []
-        wanted = list(requested)
+        wanted: list[PlannedNode] = list(requested)
         while wanted:
             needed = self._with_run_time_dependencies([*needed, *wanted])
             for node in needed:
                 is_ours = node in requested or (with_dependencies and not node.stack)
-                if is_ours and node.id not in self.packed:
-                    self.packed[node.id] = self._add(node, writer)
-            left_out = self._left_out([node for node in needed if node.id not in self.packed])
+                if is_ours and node.id not in self._packed:
+                    self._packed[node.id] = self._add(node)
+            left_out = self._left_out([node for node in needed if node.id not in self._packed])
             linker = Linker(self._prefix, writer.contents, writer.elves, self._may_exist)
-            uses = linker.uses([*left_out, *self.packed.values()])
+            uses = linker.uses([*left_out, *self._packed.values()])
             wanted = self._owners(
                 [*(use.places[0] for use in uses if use.places), *linker.outside_links().values()], needed
             )
-            self.linked_to += wanted
-        self._add_modules(writer)
-        self.unpackable = writer.unpackable
-        pairs = [(node, self.packed[node.id]) for node in needed if node.id in self.packed]
-        manifest = description.manifest(self._report, self._options, pairs, left_out, uses, writer.contents)
+            self._linked_to += wanted
+        self._add_modules()
+        pairs = [(node, self._packed[node.id]) for node in needed if node.id in self._packed]
+        manifest = description.manifest(run, pairs, left_out, uses, writer.contents)
         writer.finish(manifest)
+        for node, _ in pairs:
+            if (entry := self._entry(node)) and (faults := entry.check(tick=self._tick)):
+                message = f"The installation of {node.easyconfig} in the cache is damaged."
+                raise UsageError(message, run.how_to_rebuild, at_most(10, faults))
         return manifest
+
+    def findings(self, manifest: Manifest) -> Iterator[Finding]:
+        """What the user should know before passing the bundle on."""
+        nodes = self._run.plan.nodes
+        yield from warnings.on_licences([node for node in nodes if node.id in self._packed])
+        yield from warnings.on_native_cpu(manifest)
+        yield from warnings.on_contents(manifest)
+        if stopped := [
+            node.easyconfig for node in nodes if node.requested and not is_installed(self._run, node)
+        ]:
+            message = "These were stopped before they were installed, and are left out."
+            yield Finding(kind="partial", message=message, evidence=stopped)
+        if linked := [str(node.module) for node in self._linked_to]:
+            message = "The software links to these build dependencies, so it needs them to run."
+            yield Finding(kind="build-dependency", message=message, evidence=linked)
+        if special := self._writer.unpackable[:10]:
+            message = "These are sockets, pipes or devices, and are left out."
+            yield Finding(kind="special-file", message=message, evidence=special)
+
+    def _find(self, name: str) -> Tree:
+        """By its node's id. Raises unless it is on this host, and fit to be exported."""
+        run, node = self._run, self._nodes[name]
+        if not is_installed(run, node):
+            raise UsageError(f"{node.easyconfig} was not installed in {run.folder}.", "Build it in full.")
+        for finding in run.report.findings:
+            if finding.kind == "secret" and finding.easyconfig == node.easyconfig:
+                message = f"{node.easyconfig} installed a secret, and is not exported."
+                remedy = (
+                    "Build it without the secret, or with --not-secret NAME if the value is not a secret."
+                )
+                raise UsageError(message, remedy, finding.evidence)
+        tree = run.tree_of(node, self._cache)
+        module_file = modulefiles.file_of(tree.root / str(node.module_file))
+        has_only_alias = not module_file and not (tree.root / str(node.install_dir)).exists()
+        if not tree.has_module() or not (tree.installation() or has_only_alias):
+            message = f"The installation of {node.easyconfig} in {tree.root} is damaged."
+            raise UsageError(message, run.how_to_rebuild)
+        return tree
+
+    def _can_find(self, name: str) -> bool:
+        try:
+            return bool(self._tree(name))
+        except EbrigError:
+            return False
+
+    def _entry(self, node: PlannedNode) -> Entry | None:
+        key = self._run.builds[node.id].cache_key
+        return self._cache.entry(Path(key).name) if key else None
 
     def _with_run_time_dependencies(self, nodes: Iterable[PlannedNode]) -> list[PlannedNode]:
         """Each after its dependencies, in an order that does not depend on how they were asked for."""
@@ -99,17 +145,19 @@ class Packer:
     def _loaded_by(self, node: PlannedNode) -> list[PlannedNode]:
         return [self._nodes[name] for name in node.dependencies if name not in node.build_dependencies]
 
-    def _add(self, node: PlannedNode, writer: Writer) -> Software:
-        built = self._find(node.id)
+    def _add(self, node: PlannedNode) -> Software:
+        writer, tree, entry = self._writer, self._tree(node.id), self._entry(node)
+
+        def mode_as_built(name: str, mode: int) -> int:
+            return entry.mode_as_built(on_disk(name), mode) if entry else mode
+
         # A hidden module and its visible twin share one directory.
-        if built.installation and not writer.holds(name := str(node.install_dir)):
+        if (installation := tree.installation()) and not writer.holds(name := str(node.install_dir)):
             records = re.compile(f"{re.escape(name)}/easybuild/({_RECORDS_OF_A_RUN})")
-            writer.add_tree(
-                name, built.installation, lambda path: bool(records.fullmatch(path)), built.mode_as_built
-            )
+            writer.add_tree(name, installation, records, mode_as_built)
         modules = str(node.module_file).partition("/")[0]
-        for path in walk(built.root, skip=[built.installation] if built.installation else []):
-            name = as_name(os.fsencode(path.relative_to(built.root)))
+        for path in walk(tree.root, skip=[installation] if installation else []):
+            name = as_name(os.fsencode(path.relative_to(tree.root)))
             if path.is_symlink():
                 self._links.setdefault(name, as_name(os.readlink(os.fsencode(path))))
             elif lies_in(name, [modules]) and path.stat().st_size < LARGEST_MODULES:
@@ -117,10 +165,10 @@ class Packer:
                     self._texts[name] = modulefiles.joined(self._texts.get(name, b""), path.read_bytes())
                 else:
                     self._texts[name] = path.read_bytes()
-                    self._modes[name] = built.mode_as_built(name, path.stat().st_mode)
+                    self._modes[name] = mode_as_built(name, path.stat().st_mode)
             elif not writer.holds(name):
-                writer.add_file(name, os.fsencode(path), built.mode_as_built)
-        software = description.software(node, built.build, self._module(node))
+                writer.add_file(name, os.fsencode(path), mode_as_built)
+        software = description.software(node, self._run.builds[node.id], self._module(node))
         # EasyBuild's wrapper, which most stacks have, stands for this package without declaring it.
         if writer.contents.links.get(f"{node.install_dir}/bin/openssl", "").startswith(("/usr/", "/bin/")):
             software.os_packages = [*software.os_packages, ["openssl"]]
@@ -129,28 +177,28 @@ class Packer:
     def _module(self, node: PlannedNode) -> Module:
         module_file = str(node.module_file)
         folder = node.module_folder.strip("/") or module_file.removesuffix(f"/{node.module}")
-        built = self._find(node.id) if self._is_available(node.id) else None
+        tree = self._tree(node.id) if self._is_available(node.id) else None
         return Module(
             module=str(node.module),
             easyconfig=node.easyconfig,
             module_path=f"{self._prefix}/{folder}",
             load_as=module_file.removeprefix(f"{folder}/"),
-            installation=None if built and not built.installation else f"{self._prefix}/{node.install_dir}",
+            installation=None if tree and not tree.installation() else f"{self._prefix}/{node.install_dir}",
             dependencies=[str(each.module) for each in self._loaded_by(node)],
-            library_path=modulefiles.facts_at(built.root / module_file).library_path if built else [],
+            library_path=modulefiles.facts_at(tree.root / module_file).library_path if tree else [],
         )
 
     def _left_out(self, nodes: Sequence[PlannedNode]) -> list[Module]:
-        of_stacks = modules_of_stacks([node for node in nodes if node.stack], self._options)
+        of_stacks = description.modules_of_stacks([node for node in nodes if node.stack], self._run.options)
         return [*of_stacks, *(self._module(node) for node in nodes if not node.stack)]
 
     def _may_exist(self, path: str) -> bool:
         """Run paths name every dependency's folder, so what can be looked up here is."""
         if node := self._owner_of(path):
-            if node.id in self.packed or not self._is_available(node.id):
-                return node.id not in self.packed
-            return os.path.lexists(self._find(node.id).root / on_disk(path.removeprefix(f"{self._prefix}/")))
-        for stack in self._options.stack:
+            if node.id in self._packed or not self._is_available(node.id):
+                return node.id not in self._packed
+            return os.path.lexists(self._tree(node.id).root / on_disk(path.removeprefix(f"{self._prefix}/")))
+        for stack in self._run.options.stack:
             if lies_in(path, [str(stack), str(stack.resolve())]):
                 return os.path.lexists(on_disk(path)) or not stack.exists()
         return not lies_in(path, [self._prefix, *_ONLY_IN_A_BUILD])
@@ -166,9 +214,9 @@ class Packer:
     def _owner_of(self, path: str) -> PlannedNode | None:
         return self._by_installation.get(enclosing(path, self._by_installation) or "")
 
-    def _add_modules(self, writer: Writer) -> None:
+    def _add_modules(self) -> None:
         for name, text in sorted(self._texts.items()):
-            writer.add_text(name, text, self._modes.get(name, 0o644))
+            self._writer.add_text(name, text, self._modes.get(name, 0o644))
         for name, target in sorted(self._links.items()):
-            if not writer.holds(name):
-                writer.add_link(name, target)
+            if not self._writer.holds(name):
+                self._writer.add_link(name, target)
