@@ -1,13 +1,15 @@
 """What differs between bundles."""
 
+import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel
 
-from ebrig.bundle.archive.reader import looks_like_bundle, opened
+from ebrig.bundle.archive.reader import opened
 from ebrig.bundle.manifest import Manifest
+from ebrig.core.archive import compression
 from ebrig.core.errors import UsageError
 from ebrig.core.process import Watchdog
 from ebrig.core.text import printable
@@ -75,5 +77,10 @@ def _facts(manifest: Manifest) -> dict[str, str]:
     }
 
 
-def is_about_bundles(sources: Sequence[str]) -> bool:
-    return any(map(looks_like_bundle, sources))
+def looks_like_bundle(source: str) -> bool:
+    if source.endswith((".tar", *compression.SUFFIXES)):
+        return True
+    if not os.path.isfile(source) or not os.access(source, os.R_OK):
+        return False
+    with open(source, "rb") as file:
+        return bool(compression.method_of(file))

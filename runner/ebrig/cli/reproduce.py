@@ -63,7 +63,7 @@ def compare(
     from ebrig.cli.console import bundles, reproduction
     from ebrig.reproduce import comparing
 
-    if comparison.is_about_bundles(sources):
+    if any(map(comparison.looks_like_bundle, sources)):
         call.finish(comparison.compare(sources), bundles.show_differences)
     with call.progress(live=False) as progress:
         call.finish(comparing.compare(sources, call.options(), progress), reproduction.show_comparison)

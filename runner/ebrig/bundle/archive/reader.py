@@ -23,17 +23,6 @@ from ebrig.core.text import at_most
 _ANOTHER_COPY = "Get a complete copy of the file that ebrig export wrote. Nothing was written."
 
 
-def looks_like_bundle(source: str) -> bool:
-    return source.endswith((".tar", *compression.SUFFIXES)) or (
-        os.path.isfile(source) and os.access(source, os.R_OK) and _is_compressed(source)
-    )
-
-
-def _is_compressed(path: str) -> bool:
-    with open(path, "rb") as file:
-        return bool(compression.method_of(file))
-
-
 @contextmanager
 def opened(path: Path, tick: Callable[[], None]) -> Iterator["Bundle"]:
     """A path of `-` is standard input."""
@@ -57,16 +46,14 @@ class Bundle:
         self._file = file
         self._tick = tick
         self._offsets: dict[str, int] = {}
-        self._found = manifest.Contents()
         file.flush()
         self._stamp = self._file_stamp()
         with self._stream() as stream:
-            described = self._scan(stream)
+            found, described = self._scan(stream)
         if described is None:
             raise UsageError(f"{name} is not a bundle, or is damaged: it has no manifest.", _ANOTHER_COPY)
         self.manifest = manifest.decode(described, name)
-        self._compare()
-        del self._found
+        self._compare(found)
 
     def contents(self, wanted: Container[str]) -> Iterator[tuple[str, Iterator[memoryview]]]:
         """These files again, in the bundle's order, each with its content."""
@@ -88,8 +75,9 @@ class Bundle:
                 state = "is damaged or truncated" if is_one else "is not a bundle, or is damaged"
                 raise UsageError(f"{self.name} {state}: {str(error)[:200]}.", _ANOTHER_COPY) from None
 
-    def _scan(self, stream: Decompressed) -> bytes | None:
-        found, seen, described, names = self._found, set[str](), None, 0
+    def _scan(self, stream: Decompressed) -> tuple[manifest.Contents, bytes | None]:
+        """What it holds, and the text of its manifest."""
+        found, seen, described, names = manifest.Contents(), set[str](), None, 0
         for member in members(stream):
             path = member.name.removeprefix("./").removesuffix("/")
             names += len(path) + len(member.linkname)
@@ -114,10 +102,10 @@ class Bundle:
                 found.folders += [path] * (path not in ("", "."))
             else:
                 raise ValueError(f"{path} is a hard link or a special file, which no bundle holds")
-        return described
+        return found, described
 
-    def _compare(self) -> None:
-        found, listed = self._found, self.manifest
+    def _compare(self, found: manifest.Contents) -> None:
+        listed = self.manifest
         checksums = found.files.pop(manifest.CHECKSUMS, None)
         faults = [
             *_faults(listed.files, found.files),

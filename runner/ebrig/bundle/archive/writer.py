@@ -19,9 +19,8 @@ from ebrig.easybuild.layout import SOURCE_DATE_EPOCH
 
 _SPLIT_IT = "Export the dependencies and the software separately, with --no-deps."
 
-AsBuilt = Callable[
-    [str, int], int
-]  # from a path and the mode that it has now, to the one that its build gave
+# From a path and the mode that it has now, to the one that its build gave.
+AsBuilt = Callable[[str, int], int]
 
 
 class Writer:
@@ -33,7 +32,6 @@ class Writer:
         self._arch = arch
         self._tick = tick
         self._folders = {""}
-        self._held = bytearray()
         self._size = 0
 
     def add_tree(self, name: str, folder: Path, left_out: re.Pattern[str], as_built: AsBuilt) -> None:
@@ -85,7 +83,8 @@ class Writer:
                 if not (data := os.read(descriptor, min(left, CHUNK))):
                     raise HostError(f"{os.fsdecode(path)} changed while it was being packed.", "Try again.")
                 if left == size and data.startswith(elf.MAGIC):
-                    self._note_elf(name, elf.of_file(Path(os.fsdecode(path))))
+                    if (facts := elf.of_file(Path(os.fsdecode(path)))) and facts.arch == self._arch:
+                        self.elves[name] = facts
                 elif left == size and name.endswith(bytecode.SUFFIXES):
                     data = bytecode.with_fixed_time(data, path)
                 digest.update(data)
@@ -93,7 +92,7 @@ class Writer:
                 left -= len(data)
         finally:
             os.close(descriptor)
-        self._held += members.padding(size)
+        self._write(members.padding(size))
         self.contents.files[name] = File(digest.hexdigest(), size, executable)
 
     def finish(self, description: Manifest) -> None:
@@ -103,11 +102,7 @@ class Writer:
             raise UsageError(f"The manifest is over {manifest.LARGEST_MANIFEST >> 20} MiB.", _SPLIT_IT)
         self._add_bytes(manifest.CHECKSUMS, description.checksums())
         self._add_bytes(manifest.MANIFEST, encoded)
-        self._stream.write(self._held + members.END)
-
-    def _note_elf(self, name: str, facts: elf.Elf | None) -> None:
-        if facts and facts.arch == self._arch:
-            self.elves[name] = facts
+        self._write(members.END)
 
     def _noted(self, name: str, mode: int, usual: int) -> int:
         if (kept := mode & manifest.KEPT_MODES) != usual:
@@ -117,7 +112,7 @@ class Writer:
     def _add_bytes(self, name: str, content: bytes, mode: int = 0o644) -> None:
         self._begin(name, tarfile.REGTYPE, mode, len(content))
         self._write(content)
-        self._held += members.padding(len(content))
+        self._write(members.padding(len(content)))
 
     def _begin(self, name: str, kind: bytes, mode: int, size: int = 0, target: str = "") -> None:
         self.add_folder(name.rpartition("/")[0])
@@ -129,13 +124,8 @@ class Writer:
         self._write(members.header(member))
 
     def _write(self, data: bytes) -> None:
-        if len(self._held) + len(data) < CHUNK:
-            self._held += data
-            return
         self._tick()
-        self._stream.write(self._held)
         self._stream.write(data)
-        self._held.clear()
 
 
 def check_limits(entries: int, size: int) -> None:

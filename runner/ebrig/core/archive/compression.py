@@ -1,6 +1,7 @@
 """zstd and gzip, as streams that use a second core and little memory."""
 
 import gzip
+import io
 import sys
 import zlib
 from collections.abc import Callable, Iterator
@@ -35,8 +36,8 @@ def compressing(file: IO[bytes], method: str) -> Iterator[IO[bytes]]:
             zstd.CompressionParameter.checksum_flag: True,
         }
         stream = zstd.ZstdFile(file, "wb", options=options)
-    with stream:
-        yield stream
+    with stream, io.BufferedWriter(stream, CHUNK) as buffered:  # a tar file comes in many small pieces
+        yield buffered
 
 
 def method_for(name: str) -> str | None:
