@@ -12,20 +12,18 @@ from ebrig.bundle.archive.reader import opened
 from ebrig.bundle.export import oci
 from ebrig.bundle.verify import compatibility, coverage
 from ebrig.bundle.verify.results import Results, Verification
-from ebrig.bundle.verify.runtime_image import RuntimeImage, runtime_source, secrets_of
+from ebrig.bundle.verify.runtime_image import RuntimeImage, runtime_source
 from ebrig.core.archive import compression
 from ebrig.core.container import Image
 from ebrig.core.errors import HostError
 from ebrig.core.files.publishing import scratch_in_cache
-from ebrig.core.log import Log
 from ebrig.core.process import Watch, Watchdog
 from ebrig.core.progress import Progress
 from ebrig.core.report import Finding
 from ebrig.core.request import Options
 from ebrig.core.settings import cache_directory
 from ebrig.core.settings.layers import BASE_CHOICES
-from ebrig.engines import Engine, leftovers
-from ebrig.images import commands
+from ebrig.engines import Engine
 from ebrig.images.selection import options_with_system
 
 _THE_SYSTEM = ("os", *BASE_CHOICES)
@@ -38,33 +36,29 @@ def write_image(
     """Returns the image's name, the faults that kept it from being written, and what else was found."""
     tick = watchdog.check
     source, cache = runtime_source(options), cache_directory(options)
-    leftovers.clear(options)
     with scratch_in_cache(cache) as scratch, opened(packed, tick) as bundle:
         manifest, results = bundle.manifest, Results(Verification(bundle=bundle.name))
         packer = _apptainer(options, "sif", scratch) if form == "sif" else None
-        engine = commands.connect(options, source.needs_apptainer)
         (cache / "logs").mkdir(exist_ok=True)
         (log_path := cache / "logs" / f"export-{source.name}-{source.arch}.log").unlink(missing_ok=True)
-        site = RuntimeImage(engine, source, options, lambda _: log_path, progress, watchdog)
+        site = RuntimeImage(source, options, lambda _: log_path, progress, watchdog)
         base = site.image_for(bundle)
-        unpacked, probe, checks = site.set_up(bundle, base, scratch, results)
-        if compatibility.check_architecture(manifest, probe.facts.arch, results):
+        checks = site.set_up(bundle, base, scratch, results)
+        if compatibility.check_architecture(manifest, checks.probe.facts.arch, results):
             checks.run(None)
         variables = {} if results.faults else checks.environment()
         if results.faults:
             return None, results.faults, results.notes
-        results.notes += coverage.on_modules_not_loaded(unpacked, probe, results)
+        results.notes += coverage.on_modules_not_loaded(checks.unpacked, checks.probe, results)
 
         progress.phase("Writing the image")
         reference = oci.reference_for([each for each in manifest.software if each.requested][-1].load_as)
         archive = scratch / "image.tar" if packer else output
-        with Log(log_path, secrets_of(options), progress.log) as log:
+        with site.log("layers") as log:
             watch = Watch(log.write, tick)
             try:
-                layers = _layers(engine, base, options, scratch, watch)
-                layers = oci.with_software(
-                    layers, unpacked.folder, manifest.needs.prefix, variables, scratch, tick
-                )
+                layers = _layers(site.engine, base, options, scratch, watch)
+                layers = oci.with_software(layers, checks.unpacked, variables, scratch, tick)
                 method = compression.method_for(archive.name)
                 with (
                     archive.open("wb") as file,

@@ -12,13 +12,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
+from ebrig.bundle.verify.unpacked import UnpackedBundle
+from ebrig.core.archive import members
+from ebrig.core.archive.compression import CHUNK
 from ebrig.core.choices import OCI_ARCHITECTURES
 from ebrig.core.files.hashing import file_digest
 from ebrig.core.secrets import is_secret
 from ebrig.easybuild import mpi
 from ebrig.easybuild.layout import SOURCE_DATE_EPOCH
 
-_CHUNK = 1 << 20
 _PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _APPTAINERS_OWN = (".singularity.d", ".exec", ".run", ".shell", ".test", "singularity", "environment")
 # Apptainer lets the caller's variables beat an image's; it reads this file after both.
@@ -44,7 +46,7 @@ def of_saved_image(archive: Path, scratch: Path, tick: Tick) -> Layers:
         files = [scratch / f"base-{number}.tar" for number in range(len(manifest["Layers"]))]
         for name, path in zip(manifest["Layers"], files, strict=True):
             with path.open("wb") as file:
-                _copy(_member(saved, name), file.write, tick)
+                _copy(_member(saved, name), file, tick)
     variables = dict(entry.split("=", 1) for entry in config["config"].get("Env") or [])
     return Layers(
         files, config["rootfs"]["diff_ids"], {n: v for n, v in variables.items() if not is_secret(n, v)}
@@ -60,12 +62,12 @@ def of_sandbox(sandbox: Path, scratch: Path, tick: Tick) -> Layers:
 
 
 def with_software(
-    base: Layers, folder: Path, prefix: str, variables: Mapping[str, str], scratch: Path, tick: Tick
+    base: Layers, unpacked: UnpackedBundle, variables: Mapping[str, str], scratch: Path, tick: Tick
 ) -> Layers:
     exported = [f"export {name}={shlex.quote(text)}\n" for name, text in variables.items() if _is_name(name)]
     script = "".join(exported).encode(errors="surrogateescape")
     with tarfile.open(path := scratch / "software.tar", "w") as layer:
-        _add_tree(layer, folder, prefix.lstrip("/"), tick)
+        _add_tree(layer, unpacked.folder, unpacked.manifest.needs.prefix.lstrip("/"), tick)
         layer.addfile(_header(_APPTAINER_ENVIRONMENT, len(script), 0o755), io.BytesIO(script))
     environment = {"PATH": _PATH, **mpi.FOR_ANY_CONTAINER, **base.environment, **variables}
     return Layers([*base.files, path], [*base.digests, _digest(path, tick)], environment)
@@ -74,12 +76,12 @@ def with_software(
 def write(layers: Layers, reference: str, arch: str, stream: IO[bytes], tick: Tick) -> None:
     def announce(member: tarfile.TarInfo) -> None:
         member.uid, member.gid = os.getuid(), os.getgid()  # Apptainer insists on giving them to their owner
-        stream.write(member.tobuf(tarfile.GNU_FORMAT))
+        stream.write(members.header(member))
 
     def put(name: str, size: int, content: IO[bytes]) -> None:
         announce(_header(name, size))
-        _copy(content, stream.write, tick)
-        stream.write(bytes(-size % tarfile.BLOCKSIZE))
+        _copy(content, stream, tick)
+        stream.write(members.padding(size))
 
     def put_json(document: object, name: str | None = None) -> dict[str, Any]:
         data = json.dumps(document).encode()
@@ -119,7 +121,7 @@ def write(layers: Layers, reference: str, arch: str, stream: IO[bytes], tick: Ti
     put_json(
         [{"Config": _blob(config_blob["digest"]), "RepoTags": [reference], "Layers": paths}], "manifest.json"
     )
-    stream.write(bytes(2 * tarfile.BLOCKSIZE))
+    stream.write(members.END)
 
 
 def reference_for(module: str) -> str:
@@ -162,7 +164,7 @@ def _digest(path: Path, tick: Tick) -> str:
     return f"sha256:{file_digest(path, tick)}"
 
 
-def _copy(source: IO[bytes], write: Callable[[bytes], object], tick: Tick) -> None:
-    while data := source.read(_CHUNK):
+def _copy(source: IO[bytes], destination: IO[bytes], tick: Tick) -> None:
+    while data := source.read(CHUNK):
         tick()
-        write(data)
+        destination.write(data)

@@ -45,13 +45,13 @@ class ImageChecks:
     def __init__(
         self, unpacked: UnpackedBundle, containers: Containers, probe: Probe, results: Results
     ) -> None:
-        self._unpacked, self._manifest = unpacked, unpacked.manifest
-        self._containers, self._probe, self._results = containers, probe, results
+        self.unpacked, self._manifest = unpacked, unpacked.manifest
+        self._containers, self.probe, self._results = containers, probe, results
         self._programs = unpacked.programs
         self._uses = libraries.by_installation(unpacked.uses, unpacked.manifest)
 
     def run(self, emulator: qemu.Emulator | None) -> None:
-        libraries.list_os_packages(self._manifest, self._probe.system, self._results)
+        libraries.list_os_packages(self._manifest, self.probe.system, self._results)
         native: list[tuple[Software, list[_CommandResult]]] = []
         for software in self._manifest.software:
             started = time.monotonic()
@@ -61,11 +61,11 @@ class ImageChecks:
                 native.append((software, ran))
                 continue
             self._judge_commands(software, ran or [], None)
-            if self._probe.facts.modules_tool or self._results.failures[software.module]:
+            if self.probe.facts.modules_tool or self._results.failures[software.module]:
                 self._results.finished[software.module] = round(time.monotonic() - started, 3)
         if emulator and native:
             self._emulate(emulator, native)
-        if not self._probe.facts.modules_tool:
+        if not self.probe.facts.modules_tool:
             advice = "Install Lmod or Environment Modules in it, or have it set LMOD_CMD or MODULES_CMD."
             finding = Finding(kind="image", message="The image has no modules tool, so nothing was run.")
             if not self._results.faults:
@@ -100,15 +100,15 @@ class ImageChecks:
 
     def _check(self, software: Software) -> list[_CommandResult] | None:
         """Its sanity commands as they ran on this CPU; None if they could not be run."""
-        results, system, manifest = self._results, self._probe.system, self._manifest
+        results, system, manifest = self._results, self.probe.system, self._manifest
         compatibility.check_has_software(manifest, software, False, results)
         absent = compatibility.check_left_out(
-            manifest, software, lambda each: each.module in self._unpacked.provided, _GIVE_A_STACK, results
+            manifest, software, lambda each: each.module in self.unpacked.provided, _GIVE_A_STACK, results
         )
         uses = compatibility.not_from(absent, self._uses[software.installation])
         searches = list(dict.fromkeys((use.library, *use.places) for use in uses))
         versioned = {(use.library, *use.places) for use in uses if use.versions}
-        can_run = bool(self._probe.facts.modules_tool) and not absent
+        can_run = bool(self.probe.facts.modules_tool) and not absent
         task = self._running(software, software.sanity_commands) if can_run else {}
         task["libraries"] = [library for library, *_ in searches]
         for number, search in enumerate(searches):
@@ -146,7 +146,7 @@ class ImageChecks:
     def _emulate(
         self, emulator: qemu.Emulator, native: Sequence[tuple[Software, list[_CommandResult]]]
     ) -> None:
-        emulator.wrap(self._programs, self._unpacked.folder, self._manifest.needs.prefix)
+        emulator.wrap(self._programs, self.unpacked.folder, self._manifest.needs.prefix)
         self._containers.mounts.append(Mount(emulator.program, qemu.IN_CONTAINER))
         undecided = []
         for software, on_this_cpu in native:
@@ -190,10 +190,10 @@ class ImageChecks:
 
     def _entering(self, wanted: Sequence[Software]) -> dict[str, Sequence[str]] | None:
         """The task that gives their environment. None if they can be neither loaded nor stood in for."""
-        tool = self._probe.facts.modules_tool
+        tool = self.probe.facts.modules_tool
         assert tool
         if tool.name != "Lmod" and any(modulefiles.needs_lmod(self._manifest, each) for each in wanted):
-            recorded = [found for each in wanted if (found := recorded_environment.of(self._unpacked, each))]
+            recorded = [found for each in wanted if (found := recorded_environment.of(self.unpacked, each))]
             variables = recorded_environment.merged(recorded) if len(recorded) == len(wanted) else None
             return recorded_environment.as_task(variables) if variables else None
         closure = [each for software in wanted for each in self._manifest.closure(software)]
@@ -269,7 +269,7 @@ class ImageChecks:
         return any(f"{name}: cannot open shared object" in line for name in excused for line in ran.output)
 
     def _failed(self, software: Software, ran: _CommandResult, cpu: str | None) -> Finding:
-        where = f"an emulated {cpu}" if ran.programs else self._probe.system.title
+        where = f"an emulated {cpu}" if ran.programs else self.probe.system.title
         is_absent = ran.code == _NOT_FOUND and any(line.endswith("not found") for line in ran.output)
         return Finding(
             kind="illegal-instruction" if ran.code == _ILLEGAL_INSTRUCTION else "sanity-check",

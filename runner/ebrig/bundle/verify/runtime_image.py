@@ -1,7 +1,6 @@
 """What `verify` and `export` to an image share: a bundle, unpacked in a run-time image."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
 
 from ebrig.builds.resolve import mounts
@@ -24,7 +23,7 @@ from ebrig.core.process import Watchdog
 from ebrig.core.progress import Progress
 from ebrig.core.request import Options
 from ebrig.easybuild import mpi
-from ebrig.engines import Engine
+from ebrig.engines import leftovers
 from ebrig.images import commands
 from ebrig.images.recipe import Derived, RuntimeRecipe
 from ebrig.images.selection import catalogue, image_source
@@ -41,34 +40,37 @@ def secrets_of(options: Options) -> Secrets:
     return secrets.secrets_of(options, machine.proxies() | given_variables(options))
 
 
-@dataclass(frozen=True)
 class RuntimeImage:
     """Stands for the nodes that a bundle is meant for."""
 
-    engine: Engine
-    source: ImageSource
-    options: Options
-    log_path: Callable[[str], Path]
-    progress: Progress
-    watchdog: Watchdog
+    def __init__(
+        self,
+        source: ImageSource,
+        options: Options,
+        log_path: Callable[[str], Path],
+        progress: Progress,
+        watchdog: Watchdog,
+    ) -> None:
+        leftovers.clear(options)
+        self.engine = commands.connect(options, source.needs_apptainer)
+        self._source, self._options = source, options
+        self._log_path, self._progress, self._watchdog = log_path, progress, watchdog
 
     def image_for(self, bundle: Bundle) -> Image:
         """With the OS packages that the bundle declares, as the nodes must have those too."""
-        image, declared = self._ensure(self.source), bundle.manifest.needs.os_packages
-        if declared and isinstance(self.source, RuntimeRecipe):
-            return self._ensure(Derived(self.source, image, self.engine, declared))
+        image, declared = self._ensure(self._source), bundle.manifest.needs.os_packages
+        if declared and isinstance(self._source, RuntimeRecipe):
+            return self._ensure(Derived(self._source, image, self.engine, declared))
         return image
 
-    def set_up(
-        self, bundle: Bundle, image: Image, scratch: Path, results: Results
-    ) -> tuple[UnpackedBundle, probing.Probe, ImageChecks]:
-        options, tick, arch = self.options, self.watchdog.check, self.source.arch
+    def set_up(self, bundle: Bundle, image: Image, scratch: Path, results: Results) -> ImageChecks:
+        options, tick, arch = self._options, self._watchdog.check, self._source.arch
         request = gpus.request(options.demanded_gpus)
-        self.progress.phase("Unpacking the bundle")
+        self._progress.phase("Unpacking the bundle")
         unpacked = UnpackedBundle(bundle, scratch / "prefix", options.stack, tick)
         network = "none" if options.offline else "host" if options.network == "host" else "unneeded"
         containers = Containers(
-            self.engine, image, scratch, network, request, self._log, self.progress, tick, unpacked.mounts
+            self.engine, image, scratch, network, request, self.log, self._progress, tick, unpacked.mounts
         )
         containers.needs_root = bool(mounts.reason_for_root_in(options.stack))
         containers.environment |= mpi.FOR_A_SHARED_HOST | given_variables(options)
@@ -81,13 +83,13 @@ class RuntimeImage:
                 raise
             raise gpus_missing(request, self.engine.name, [error.message, *error.evidence]) from None
         if request and not probe.gpus:
-            raise gpus_missing(request, self.engine.name, self._log("probe").tail(5))
+            raise gpus_missing(request, self.engine.name, self.log("probe").tail(5))
         containers.environment.setdefault("LANG", probe.facts.locale)
-        return unpacked, probe, ImageChecks(unpacked, containers, probe, results)
+        return ImageChecks(unpacked, containers, probe, results)
 
     def _ensure(self, source: ImageSource) -> Image:
-        with self._log("image") as log:
-            return commands.ensure(self.engine, source, self.options, log, self.progress, self.watchdog)
+        with self.log("image") as log:
+            return commands.ensure(self.engine, source, self._options, log, self._progress, self._watchdog)
 
-    def _log(self, name: str) -> Log:
-        return Log(self.log_path(name), secrets_of(self.options), self.progress.log)
+    def log(self, name: str) -> Log:
+        return Log(self._log_path(name), secrets_of(self._options), self._progress.log)

@@ -3,7 +3,7 @@
 import platform
 import shlex
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -32,8 +32,6 @@ from ebrig.core.secrets import without_secrets
 from ebrig.core.settings import cache_directory, load_options
 from ebrig.core.settings.layers import BASE_CHOICES
 from ebrig.core.text import printable
-from ebrig.engines import leftovers
-from ebrig.images import commands as images
 from ebrig.images.recipe import Recipe
 from ebrig.images.selection import options_with_system
 from ebrig.reports import stored
@@ -94,23 +92,21 @@ class _Verifier:
     command: list[str]
 
     def check_in_containers(self, options: Options, progress: Progress, watchdog: Watchdog) -> None:
-        source, results = self.known.source, self.results
+        known, source, results = self.known, self.known.source, self.results
         assert source
         emulator = qemu.emulator_of(results.details.cpu, source.arch) if results.details.cpu else None
-        leftovers.clear(options)
-        engine = images.connect(options, source.needs_apptainer)
-        self.known = replace(self.known, engine=EngineInfo(name=engine.name, version=engine.version))
-        runtime = RuntimeImage(engine, source, options, self.known.directory.log, progress, watchdog)
+        runtime = RuntimeImage(source, options, known.directory.log, progress, watchdog)
+        known.engine = EngineInfo(name=runtime.engine.name, version=runtime.engine.version)
         with scratch_in_cache(cache_directory(options)) as scratch:
-            self.known = replace(self.known, image=(image := runtime.image_for(self.bundle)))
-            unpacked, probe, checks = runtime.set_up(self.bundle, image, scratch, results)
-            self.known = replace(self.known, facts=probe.facts, gpus=probe.gpus)
-            if not compatibility.check_architecture(self.bundle.manifest, probe.facts.arch, results):
+            known.image = runtime.image_for(self.bundle)
+            checks = runtime.set_up(self.bundle, known.image, scratch, results)
+            known.facts, known.gpus = checks.probe.facts, checks.probe.gpus
+            if not compatibility.check_architecture(self.bundle.manifest, known.facts.arch, results):
                 return
             try:
                 checks.run(emulator)
             finally:
-                results.notes += coverage.of_an_image(unpacked, probe, results)
+                results.notes += coverage.of_an_image(checks.unpacked, checks.probe, results)
         if not isinstance(source, Recipe):
             message = "The image was used as it is: it may have libraries that the site's nodes lack."
             results.note(Finding(kind="image", message=message))
