@@ -198,9 +198,13 @@ class Manifest(Contents):
     def relative(self, path: str) -> str:
         return path.removeprefix(f"{self.needs.prefix}/")
 
+    def place_of(self, module: Module) -> str:
+        """Its installation, relative to the prefix. Empty if it has none."""
+        return self.relative(module.installation or "")
+
     @cached_property
     def installations(self) -> set[str]:
-        return {self.relative(each.installation) for each in self.software if each.installation}
+        return {self.place_of(each) for each in self.software if each.installation}
 
     @cached_property
     def hollow_installations(self) -> set[str]:
@@ -208,8 +212,7 @@ class Manifest(Contents):
         return self.installations - self._with_software if self.origin.makes_only_modules else set()
 
     def is_hollow(self, software: Software) -> bool:
-        installation = self.relative(software.installation or "")
-        return self.origin.makes_only_modules and installation not in self._with_software
+        return self.origin.makes_only_modules and self.place_of(software) not in self._with_software
 
     @cached_property
     def _with_software(self) -> set[str]:

@@ -166,14 +166,8 @@ class Placement:
 
     def _withdraw_modules(self, installations: set[str], modules: set[str]) -> set[str]:
         """No module may point to an installation while that is being exchanged."""
-        manifest = self._manifest
-        withdrawn = {
-            manifest.relative(each.module_file) + suffix
-            for each in manifest.software
-            if manifest.relative(each.installation or "") in installations
-            for suffix in ("", ".lua")
-        }
-        withdrawn &= (modules & manifest.files.keys()) - self._survey.missing
+        listed = filter(None, (self._records[installation].modules for installation in installations))
+        withdrawn = {path for each in listed for path in each.files} & (modules - self._survey.missing)
         for path in withdrawn:
             remove_tree(self._place(path))
         return withdrawn
@@ -186,7 +180,7 @@ class Placement:
         # A module follows those that it loads; aliases and links follow all.
         for path in sorted(
             paths.difference(manifest.folders),
-            key=lambda p: (ranks.get(p.removesuffix(".lua"), len(ranks)), p),
+            key=lambda p: (ranks.get(p.removesuffix(modulefiles.LUA), len(ranks)), p),
         ):
             with self._drafting([path]):
                 if path in manifest.links:

@@ -42,7 +42,9 @@ class Record(Contents):
 def records_of(manifest: Manifest) -> dict[str, Record]:
     """By installation."""
     built_on = BuiltOn(os=manifest.origin.os, arch=manifest.needs.arch, glibc=manifest.origin.glibc)
-    records = {installation: Record(built_on=built_on) for installation in manifest.installations}
+    records = {
+        place: Record(built_on=built_on, modules=modules) for place, modules in _modules_of(manifest).items()
+    }
     for path in [*sorted(manifest.folders), *manifest.links, *manifest.files]:
         if record := records.get(manifest.installation_of(path) or ""):
             if path in manifest.files:
@@ -53,8 +55,6 @@ def records_of(manifest: Manifest) -> dict[str, Record]:
                 record.folders.append(path)
             if path in manifest.modes:
                 record.modes[path] = manifest.modes[path]
-    for installation, modules in _modules_of(manifest).items():
-        records[installation].modules = modules
     return records
 
 
@@ -67,7 +67,7 @@ def link_end(manifest: Manifest, path: str, target: str) -> str:
 def _modules_of(manifest: Manifest) -> dict[str, Contents]:
     modules = {installation: Contents() for installation in manifest.installations}
     owners = {
-        path: modules[manifest.relative(each.installation)]
+        path: modules[manifest.place_of(each)]
         for each in manifest.software
         for suffix in ("", LUA)
         if each.installation and (path := manifest.relative(each.module_file) + suffix) in manifest.files

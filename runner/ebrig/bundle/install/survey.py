@@ -131,7 +131,7 @@ class Survey:
         for each in manifest.software:
             tcl = manifest.relative(each.module_file)
             others = {tcl, tcl + modulefiles.LUA} - manifest.files.keys()
-            if manifest.relative(each.installation or "") != installation or len(others) != 1:
+            if manifest.place_of(each) != installation or len(others) != 1:
                 continue
             yield (other := others.pop())
             beside = {f"{folder}/{posixpath.basename(other)}" for folder in self._module_folders}

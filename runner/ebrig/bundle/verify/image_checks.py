@@ -173,7 +173,7 @@ class ImageChecks:
 
     def _try_programs(self, software: Software, have_run: Sequence[str]) -> list[_CommandResult]:
         """Only if its sanity commands ran none: the others may be variants that are meant for other CPUs."""
-        place = self._manifest.relative(software.installation or "")
+        place = self._manifest.place_of(software)
         if any(lies_in(name, [place]) for name in have_run):
             return []
         folders = (place, f"{place}/bin", f"{place}/sbin")

@@ -20,7 +20,7 @@ def of(unpacked: UnpackedBundle, software: Software) -> Variables | None:
     """None if its build recorded none. An alias has those of the module that it stands for."""
     manifest = unpacked.manifest
     real = [each for each in manifest.closure(software) if modulefiles.is_packed(manifest, each)]
-    path = f"{manifest.relative(real[-1].installation or '')}/{_FILE}" if real else ""
+    path = f"{manifest.place_of(real[-1])}/{_FILE}" if real else ""
     if path not in manifest.files:
         return None
     try:
