@@ -45,13 +45,6 @@ def taking(*names: str, repeatable: tuple[str, ...] = ()) -> Callable[[Command],
     return decorate
 
 
-def _completing(names: Callable[[], Iterable[str]]) -> Callable[[str], list[str]]:
-    def complete(incomplete: str) -> list[str]:
-        return [name for name in names() if name.startswith(incomplete)]
-
-    return complete
-
-
 def _systems() -> Iterable[str]:
     from ebrig.images.selection import catalogue
 
@@ -59,8 +52,7 @@ def _systems() -> Iterable[str]:
 
 
 def _value(metavar: str, text: str, names: Callable[[], Iterable[str]] | None = None) -> Any:
-    option = typer.Option(metavar=metavar, help=text, autocompletion=names and _completing(names))
-    return Annotated[str | None, option]
+    return Annotated[str | None, typer.Option(metavar=metavar, help=text, autocompletion=names)]
 
 
 def _values(metavar: str, text: str) -> Any:
@@ -93,18 +85,19 @@ def format_option(names: tuple[str, ...]) -> Any:
             raise unknown("format", name, names)
         return name
 
-    metavar, complete = "|".join(names), _completing(lambda: names)
     return typer.Option(
-        "--format", metavar=metavar, help="The format to print.", callback=check, autocompletion=complete
+        "--format",
+        metavar="|".join(names),
+        help="The format to print.",
+        callback=check,
+        autocompletion=lambda: names,
     )
 
 
 _OS_HELP = "The operating system, such as debian-12. The default is this host's."
 # All default to None, which leaves the choice to the variables and the files.
 _SETTINGS: dict[str, Any] = {
-    "os": Annotated[
-        str | None, typer.Option("--os", metavar="ID", help=_OS_HELP, autocompletion=_completing(_systems))
-    ],
+    "os": Annotated[str | None, typer.Option("--os", metavar="ID", help=_OS_HELP, autocompletion=_systems)],
     "arch": _choice(choices.ARCHITECTURES, "The CPU architecture. The default is this host's."),
     "engine": _choice(choices.ENGINES, "The container engine. The default is the first that works."),
     "easybuild": _value(
