@@ -1,11 +1,10 @@
 """The closing words of the commands that are about bundles."""
 
 import shlex
-from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from ebrig.cli.console.results import finding_lines, say, show_report
-from ebrig.core.report import Finding, Report
+from ebrig.cli.console.results import lines_of, say, show_report
+from ebrig.core.report import Report
 
 if TYPE_CHECKING:
     from ebrig.bundle.comparison import BundleComparison
@@ -19,7 +18,13 @@ _ALWAYS_SHOWN = ("module-syntax", "emulated", "verified")
 
 def show_exported(exported: "Exported") -> None:
     if not exported.file:
-        say([*_lines(exported.findings), "", "The software does not run in that image. Nothing was written."])
+        say(
+            [
+                *lines_of(exported.findings),
+                "",
+                "The software does not run in that image. Nothing was written.",
+            ]
+        )
         return
     needs = exported.needs
     rows = {
@@ -40,13 +45,13 @@ def show_exported(exported: "Exported") -> None:
     }
     lines = [f"  {name}: {', '.join(filter(None, values))}" for name, values in rows.items() if any(values)]
     warnings = [each.replace(message=f"Warning: {each.message}") for each in exported.findings]
-    say([f"Wrote {exported.file}", *lines, *_lines(warnings)])
+    say([f"Wrote {exported.file}", *lines, *lines_of(warnings)])
 
 
 def show_verification(report: Report) -> None:
     """How far it went is said however many findings there are."""
     account = [finding for finding in report.findings if finding.kind in _ALWAYS_SHOWN]
-    say(_lines(account))
+    say(lines_of(account))
     show_report(report.replace(findings=[f for f in report.findings if f not in account]))
 
 
@@ -61,7 +66,7 @@ def show_installed(installed: "Installed") -> None:
             "It would not run on this host, so nothing was installed. For other nodes, add --no-host-check."
         ],
     }
-    say([*_lines(installed.findings), *[""] * bool(installed.findings), *closing[installed.status]])
+    say([*lines_of(installed.findings), *[""] * bool(installed.findings), *closing[installed.status]])
 
 
 def show_differences(comparison: "BundleComparison") -> None:
@@ -76,7 +81,3 @@ def show_differences(comparison: "BundleComparison") -> None:
             lines += [f"    {n}: {(text or 'absent')[:200]}" for n, text in enumerate(difference.values, 1)]
         lines += ["  and more, which --json lists"] * (len(differences) > _MOST_DIFFERENCES)
     say(lines)
-
-
-def _lines(findings: Iterable[Finding]) -> list[str]:
-    return [line for finding in findings for line in finding_lines(finding)]

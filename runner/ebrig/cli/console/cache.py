@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ebrig.cli.console.results import finding_lines, say, show_table
+from ebrig.cli.console.results import lines_of, say, show_table
 from ebrig.core.text import counted
 
 _MOST_FAULTS = 10
@@ -34,7 +34,7 @@ def show_verification(result: Mapping[str, Any]) -> None:
 
 
 def show_pushing(result: Mapping[str, Any]) -> None:
-    lines = [line for finding in result["findings"] for line in finding_lines(finding)]
+    lines = lines_of(result["findings"])
     pushed, there = len(result["pushed"]), len(result["already_there"])
     total = f"{counted(pushed, 'item was', 'items were')} pushed to {result['remote_cache']}"
     say([*lines, *[""] * bool(lines), f"{total}, and {counted(there, 'was', 'were')} already there."])

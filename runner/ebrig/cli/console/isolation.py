@@ -29,8 +29,7 @@ def show_isolation(found: Isolation) -> None:
 
 
 def _factors(factors: Sequence[Factor]) -> list[str]:
-    rows = [{name: "-" if value is None else value for name, value in each} for each in factors]
-    return table_lines(rows) if rows else []
+    return table_lines([{name: "-" if value is None else value for name, value in each} for each in factors])
 
 
 def _trials(found: Isolation, out: Path) -> list[str]:

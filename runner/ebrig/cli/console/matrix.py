@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
-from ebrig.cli.console.results import finding_lines, isolating, say, show_table
+from ebrig.cli.console.results import finding_lines, isolating, lines_of, say, show_table
 from ebrig.core.choices import AXES
 from ebrig.core.report import Finding
 from ebrig.core.text import at_most, duration
@@ -37,7 +37,7 @@ def show_matrix(matrix: MatrixReport, directory: Path, is_detached: bool) -> Non
             lines += [
                 f"  {e.aspect}: {_some(e.failing)} fails, {_some(e.passing)} passes" for e in contrast.main
             ]
-    say([*lines, *(line for finding in matrix.findings for line in finding_lines(finding)), ""])
+    say([*lines, *lines_of(matrix.findings), ""])
     rows = [
         {"cell": cell.name, "status": cell.outcome, "time": duration(cell.seconds) if cell.seconds else "-"}
         for cell in matrix.cells
@@ -58,10 +58,7 @@ def show_matrix(matrix: MatrixReport, directory: Path, is_detached: bool) -> Non
 
 
 def show_prepared(lacking: Sequence[Finding]) -> None:
-    say(
-        [line for each in lacking for line in finding_lines(each)]
-        or ["The cache has all that the cells need."]
-    )
+    say(lines_of(lacking) or ["The cache has all that the cells need."])
 
 
 def _some(names: Sequence[str]) -> str:

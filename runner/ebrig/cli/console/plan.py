@@ -3,16 +3,13 @@
 import textwrap
 from collections import Counter
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from rich.filesize import decimal
 
-from ebrig.cli.console.results import finding_lines, say, table_lines
+from ebrig.builds.plan_summary import PlannedBuild, PlanSummary
+from ebrig.cli.console.results import finding_lines, lines_of, say, table_lines
 from ebrig.core.report import Finding
 from ebrig.core.text import counted, duration
-
-if TYPE_CHECKING:
-    from ebrig.builds.plan_summary import PlannedBuild, PlanSummary
 
 _SCREEN_LINES = 72  # which leaves room for the lines of progress above it
 _WIDTH = 110
@@ -22,8 +19,8 @@ _FEWEST_LINES_OF_NAMES = 4
 _THE_REST = "Add -v or --json for every build and every blocker, with the addresses of missing files."
 
 
-def show_plan(summary: "PlanSummary", everything: bool) -> None:
-    whole = [*_table(summary.builds), *(line for each in summary.findings for line in finding_lines(each))]
+def show_plan(summary: PlanSummary, everything: bool) -> None:
+    whole = [*_table(summary.builds), *lines_of(summary.findings)]
     totals = ["", *_totals(summary)]
     groups = _grouped(summary.findings)
     if everything:
@@ -40,7 +37,7 @@ def show_plan(summary: "PlanSummary", everything: bool) -> None:
         say([*_builds(summary.builds, room - len(findings)), *findings, *totals, _THE_REST])
 
 
-def _table(builds: Sequence["PlannedBuild"]) -> list[str]:
+def _table(builds: Sequence[PlannedBuild]) -> list[str]:
     numbers = {build.easyconfig: str(number) for number, build in enumerate(builds, 1)}
     rows = [
         {
@@ -54,14 +51,14 @@ def _table(builds: Sequence["PlannedBuild"]) -> list[str]:
         }
         for number, build in enumerate(builds, 1)
     ]
-    return table_lines(rows) if rows else []
+    return table_lines(rows)
 
 
-def _reason(build: "PlannedBuild") -> str:
+def _reason(build: PlannedBuild) -> str:
     return build.reason if build.download_bytes is None else f"{decimal(build.download_bytes)} {build.reason}"
 
 
-def _builds(builds: Sequence["PlannedBuild"], room: int) -> list[str]:
+def _builds(builds: Sequence[PlannedBuild], room: int) -> list[str]:
     if len(builds) <= min(_MOST_ROWS, room - 1):
         return _table(builds)
     fresh = [build for build in builds if not build.cached]
@@ -122,7 +119,7 @@ def _group_lines(group: Sequence[Finding], examples: int) -> list[str]:
     return [*lines, f"  {first.advice}"] if first.advice else lines
 
 
-def _missing_files(builds: Sequence["PlannedBuild"]) -> list[str]:
+def _missing_files(builds: Sequence[PlannedBuild]) -> list[str]:
     lines = []
     for build in builds:
         lines += ["", f"Files to download for {build.easyconfig}:"] if build.missing_files else []
@@ -131,7 +128,7 @@ def _missing_files(builds: Sequence["PlannedBuild"]) -> list[str]:
     return lines
 
 
-def _totals(summary: "PlanSummary") -> list[str]:
+def _totals(summary: PlanSummary) -> list[str]:
     actions = list(map(_action, summary.builds))
     titles = {"build": "to build", "have": "available", "blocked": "blocked"}
     if "pull" in actions:
@@ -147,7 +144,7 @@ def _totals(summary: "PlanSummary") -> list[str]:
     return [*[estimate] * bool(known), f"{counted(len(actions), 'easyconfig')}: {counts}."]
 
 
-def _action(build: "PlannedBuild") -> str:
+def _action(build: PlannedBuild) -> str:
     if build.blocked:
         return "blocked"
     return "pull" if build.download_bytes is not None else "have" if build.cached else "build"

@@ -4,7 +4,7 @@ import sys
 import textwrap
 from typing import TYPE_CHECKING
 
-from ebrig.cli.console.results import finding_lines, isolating, say, show_report, show_table
+from ebrig.cli.console.results import finding_lines, isolating, lines_of, say, show_report, show_table
 from ebrig.core.text import at_most
 from ebrig.reports.comparison import describe
 from ebrig.reports.diagnosis import Diagnosis
@@ -20,7 +20,7 @@ _WIDEST_CELL = 48
 
 def show_choice(summary: Reproduction) -> None:
     lines = [f"Their report (number {summary.picked}): {describe(summary.theirs)}"]
-    lines += [line for finding in summary.known for line in finding_lines(finding)]
+    lines += lines_of(summary.known)
     lines += _failed_tests([test for build in summary.theirs.builds for test in build.failed_tests])
     say([*lines, ""])
     show_table(

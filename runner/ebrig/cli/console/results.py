@@ -27,6 +27,10 @@ def finding_lines(finding: Finding, *details: str) -> list[str]:
     return ["", finding.message, *(f"  {line}" for line in below if line)]
 
 
+def lines_of(findings: Iterable[Finding]) -> list[str]:
+    return [line for finding in findings for line in finding_lines(finding)]
+
+
 def isolating(*sides: str | Path) -> str:
     return f"To find and prove the cause: {shlex.join(['ebrig', 'isolate', *map(str, sides)])}"
 
@@ -56,6 +60,8 @@ def show_table(rows: Sequence[Mapping[str, Any]]) -> None:
 
 def table_lines(rows: Sequence[Mapping[str, Any]]) -> list[str]:
     """Plain columns, never cut short: their values get pasted into commands."""
+    if not rows:
+        return []
     cells = [[name.upper() for name in rows[0]], *([printable(str(v)) for v in row.values()] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return [
