@@ -11,9 +11,8 @@ from ebrig.isolate.result import Estimate, Factor, Isolation
 
 def show_isolation(found: Isolation) -> None:
     lines = [found.summary, *found.notes] if found.verdict else [*_factors(found.differences), *found.notes]
-    lines += ["", "The failure has been seen with only these differences:", *_factors(found.suspects)] * bool(
-        found.suspects
-    )
+    if found.suspects:
+        lines += ["", "The failure has been seen with only these differences:", *_factors(found.suspects)]
     lines += ["", "Not tested:", *(f"  {each}" for each in found.untested)] * bool(found.untested)
     lines += ["", _cost(found.estimate)] if found.estimate else []
     if found.directory:

@@ -2,16 +2,13 @@
 
 import sys
 import textwrap
-from typing import TYPE_CHECKING
 
 from ebrig.cli.console.results import finding_lines, isolating, lines_of, say, show_report, show_table
 from ebrig.core.text import at_most
 from ebrig.reports.comparison import describe
 from ebrig.reports.diagnosis import Diagnosis
+from ebrig.reproduce.comparing import Compared
 from ebrig.reproduce.result import Reproduction
-
-if TYPE_CHECKING:
-    from ebrig.reproduce.comparing import Compared
 
 _MOST_TESTS = 30
 _MOST_OF_A_KIND = 20
@@ -48,7 +45,7 @@ def show_diagnosis(diagnosis: Diagnosis) -> None:
     say(lines[print_from:] if diagnosis.findings else ["No failure was found."])
 
 
-def show_comparison(compared: "Compared") -> None:
+def show_comparison(compared: Compared) -> None:
     say([*(f"{n:3}  {each.description} ({each.source})" for n, each in enumerate(compared.reports, 1)), ""])
     unlisted: set[str] = set()
     for kind in ("variable", "package"):
