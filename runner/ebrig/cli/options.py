@@ -85,13 +85,8 @@ def format_option(names: tuple[str, ...]) -> Any:
             raise unknown("format", name, names)
         return name
 
-    return typer.Option(
-        "--format",
-        metavar="|".join(names),
-        help="The format to print.",
-        callback=check,
-        autocompletion=lambda: names,
-    )
+    metavar, text = "|".join(names), "The format to print."
+    return typer.Option("--format", metavar=metavar, help=text, callback=check, autocompletion=lambda: names)
 
 
 _OS_HELP = "The operating system, such as debian-12. The default is this host's."

@@ -18,13 +18,8 @@ _ALWAYS_SHOWN = ("module-syntax", "emulated", "verified")
 
 def show_exported(exported: "Exported") -> None:
     if not exported.file:
-        say(
-            [
-                *lines_of(exported.findings),
-                "",
-                "The software does not run in that image. Nothing was written.",
-            ]
-        )
+        verdict = "The software does not run in that image. Nothing was written."
+        say([*lines_of(exported.findings), "", verdict])
         return
     needs = exported.needs
     rows = {
