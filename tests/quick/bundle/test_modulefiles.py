@@ -6,7 +6,7 @@ import os
 import pytest
 
 from ebrig.bundle import modulefiles
-from tests.support.bundles import FIRST_FORMAT, LaidOutRun, manifest_of, write
+from tests.support.bundles import FIRST_FORMAT, LaidOutRun, forge, manifest_of, write
 
 LUA = """help([==[
 load("not/1.0")
@@ -150,3 +150,16 @@ def test_a_list_of_modules_cannot_name_a_file_outside_the_prefix(ebrig, export, 
 
     assert "Nothing to do" in ebrig("install", bundle, "--force").out
     assert (here / "outside/kept").exists()
+
+
+def test_a_tcl_module_that_an_earlier_release_translated_in_part_is_named(ebrig, here):
+    def lose_a_statement(manifest):
+        manifest["software"][-1]["only_in_lua"] = ['family("greeter")']
+
+    bundle = forge(FIRST_FORMAT, here / "earlier.tgz", change=lose_a_statement)
+
+    installed = ebrig("install", bundle, "--root", "stage", "--no-host-check")
+
+    assert installed.code == 0
+    assert "The Tcl module of hello/1.0 lacks statements" in installed.out
+    assert 'family("greeter")' in installed.out
