@@ -4,16 +4,14 @@ import math
 import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
 from pathlib import Path
 
 from ebrig.core.errors import UsageError
-from ebrig.core.process import Watch, Watchdog
+from ebrig.core.process import Watchdog
 from ebrig.core.progress import Progress, Questions
 from ebrig.core.report import Finding, Report
 from ebrig.core.request import Options
 from ebrig.core.settings import load_options
-from ebrig.easybuild.git import Repository
 from ebrig.images.selection import options_with_system
 from ebrig.isolate import directory, setups, wording
 from ebrig.isolate.investigation import Investigation
@@ -21,9 +19,9 @@ from ebrig.isolate.result import Estimate, Isolation
 from ebrig.isolate.sides import Side, SideReader
 from ebrig.isolate.trials import TrialRunner
 from ebrig.reports import comparison
-from ebrig.reproduce.attempt import Overrides
+from ebrig.reproduce.attempt import Chooser, Overrides
 from ebrig.reproduce.reading import ReportReader, add_log
-from ebrig.reproduce.reproducing import can_obtain, confirm_emulation
+from ebrig.reproduce.reproducing import confirm_emulation
 
 _TRIES_FOR_A_PASSING_SIDE = 3
 
@@ -40,13 +38,10 @@ class IsolateRequest:
 
 def isolate(request: IsolateRequest, progress: Progress, questions: Questions) -> Isolation:
     options, watchdog = load_options(request.overrides.flags), Watchdog(request.budget)
-    # As checked, so that "arm64" has become "aarch64".
-    flags = {name: getattr(options, name) for name in request.overrides.flags if name != "out"}
-    watch = Watch(progress.log, watchdog.check_signals)
+    overrides = request.overrides.checked(options)
+    flags = {name: value for name, value in overrides.flags.items() if name != "out"}
     reader = SideReader(
-        replace(request.overrides, flags=flags),
-        cache(Repository("framework", options, watch).is_reachable),
-        lambda wanted: request.is_dry_run or can_obtain(wanted, progress, watch),
+        replace(overrides, flags=flags), Chooser(options, progress, watchdog), request.is_dry_run
     )
     passing, failing = _read_sides(request, ReportReader(options, progress), reader)
     names, sides = shlex.split(failing.setup[setups.TARGET]), list(filter(None, [passing, failing]))

@@ -2,24 +2,24 @@
 
 import shlex
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from ebrig.core.errors import UsageError
 from ebrig.core.report import Build, Report
-from ebrig.core.request import Options, ReachOptions
+from ebrig.core.request import ReachOptions
 from ebrig.core.run_directory import RunDirectory
 from ebrig.core.secrets import is_secret
 from ebrig.core.settings import cache_directory, load_options
-from ebrig.easybuild import arguments, history, releases
+from ebrig.easybuild import arguments, history
 from ebrig.easybuild.history import software_of
-from ebrig.images.selection import catalogue, options_with_system
+from ebrig.images.selection import options_with_system
 from ebrig.isolate import run_files, setups
 from ebrig.isolate.setups import Part, Requests, Setup
 from ebrig.reports.same_failure import cause_of
 from ebrig.reproduce import attempt, replay
-from ebrig.reproduce.attempt import Attempt, Overrides
+from ebrig.reproduce.attempt import Attempt, Chooser, Overrides
 
 _WITH_SEVERAL_FILES = ("include-easyblocks", "include-toolchains", "include-module-naming-schemes")
 _VARIED = "os easybuild python optarch compile_for gpus prefix offline packages env requested_env"
@@ -40,8 +40,8 @@ class Side:
 @dataclass
 class SideReader:
     overrides: Overrides
-    has_git: Callable[[], bool]
-    can_obtain: Callable[[Options], bool]  # the EasyBuild of these options
+    chooser: Chooser
+    is_dry_run: bool
     requests: Requests = field(default_factory=lambda: Requests({}))
 
     def failing(self, report: Report, run: Path | None, passing: Report | None) -> Side:
@@ -85,10 +85,7 @@ class SideReader:
         replayed = replay.of(run, cache, only=name) if run else None
         # A run has its own copy of an easyconfig that it knows.
         given = replace(self.overrides, easyconfigs=[]) if replayed and build else self.overrides
-        chosen = attempt.choose(report, given, replayed, catalogue(), self.has_git)
-        options = options_with_system(chosen.settings)
-        if chosen.version and not releases.is_release(options.easybuild) and not self.can_obtain(options):
-            chosen = attempt.choose(report, given, replayed, catalogue(), None)
+        chosen = self.chooser.choose(report, given, replayed, fetches=not self.is_dry_run)
         if name in chosen.easyconfigs:
             chosen.easyconfigs = [name]
         if run and replayed and "python" not in self.overrides.flags:

@@ -2,16 +2,24 @@
 
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
-from typing import Any
+from functools import cache
+from typing import Any, Self
 
 from ebrig.core.choices import ARCHITECTURES
+from ebrig.core.errors import HostError, UsageError
+from ebrig.core.files.publishing import sharing
 from ebrig.core.host import cpu, gpus, machine
-from ebrig.core.report import Report
+from ebrig.core.process import Watch, Watchdog
+from ebrig.core.progress import Progress
+from ebrig.core.report import Finding, Report
+from ebrig.core.request import GitOptions, Options
+from ebrig.core.settings import cache_directory
 from ebrig.core.text import timestamp, version_numbers
-from ebrig.easybuild import arguments, optarch
-from ebrig.images.catalog import Catalogue
+from ebrig.easybuild import arguments, optarch, releases
+from ebrig.easybuild.git import Repository
+from ebrig.images.selection import catalogue, options_with_system
 from ebrig.reports.diagnosis import cuda
 from ebrig.reproduce import their_easybuild, their_options, their_system
 from ebrig.reproduce.replay import Replay
@@ -30,6 +38,10 @@ class Overrides:
     eb_args: Sequence[str]
     date: datetime | None
 
+    def checked(self, options: Options) -> Self:
+        """With each flag spelt as in `options`, so that "arm64" has become "aarch64"."""
+        return replace(self, flags={name: getattr(options, name) for name in self.flags})
+
 
 @dataclass
 class Attempt:
@@ -43,12 +55,30 @@ class Attempt:
     their_cpu_flags: str | None
 
 
-def choose(
-    theirs: Report,
-    overrides: Overrides,
-    replay: Replay | None,
-    catalogue: Catalogue,
-    has_git: Callable[[], bool] | None,
+class Chooser:
+    """Chooses attempts, and asks only once whether EasyBuild's repositories can be reached."""
+
+    def __init__(self, options: GitOptions, progress: Progress, watchdog: Watchdog) -> None:
+        self._progress, self._watch = progress, Watch(progress.log, watchdog.check_signals)
+        self._has_git = cache(Repository("framework", options, self._watch).is_reachable)
+
+    def choose(self, theirs: Report, overrides: Overrides, replay: Replay | None, fetches: bool) -> Attempt:
+        """With `fetches`, it gets the commits of EasyBuild that the report leads to, or takes a release."""
+        chosen = _closest(theirs, overrides, replay, self._has_git)
+        if fetches and chosen.version and not releases.is_release(chosen.version.choice):
+            options = options_with_system(chosen.settings)
+            try:
+                with sharing(cache_directory(options)):
+                    releases.obtain(options, self._progress, self._watch)
+            except (HostError, UsageError) as error:
+                advice = "The nearest release of EasyBuild is used instead."
+                self._progress.warning(Finding(kind="download", message=error.message, advice=advice))
+                return _closest(theirs, overrides, replay, has_git=None)
+        return chosen
+
+
+def _closest(
+    theirs: Report, overrides: Overrides, replay: Replay | None, has_git: Callable[[], bool] | None
 ) -> Attempt:
     flags, posted = dict(overrides.flags), theirs.posted
     date = overrides.date or (posted.date if posted else theirs.run.started if theirs.run else None)
@@ -65,16 +95,15 @@ def choose(
     arch = flags.get("arch") or (their_arch if their_arch in ARCHITECTURES else machine.architecture())
     settings |= {"arch": arch, "easybuild": chosen.choice if chosen else easybuild}
     if not (flags.get("image") or flags.get("recipe")):
+        systems = catalogue()
         fitting = [
             entry
-            for entry in catalogue.systems.values()
+            for entry in systems.systems.values()
             if arch in entry.architectures and (is_4 or arch not in entry.easybuild_4_only_on)
         ]
         own = next((entry for entry in fitting if theirs.image and entry.id == theirs.image.os), None)
         entry = (
-            catalogue.get(flags["os"])
-            if "os" in flags
-            else own or their_system.nearest(theirs.system, fitting)
+            systems.get(flags["os"]) if "os" in flags else own or their_system.nearest(theirs.system, fitting)
         )
         settings["os"] = entry.id
         if (theirs.system.python or "").startswith("2.") and entry.python2 and is_4:

@@ -4,27 +4,25 @@ import re
 import shlex
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache
 from pathlib import Path
 
 from ebrig.builds.building import build_and_report
-from ebrig.core.errors import HostError, UsageError
-from ebrig.core.files.publishing import sharing, write_atomically
+from ebrig.core.errors import UsageError
+from ebrig.core.files.publishing import write_atomically
 from ebrig.core.host import cpu, machine
-from ebrig.core.process import Watch, Watchdog
+from ebrig.core.process import Watchdog
 from ebrig.core.progress import Progress, Questions
 from ebrig.core.report import Finding, Report
-from ebrig.core.request import BuildRequest, GitOptions, Options, TheirBuilds
+from ebrig.core.request import BuildRequest, Options, TheirBuilds
 from ebrig.core.secrets import without_secrets
 from ebrig.core.settings import cache_directory, load_options
 from ebrig.core.settings.layers import BASE_CHOICES
 from ebrig.core.text import at_most
 from ebrig.easybuild import arguments, history, releases
-from ebrig.easybuild.git import Repository
 from ebrig.images.selection import catalogue, options_with_system
 from ebrig.reports import comparison
-from ebrig.reproduce import attempt, fidelity, replay
-from ebrig.reproduce.attempt import Overrides
+from ebrig.reproduce import fidelity, replay
+from ebrig.reproduce.attempt import Chooser, Overrides
 from ebrig.reproduce.reading import ReportReader, Thread, add_log
 from ebrig.reproduce.result import Chosen, Reproduction, judge
 
@@ -44,12 +42,10 @@ class Reproducer:
     ) -> None:
         if source == "-" and str(their_log) == "-":
             raise UsageError("The report and the log cannot both come from standard input.")
-        self._options = options = load_options(overrides.flags)
-        self._progress, self._questions = progress, questions
-        # As checked, so that "arm64" has become "aarch64".
-        self._overrides = replace(overrides, flags={name: getattr(options, name) for name in overrides.flags})
-        self._watch = Watch(progress.log, Watchdog().check)
-        self._has_git = cache(Repository("framework", options, self._watch).is_reachable)
+        options = load_options(overrides.flags)
+        self._questions = questions
+        self._overrides = overrides.checked(options)
+        self._chooser = Chooser(options, progress, Watchdog())
 
         reader = ReportReader(options, progress)
         self._thread = reader.read(source)
@@ -59,7 +55,7 @@ class Reproducer:
         if their_log:
             add_log(self._theirs, their_log)
         self._replay = replay.of(self._thread.run, cache_directory(options)) if self._thread.run else None
-        self._choose()
+        self._choose(fetches=False)
 
     def settle(self) -> None:
         """Before a real run: find out what to build, and have the EasyBuild that was chosen."""
@@ -73,10 +69,7 @@ class Reproducer:
                 )
             else:
                 self._overrides = replace(self._overrides, easyconfigs=[answer])
-            self._choose()
-        needs_git = self._attempt.version and not releases.is_release(self._request.options.easybuild)
-        if needs_git and not can_obtain(self._request.options, self._progress, self._watch):
-            self._choose(with_git=False)
+        self._choose(fetches=True)
 
     def summary(self, ours: Report | None = None) -> Reproduction:
         request, options = self._request, self._request.options
@@ -119,9 +112,8 @@ class Reproducer:
         write_atomically(Path(ours.run.directory, "reproduction.json"), text + "\n")
         return result
 
-    def _choose(self, with_git: bool = True) -> None:
-        has_git = self._has_git if with_git else None
-        self._attempt = attempt.choose(self._theirs, self._overrides, self._replay, catalogue(), has_git)
+    def _choose(self, fetches: bool) -> None:
+        self._attempt = self._chooser.choose(self._theirs, self._overrides, self._replay, fetches)
         options = options_with_system(self._attempt.settings).replace(reuse=False)
         self._request = BuildRequest(
             easyconfigs=tuple(self._attempt.easyconfigs),
@@ -161,18 +153,6 @@ class Reproducer:
             message = "The report does not name its easyconfig."
             known.append(Finding(kind="no-easyconfig", message=message, advice=_WHAT_TO_BUILD))
         return known
-
-
-def can_obtain(options: GitOptions, progress: Progress, watch: Watch) -> bool:
-    """Fetches the commits of EasyBuild that a report has led to."""
-    try:
-        with sharing(cache_directory(options)):
-            releases.obtain(options, progress, watch)
-    except (HostError, UsageError) as error:
-        advice = "The nearest release of EasyBuild is used instead."
-        progress.warning(Finding(kind="download", message=error.message, advice=advice))
-        return False
-    return True
 
 
 def confirm_emulation(options: Options, names: Sequence[str], questions: Questions) -> None:
