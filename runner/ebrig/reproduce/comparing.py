@@ -1,7 +1,6 @@
 """`ebrig report parse`, `ebrig diagnose` and `ebrig compare`."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from pydantic import BaseModel
@@ -49,9 +48,9 @@ def diagnose_path(path: Path) -> Diagnosis:
         step, easyconfig = next(failed, (None, None))
         return Diagnosis(report.findings, tests, step, easyconfig, checks)
     diagnosis = diagnose(blocks_of_log(path))
-    sentences = [f"{finding.message[:1].upper()}{finding.message[1:]}." for finding in diagnosis.findings]
-    pairs = zip(diagnosis.findings, sentences, strict=True)
-    return replace(diagnosis, findings=[each.replace(message=text) for each, text in pairs])
+    for finding in diagnosis.findings:
+        finding.message = f"{finding.message[:1].upper()}{finding.message[1:]}."
+    return diagnosis
 
 
 def compare(sources: Sequence[str], options: Options, progress: Progress) -> Compared:

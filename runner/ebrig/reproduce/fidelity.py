@@ -8,7 +8,7 @@ from ebrig.core.report import Gpu, Report
 from ebrig.core.request import BuildRequest
 from ebrig.core.text import version_numbers
 from ebrig.easybuild import arguments
-from ebrig.images.catalog import OperatingSystem
+from ebrig.images.selection import catalogue
 from ebrig.reproduce import their_system
 from ebrig.reproduce.attempt import Attempt, has_our_cpu
 from ebrig.reproduce.result import Aspect, Match
@@ -17,11 +17,10 @@ from ebrig.reproduce.result import Aspect, Match
 class Fidelity:
     """With `ours`, it goes by what really ran."""
 
-    def __init__(
-        self, attempt: Attempt, request: BuildRequest, entry: OperatingSystem | None, ours: Report | None
-    ) -> None:
-        self._attempt, self._theirs, self._entry = attempt, attempt.theirs, entry
+    def __init__(self, attempt: Attempt, request: BuildRequest, ours: Report | None) -> None:
+        self._attempt, self._theirs = attempt, attempt.theirs
         self._request, self._options = request, request.options
+        self._is_emulated = request.options.arch != machine.architecture()
         self._ours = ours if ours and ours.system.glibc else None
 
     def table(self) -> list[Aspect]:
@@ -47,29 +46,24 @@ class Fidelity:
         return doubts
 
     def _system(self) -> Iterator[Aspect]:
-        theirs, entry, ours = self._theirs.system, self._entry, self._ours and self._ours.system
+        theirs, ours = self._theirs.system, self._ours and self._ours.system
+        own_image = self._options.image or self._options.recipe
+        entry = None if own_image else catalogue().get(str(self._options.os))
         name = " ".join(filter(None, [theirs.os_name, theirs.os_version])) or None
         if entry:
             yield Aspect("os", name, entry.id, their_system.how_alike(theirs, entry), entry.note or "")
         else:
             own = f"{ours.os_name} {ours.os_version}" if ours else None
-            yield Aspect(
-                "os", name, own or str(self._options.image or self._options.recipe), _alike(name, own)
-            )
-        is_emulated = self._options.arch != machine.architecture()
+            yield Aspect("os", name, own or str(own_image), _alike(name, own))
         arch = their_system.architecture(theirs)
         match = _alike(arch, self._options.arch)
-        note = "emulated" if is_emulated else ""
-        yield Aspect(
-            "arch", arch, self._options.arch, "close" if is_emulated and match == "same" else match, note
-        )
+        match = "close" if self._is_emulated and match == "same" else match
+        yield Aspect("arch", arch, self._options.arch, match, "emulated" if self._is_emulated else "")
         glibc, own_glibc = their_system.glibc(theirs), ours.glibc if ours else entry.glibc if entry else None
         yield Aspect("glibc", glibc, own_glibc, _alike(glibc, own_glibc))
         gcc, own_gcc = their_system.gcc(theirs), ours.gcc if ours else entry.gcc if entry else None
-        is_near = version_numbers(gcc or "")[:1] == version_numbers(own_gcc or "")[:1]
-        match = _alike(gcc, own_gcc)
         note = "theirs is the one that their release comes with" if gcc and not theirs.gcc else ""
-        match = "close" if is_near and match == "different" else match
+        match = _versions_alike(gcc, own_gcc, telling_parts=1)
         yield Aspect("compiler", gcc and f"GCC {gcc}", own_gcc and f"GCC {own_gcc}", match, note)
         python = ours.python if ours else self._options.python or (entry.python if entry else None)
         yield Aspect("python", theirs.python, python, _versions_alike(theirs.python, python))
@@ -79,19 +73,16 @@ class Fidelity:
         target = their_system.microarchitecture(self._theirs.system)
         theirs = ", ".join(filter(None, [target or self._theirs.system.cpu_model, their_optarch])) or None
         flags = options.compile_for or options.optarch
-        is_emulated = options.arch != machine.architecture()
-        ours = f"{flags or 'native'} on {'qemu' if is_emulated else cpu.microarchitecture()}"
+        ours = f"{flags or 'native'} on {'qemu' if self._is_emulated else cpu.microarchitecture()}"
         if options.compile_for:
             note = "this CPU cannot run that code: the requested builds stop after compiling"
             return Aspect("cpu", theirs, ours, "close", note)
-        if flags != self._attempt.their_cpu_flags:
-            return Aspect("cpu", theirs, ours, "different" if target else "unknown")
-        if has_our_cpu(self._theirs) and not is_emulated:
+        has_their_flags = flags == self._attempt.their_cpu_flags
+        if has_their_flags and has_our_cpu(self._theirs) and not self._is_emulated:
             return Aspect("cpu", theirs, ours, "same")
-        if flags:
-            return Aspect(
-                "cpu", theirs, ours, "close", "code that detects the CPU at run time finds this host's"
-            )
+        if has_their_flags and flags:
+            note = "code that detects the CPU at run time finds this host's"
+            return Aspect("cpu", theirs, ours, "close", note)
         return Aspect("cpu", theirs, ours, "different" if target else "unknown")
 
     def _easybuild(self) -> Aspect:
@@ -187,7 +178,8 @@ def _alike(theirs: str | None, ours: str | None) -> Match:
     return "unknown" if not (theirs and ours) else "same" if theirs == ours else "different"
 
 
-def _versions_alike(theirs: str | None, ours: str | None) -> Match:
+def _versions_alike(theirs: str | None, ours: str | None, telling_parts: int = 2) -> Match:
+    """Two versions are close if they differ only after that many numbers."""
     match = _alike(theirs, ours)
-    is_near = match == "different" and version_numbers(str(theirs))[:2] == version_numbers(str(ours))[:2]
-    return "close" if is_near else match
+    beginnings = {version_numbers(each or "")[:telling_parts] for each in (theirs, ours)}
+    return "close" if match == "different" and len(beginnings) == 1 else match

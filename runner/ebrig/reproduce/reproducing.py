@@ -19,7 +19,7 @@ from ebrig.core.settings import cache_directory, load_options
 from ebrig.core.settings.layers import BASE_CHOICES
 from ebrig.core.text import at_most
 from ebrig.easybuild import arguments, history, releases
-from ebrig.images.selection import catalogue, options_with_system
+from ebrig.images.selection import options_with_system
 from ebrig.reports import comparison
 from ebrig.reproduce import fidelity, replay
 from ebrig.reproduce.attempt import Chooser, Overrides
@@ -85,7 +85,7 @@ class Reproducer:
         )
         return Reproduction(
             request=chosen,
-            fidelity=self._fidelity(ours).table(),
+            fidelity=fidelity.Fidelity(self._attempt, request, ours).table(),
             picked=self._picked,
             known=self._known(),
             left_out=self._attempt.carried.left_out,
@@ -105,7 +105,9 @@ class Reproducer:
             self._request.replace(earlier_image=None if chose_a_base else self._theirs.image), progress
         )
         result = self.summary(ours)
-        doubts = self._fidelity(ours).doubts() if comparison.passed(ours) else []
+        doubts = (
+            fidelity.Fidelity(self._attempt, self._request, ours).doubts() if comparison.passed(ours) else []
+        )
         result.verdict, result.reason = judge(self._theirs, ours, doubts)
         assert ours.run
         text = result.model_dump_json(indent=2, exclude={"report"})
@@ -130,11 +132,6 @@ class Reproducer:
             return None
         image_id = used.image_id if re.fullmatch(r"[0-9a-f]{32}", used.image_id or "") else None
         return TheirBuilds(optarch=self._attempt.carried.optarch, microarch=str(microarch), image_id=image_id)
-
-    def _fidelity(self, ours: Report | None) -> fidelity.Fidelity:
-        options = self._request.options
-        entry = None if options.image or options.recipe else catalogue().get(str(options.os))
-        return fidelity.Fidelity(self._attempt, self._request, entry, ours)
 
     def _names_something(self) -> bool:
         given = {argument.name for argument in arguments.parse(self._request.eb_args)}
