@@ -64,6 +64,16 @@ def test_a_blocked_build_has_a_job_and_its_dependencies_have_none(split):
     assert needs_of(split(graph({"a": [], "b": ["a"], "c": ["b"]}, b=blocked))) == {"b": [], "c": ["b"]}
 
 
+def test_a_part_that_needs_no_gpu_gets_none_of_the_settings_for_gpus(split, here):
+    (here / "ebrig.toml").write_text('[gitlab.gpu]\nbefore_script = ["nvidia-smi"]\n')
+
+    pipeline = split(graph({"a": []}), "--gpus=all")
+
+    common = pipeline[pipeline[f"{CELL}-gpus-all/a"]["extends"]]
+    assert "--cpu-only" in common["script"][0]
+    assert (common["tags"], common.get("before_script")) == (["x86_64"], None)
+
+
 def test_two_hundred_builds_fit_gitlabs_limits_and_schema(split, here):
     names = [f"library-{number}-1.0-GCCcore-12.3.0" for number in range(198)] + ["x" * 200]
     (here / "ebrig.toml").write_text('[gitlab.software.top]\ntimeout = "2d"\ntags = ["large"]\n')

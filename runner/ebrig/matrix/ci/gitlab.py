@@ -16,6 +16,7 @@ from ebrig.core.progress import Progress
 from ebrig.core.report import Finding
 from ebrig.core.settings.job_tables import GPU, JobSettings
 from ebrig.core.settings.layers import variable_of
+from ebrig.core.text import counted
 from ebrig.jobs.job import Job
 from ebrig.jobs.settings import JobTable
 from ebrig.jobs.slurm import sbatch_options
@@ -70,20 +71,19 @@ class Pipeline:
 
     def _whole_job(self, cell: Cell, is_one_of_many: bool) -> dict[str, Entry]:
         """Many share a hidden job, as a thousand whole ones would exceed GitLab's limit on YAML."""
-        job = self._cell_job(cell, cell.name)
+        gpus, action = cell.request.options.demanded_gpus, shlex.join(["--cell", cell.name])
+        job = self._build_job(cell, gpus, action, f"{OUT}/{cell.name}")
         if not is_one_of_many:
             return {cell.name: job}
-        common = self._cell_job(cell, "$CI_JOB_NAME")
+        common = self._build_job(cell, gpus, action, f"{OUT}/$CI_JOB_NAME")
         del common["script"]
         hidden = f".cell-{short_digest(repr(common))[:8]}"
         return {hidden: common, cell.name: {"extends": hidden, "script": job["script"]}}
 
-    def _cell_job(self, cell: Cell, folder: str) -> Entry:
-        run, options = f"{OUT}/{folder}", cell.request.options
+    def _build_job(self, cell: Cell, gpus: str | None, action: str, run: str, software: str = "") -> Entry:
+        options = cell.request.options
         job: Entry = {"stage": "build", "rules": [{"when": "on_success"}]}
-        job |= self._on_a_runner(
-            str(options.arch), options.demanded_gpus, shlex.join(["--cell", cell.name]), run, cell
-        )
+        job |= self._on_a_runner(str(options.arch), gpus, action, run, cell, software)
         bulky = [*_BULKY, *(f"baseline/*/{folder}" for folder in _BULKY if options.baseline)]
         job["artifacts"]["exclude"] = [f"{run}/{folder}/**/*" for folder in bulky]
         # Exit 3, a runner that could not do it, is never excused.
@@ -98,41 +98,24 @@ class Pipeline:
         yield from hidden.values()
         for part in parts:
             name, (extended, common) = _job_name(cell.name, part.name), hidden[_uses_gpus(part)]
-            own = {
-                k: v
-                for k, v in self._part_job(cell, _uses_gpus(part), part.software).items()
-                if v != common.get(k)
-            }
+            whole = self._part_job(cell, _uses_gpus(part), part.software)
+            own = {key: value for key, value in whole.items() if value != common.get(key)}
             needs = [_job_name(cell.name, each) for each in part.needs]
             while len(needs) > _MOST_NEEDS:
                 joint = _job_name(cell.name, f"{part.name}/wait-{len(needs)}")
                 waiting = {"script": ["true"], "before_script": [], "artifacts": None, "allow_failure": False}
                 yield joint, {"extends": extended, **waiting, "needs": _needs(needs[:_MOST_NEEDS], False)}
                 needs = [*needs[_MOST_NEEDS:], joint]
-            variables = {**own.pop("variables", {}), "PART": part.name}
+            own["variables"] = {**own.pop("variables", {}), "PART": part.name}
             # After a failure that is allowed, the next job runs, and learns of it from the artifacts.
-            yield (
-                name,
-                {
-                    "extends": extended,
-                    **own,
-                    "variables": variables,
-                    "needs": _needs(needs, cell.allow_failure),
-                },
-            )
+            yield name, {"extends": extended, **own, "needs": _needs(needs, cell.allow_failure)}
 
     def _part_job(self, cell: Cell, uses_gpus: bool, software: str) -> Entry:
-        options, run = cell.request.options, f"{OUT}/{PARTS}/{cell.name}/$PART"
-        action = f'--cell {cell.name} --part "$PART"' + " --cpu-only" * bool(
-            options.demanded_gpus and not uses_gpus
-        )
-        job: Entry = self._cell_job(cell, cell.name) | {"variables": None}
-        job |= self._on_a_runner(
-            str(options.arch), options.demanded_gpus if uses_gpus else None, action, run, cell, software
-        )
-        job["artifacts"]["exclude"] = [f"{run}/{folder}/**/*" for folder in _BULKY]
+        gpus, run = cell.request.options.demanded_gpus, f"{OUT}/{PARTS}/{cell.name}/$PART"
+        action = f'--cell {cell.name} --part "$PART"' + " --cpu-only" * bool(gpus and not uses_gpus)
+        job = self._build_job(cell, gpus if uses_gpus else None, action, run, software)
         del job["artifacts"]["reports"]  # the last job has them all
-        return {key: value for key, value in job.items() if value}
+        return job
 
     def _report_job(self, cells: Sequence[Cell], parts: Mapping[str, Split]) -> Entry:
         """It waits for a stage, as a job may name only 50 others in `needs`."""
@@ -141,9 +124,8 @@ class Pipeline:
         action = ["--collect", *(f"--part={cell}/{name}" for cell in parts for name in parts[cell].missing)]
         job: Entry = {"stage": "report", "rules": [{"when": "always"}]}
         job |= self._on_a_runner(arch, None, shlex.join(action), OUT)
-        job["artifacts"] |= (
-            {"exclude": [f"{OUT}/{PARTS}/**/*"]} if any(each.missing for each in parts.values()) else {}
-        )
+        if any(each.missing for each in parts.values()):
+            job["artifacts"]["exclude"] = [f"{OUT}/{PARTS}/**/*"]
         return job
 
     def _export_job(self, cell: Cell) -> Entry:
@@ -271,8 +253,8 @@ def _needs(names: Sequence[str], with_artifacts: bool) -> list[dict[str, object]
 
 def _duration(minutes: int) -> str:
     days, rest = divmod(minutes, 24 * 60)
-    parts = zip((days, *divmod(rest, 60)), ("days", "hours", "minutes"), strict=True)
-    return " ".join(f"{count} {unit[:-1] if count == 1 else unit}" for count, unit in parts if count)
+    parts = zip((days, *divmod(rest, 60)), ("day", "hour", "minute"), strict=True)
+    return " ".join(counted(count, unit) for count, unit in parts if count)
 
 
 def _bytes_in_ruby(value: object) -> int:
