@@ -75,25 +75,21 @@ def _merged(cell: Cell, runs: dict[str, _PartRun], expected: Sequence[str], run:
     }
     outcomes: dict[str, Outcome] = {}
     for node in whole.nodes:
-        witness = _witness(node, runs, expected)
-        outcomes[node.id] = _outcome_of(node, witness, outcomes, run, found.get(node.id))
-        if node.name in expected and not witness and not _lacking(node, outcomes):
-            outcomes[node.id] = Outcome.of(node, "skipped", reason=_NO_VERDICT.format(node.easyconfig))
+        witness, has_job = _witness(node, runs, expected), node.name in expected
+        outcomes[node.id] = _outcome_of(node, witness, outcomes, run, found.get(node.id), has_job)
     doomed = whole.with_dependants(lambda node: outcomes[node.id].build.status == "failed")
     possible = [node for node in whole.nodes if node.requested and node.id not in doomed]
     wanted = {node.id for node in [*possible, *whole.dependencies_of(possible)]}
     absent, jobless = [], []
     for node in whole.nodes:
         build = outcomes[node.id].build
-        if node.id not in wanted and build.reason in (
-            _NO_VERDICT.format(node.easyconfig),
-            _NO_JOB.format(node.easyconfig),
-        ):
+        no_verdict, no_job = _NO_VERDICT.format(node.easyconfig), _NO_JOB.format(node.easyconfig)
+        if node.id not in wanted and build.reason in (no_verdict, no_job):
             build.reason = "needed only by what cannot be built"
-        absent += [node.easyconfig] * (
-            build.reason == _NO_VERDICT.format(node.easyconfig) and node.name not in runs
-        )
-        jobless += [str(build.reason)] * (build.reason == _NO_JOB.format(node.easyconfig))
+        elif build.reason == no_verdict and node.name not in runs:
+            absent.append(node.easyconfig)
+        elif build.reason == no_job:
+            jobless.append(no_job)
     return conclude(
         _outline(list(runs.values()), planned, run), whole.nodes, outcomes, _fault(runs, absent, jobless)
     )
@@ -109,27 +105,25 @@ def _witness(node: PlannedNode, runs: dict[str, _PartRun], expected: Sequence[st
     return next(itertools.chain(failures, own, fitting), None)
 
 
-def _lacking(node: PlannedNode, outcomes: dict[str, Outcome]) -> list[Build]:
-    return [
-        outcomes[name].build for name in node.dependencies if outcomes[name].build.status in _UNSUCCESSFUL
-    ]
-
-
 def _outcome_of(
     node: PlannedNode,
     witness: _PartRun | None,
     outcomes: dict[str, Outcome],
     run: RunDirectory,
     found: KeyedNode | None,
+    has_job: bool,
 ) -> Outcome:
     """`found` is the node as a job has found it in a cache or a stack."""
-    lacking = _lacking(node, outcomes)
+    dependencies = (outcomes[name].build for name in node.dependencies)
+    lacking = [build for build in dependencies if build.status in _UNSUCCESSFUL]
     if witness and not (lacking and witness.builds[node.name].status == "skipped"):
         return witness.outcome(node, run)
     if lacking:
         has_failed = lacking[0].status == "failed"
         reason = f"needs {lacking[0].easyconfig}, which failed" if has_failed else lacking[0].reason
         return Outcome.of(node, "skipped", reason=reason)
+    if has_job:
+        return Outcome.of(node, "skipped", reason=_NO_VERDICT.format(node.easyconfig))
     if not found:
         return Outcome.of(node, "skipped", reason=_NO_JOB.format(node.easyconfig))
     origin = "stack" if found.stack else found.pull_from or "local"
