@@ -96,10 +96,8 @@ class Investigation:
             t.report for t in self._trials_of(self.failing.setup) if self._results[t.number] is Result.FAILS
         )
         assert ours
-        is_known, self._failure = (
-            self._failure.cause,
-            Failure(ours, self._failure.matching_build(ours), is_ours=True),
-        )
+        is_known = bool(self._failure.cause)
+        self._failure = Failure(ours, self._failure.matching_build(ours), is_ours=True)
         if not is_known and self._failure.cause:
             self.result.notes.append(f"This is about the failure on this host: {self._failure.cause.message}")
             self.result.untested.append("whether theirs is that failure; give their log with --their-log")
@@ -131,9 +129,8 @@ class Investigation:
                 f"The failure of {self._subject} does not appear on this host in {trials}. {how}."
             )
         self.result.notes += [] if passed else [f"On this host: {_why_not_passed(first)}"]
-        self.result.notes += ["What could not be tested here is the likely reason."] * bool(
-            self.result.untested
-        )
+        if self.result.untested:
+            self.result.notes.append("What could not be tested here is the likely reason.")
         return False
 
     def _find_a_passing_side(self) -> bool:
@@ -200,11 +197,8 @@ class Investigation:
         assert conclusion.proof
         result, found = self.result, self.differences
         factors = [(found[number], *values) for number, values in conclusion.factors.items()]
-        others = [
-            each
-            for n, each in enumerate(found)
-            if n not in conclusion.factors and n not in conclusion.companions
-        ]
+        involved = {*conclusion.factors, *conclusion.companions}
+        others = [each for number, each in enumerate(found) if number not in involved]
         failing, passing = (self._trials_of(self._setup(each))[-1].report for each in conclusion.proof)
         assert failing and failing.run and passing and passing.run
         result.verdict, result.factors = "isolated", _as_factors(factors)

@@ -60,9 +60,7 @@ class Failure:
             # Their report does not say how it failed. A build that never began here is hardly that.
             return bool(self.cause or self.build.failed_step) or build.failed_step not in (None, "fetch")
         # Too little is known to call them the same. So nothing that ours shows may be missing.
-        cause, backwards = (
-            same_failure.cause_of(report, build),
-            same_failure.compare(report, build, self.report, self.build),
-        )
+        cause = same_failure.cause_of(report, build)
+        backwards = same_failure.compare(report, build, self.report, self.build)
         is_same_kind = bool(cause and self.cause and cause.kind == self.cause.kind)
         return is_same_kind and build.failed_step == self.build.failed_step and not backwards.new

@@ -35,9 +35,8 @@ class Conclusion:
 
     is_proven: bool = False
     factors: dict[int, tuple[int, int]] = field(default_factory=dict)  # last passing and first failing value
-    companions: Chosen = (
-        frozenset()
-    )  # no cause, but the failing side does not build unless they are undone too
+    # These are no cause, but the failing side does not build unless they are undone too.
+    companions: Chosen = frozenset()
     second_cause: Chosen = frozenset()  # factors that keep the failing side failing without the others
     suspects: Chosen = frozenset()  # the failure has been seen with only these
     proof: tuple[Mixture, Mixture] | None = None  # the one that should fail, and the one that should pass

@@ -23,13 +23,11 @@ class Part(NamedTuple):
     role: str = ""  # tells apart those of one name
 
 
-OS, EASYBUILD, PYTHON, OPTARCH, GPUS = (
-    Part("os"),
-    Part("easybuild"),
-    Part("python"),
-    Part("optarch"),
-    Part("gpus"),
-)
+OS = Part("os")
+EASYBUILD = Part("easybuild")
+PYTHON = Part("python")
+OPTARCH = Part("optarch")
+GPUS = Part("gpus")
 SETTINGS = (OS, EASYBUILD, PYTHON, OPTARCH, GPUS)
 PREFIX, OFFLINE = Part("option", "--prefix", "setting"), Part("option", "--offline", "setting")
 TARGET = Part("file", None, "target")  # its value names the easyconfig that is built

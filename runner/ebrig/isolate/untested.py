@@ -16,17 +16,10 @@ _MOST_NAMED = 8
 
 
 def between(passing: Side, failing: Side) -> Iterator[str]:
-    differences = {
-        each.aspect: each.values for each in comparison.compare([passing.report, failing.report]).differences
-    }
-    varied = {setups.GPUS: ("gpu", "gpu driver")}
-    covered = [
-        name
-        for part, names in varied.items()
-        if passing.setup.get(part) != failing.setup.get(part)
-        for name in names
-    ]
-    for name in (name for name in _OF_A_HOST if name in differences and name not in covered):
+    compared = comparison.compare([passing.report, failing.report])
+    differences = {each.aspect: each.values for each in compared.differences}
+    varied = ("gpu", "gpu driver") if passing.setup.get(setups.GPUS) != failing.setup.get(setups.GPUS) else ()
+    for name in (name for name in _OF_A_HOST if name in differences and name not in varied):
         yield f"{name}: {differences[name][1]} where it fails, {differences[name][0]} where it passes"
     for name in dict.fromkeys([*failing.left_out, *passing.left_out]):
         is_in_both = name in failing.left_out and name in passing.left_out

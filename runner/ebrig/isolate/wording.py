@@ -34,14 +34,10 @@ def condition(difference: Difference, position: int) -> str:
     part, name, value = difference.part, difference.name, difference.shown(position)
     if part.aspect == "os":
         return f"on {value}"
+    if part == setups.EASYBUILD:
+        return f"with EasyBuild {value}"
     if part.aspect == "easybuild":
-        return (
-            f"with EasyBuild {value}"
-            if not part.role
-            else f"with {value}"
-            if value
-            else f"without pull request {part.role}"
-        )
+        return f"with {value}" if value else f"without pull request {part.role}"
     if part.aspect == "python":
         return f"with Python {value or 3}"
     if part.aspect == "optarch":
@@ -84,26 +80,19 @@ def isolated(
     fails = listed([condition(each, first) for each, _, first in factors])
     passes = listed([condition(each, last) for each, last, _ in factors])
     named = {(each.part.aspect, each.name) for each, _, _ in factors if each.name}
-    harmless = list(
-        {
-            (each.part.aspect, each.name or each.part.role): each
-            for each in others
-            if (each.part.aspect, each.name) not in named
-        }.values()
-    )
-    titles = [_TITLES[each.part.aspect] for each in harmless if each.part in setups.SETTINGS]
-    counts = Counter(_NOUNS[each.part.aspect] for each in harmless if each.part not in setups.SETTINGS)
+    unnamed = (each for each in others if (each.part.aspect, each.name) not in named)
+    harmless = {(each.part.aspect, each.name or each.part.role): each.part for each in unnamed}.values()
+    titles = [_TITLES[part.aspect] for part in harmless if part in setups.SETTINGS]
+    counts = Counter(_NOUNS[part.aspect] for part in harmless if part not in setups.SETTINGS)
     titles += [
         f"{_NUMBERS[count] if count < len(_NUMBERS) else count} {noun}{'s' * (count > 1)}"
         for noun, count in counts.items()
     ]
-    rest = f"; {listed(titles)} make{'s' * (len(harmless) == 1)} no difference" if harmless else ""
+    rest = f"; {listed(titles)} make{'s' * (len(harmless) == 1)} no difference"
     if last_step:
         passes = f"the {last_step} step {passes}"
-        rest = f"; up to there, {listed(titles)} {'does' if len(harmless) == 1 else 'do'} not matter" * bool(
-            harmless
-        )
-    return f"{subject} fails {fails}{',' * (len(factors) > 1)} and passes {passes}{rest}."
+        rest = f"; up to there, {listed(titles)} {'does' if len(harmless) == 1 else 'do'} not matter"
+    return f"{subject} fails {fails}{',' * (len(factors) > 1)} and passes {passes}{rest if harmless else ''}."
 
 
 def behind_the_os(passing: Report, failing: Report) -> Iterator[str]:
