@@ -48,10 +48,6 @@ class _Bar:
     width: float
 
 
-def of_matrix(matrix: MatrixReport) -> str:
-    return _page(matrix, None)
-
-
 def of_run(report: Report) -> str:
     system = (
         report.image and report.image.os
@@ -140,7 +136,7 @@ def save(matrix: MatrixReport, reports: Sequence[Report], folder: Path) -> None:
     suites = {cell.name: report for cell, report in zip(matrix.cells, reports, strict=True)}
     write_atomically(folder / "junit.xml", junit.render_all(suites))
     write_atomically(folder / "matrix.md", as_markdown(matrix))
-    write_atomically(folder / "matrix.html", of_matrix(matrix))
+    write_atomically(folder / "matrix.html", _page(matrix, None))
     write_atomically(folder / JSON, as_json(matrix))
 
 

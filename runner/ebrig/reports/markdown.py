@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from ebrig.core import templating
 from ebrig.core.choices import GITHUB, GITHUB_ACCOUNT
 from ebrig.core.report import Build, Report
-from ebrig.core.text import printable, version_numbers
+from ebrig.core.text import counted, printable, version_numbers
 
 _EASYBUILD_ARCHITECTURES = {"aarch64": "AArch64", "ppc64le": "POWER"}
 _UNKNOWN = "UNKNOWN"
@@ -66,21 +66,18 @@ def _spelt_out(seconds: float) -> str:
     minutes, second = divmod(int(seconds), 60)
     hour, minute = divmod(minutes, 60)
     parts = [(hour, "hour")] * bool(hour) + [(minute, "min")] * bool(minutes) + [(second, "sec")]
-    return " ".join(f"{count} {unit}{'' if count == 1 else 's'}" for count, unit in parts)
+    return " ".join(counted(count, unit) for count, unit in parts)
 
 
 def _overview_entry(build: Build, new_layout: bool) -> str:
     name = f"_{escaped(build.easyconfig)}_"
-    note = (
-        f"({build.status}: {escaped(build.reason)})"
-        if build.status == "skipped"
-        else f"({escaped(build.reason)})"
-    )
     if build.status in ("built", "cached", "stopped"):
         head = f"**SUCCESS** {name}"
     else:
         head = f"**FAIL** {name} **(build issue)**" if new_layout else f"**FAIL (build issue)** {name}"
-    if not build.reason:
+    if build.reason:
+        note = f"({'skipped: ' if build.status == 'skipped' else ''}{escaped(build.reason)})"
+    else:
         note = f"(log: {escaped(build.log)})" if build.status == "failed" and build.log else ""
     if build.ccache:
         note = f"{note} (ccache hits: {build.ccache.hits}, misses: {build.ccache.misses})".strip()

@@ -64,17 +64,12 @@ def lines_before(text: bytes) -> list[str]:
     return lines[max(starts, default=0) :]
 
 
-def is_alarming(line: str) -> bool:
-    return _is_unusual(line) and bool(_joined("alarming").search(line))
-
-
 def _alarming(lines: Sequence[str]) -> list[str]:
     """A bare heading, such as "Fatal error:", stands for the line below it."""
-    pairs = pairwise(["", *lines])
     found = (
         line
-        for above, line in pairs
-        if is_alarming(line) or (_HEADING.fullmatch(above) and _is_unusual(line))
+        for above, line in pairwise(["", *lines])
+        if _is_unusual(line) and (_joined("alarming").search(line) or _HEADING.fullmatch(above))
     )
     return [line for line in dict.fromkeys(found) if not _HEADING.fullmatch(line)]
 

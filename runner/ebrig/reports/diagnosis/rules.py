@@ -5,21 +5,17 @@ from functools import cache
 from pathlib import Path
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel
 
 
-class _Table(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-
-
-class Kind(_Table):
+class Kind(BaseModel, extra="forbid"):
     summary: str
     advice: str
     assumed_in: list[str] = []
     is_of_the_host: bool = False
 
 
-class Rule(_Table):
+class Rule(BaseModel, extra="forbid"):
     kind: str = ""
     role: Literal["cause", "weak sign", "consequence"] = "cause"
     patterns: list[str]
@@ -32,7 +28,7 @@ class Rule(_Table):
     advice: str = ""
 
 
-class Rules(_Table):
+class Rules(BaseModel, extra="forbid"):
     harmless: list[str]
     routine: list[str]
     alarming: list[str]

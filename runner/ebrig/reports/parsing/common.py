@@ -26,6 +26,7 @@ SUMMARY = re.compile(
 _ENTRY_START = re.compile(r"(?:^[ \t*•-]*|\* \*\*)(SUCCESS|FAIL)\b(?=\*\*| )", re.MULTILINE)
 # After a crash, a whole traceback stands between the word and the name.
 _ENTRY_NAME = re.compile(r"(?:\*\*|\)|^) _?([^\s*]{1,200}?\.y?eb)_?(?=\s|$)")
+_OUR_BUILD_STATUS = re.compile(r"\s*(?:\*\*\(build issue\)\*\*)?\s*\((skipped|stopped|interrupted)\b")
 _OUR_STATUS = re.compile(
     r"(?:its status is|status of this run is|This run is) \**(partial|error|interrupted)\b"
 )
@@ -50,16 +51,10 @@ def overview(text: str) -> list[Build]:
         if not (name := _ENTRY_NAME.search(entry)):
             continue
         log = re.search(r"partial log available at ([^\s)]+)", entry)
-        build = Build(
-            easyconfig=unescaped(name[1]),
-            status="built" if start[1] == "SUCCESS" else "failed",
-            log_url=log[1] if log else None,
-        )
-        if ours := re.search(
-            r"^\s*(?:\*\*\(build issue\)\*\*)?\s*\((skipped|stopped|interrupted)\b", entry[name.end() :]
-        ):
-            build = Build.model_validate({**build.model_dump(), "status": ours[1]})
-        builds.append(build)
+        ours = _OUR_BUILD_STATUS.match(entry[name.end() :])
+        status = ours[1] if ours else "built" if start[1] == "SUCCESS" else "failed"
+        known = {"easyconfig": unescaped(name[1]), "status": status, "log_url": log[1] if log else None}
+        builds.append(Build.model_validate(known))
     return builds
 
 
