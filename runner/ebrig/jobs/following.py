@@ -120,7 +120,8 @@ def follow(followers: Sequence[Follower], progress: Progress, watchdog: Watchdog
             if (silences := silences + 1) == _MOST_SILENCES:
                 raise
             progress.phase(f"{error.message} Asking again.")
-        yield
+        else:
+            yield  # a caller that detaches must not take silence for a submission
         # A job ends a moment after it has written its result.
         is_quiet &= all(each.ledger.is_open for each in left)
         pause = min(max(first, pause * 1.5), longest) if is_quiet else first
