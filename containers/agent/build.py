@@ -13,7 +13,7 @@ from easybuild.framework import easyblock, extension
 from easybuild.tools import options
 from easybuild.tools.config import build_option
 
-from agent import configuration, downloads, extensions, for_the_shell, module_environment, withheld
+from agent import configuration, downloads, extensions, for_the_shell, module_environment, rpath, withheld
 from agent.ccache import Ccache
 from agent.commands import Commands
 from agent.cores import Cores
@@ -37,6 +37,7 @@ def run(task, events):
     for_the_shell.list_sources(task["source_list"])
     withheld.guard(task["withheld_easyblocks"])
     module_environment.record()
+    rpath.speed_up()
     observer = _Observer(task, events)
     wrap(options, "set_up_configuration", observer.set_up_configuration)
     wrap(easyblock, "build_and_install_one", observer.build_and_install_one)
