@@ -20,6 +20,7 @@ from pydantic import (
 
 from ebrig.core import choices
 from ebrig.core.errors import unknown
+from ebrig.core.lock import Pins
 from ebrig.core.model import Model
 from ebrig.core.report import ImageInfo
 
@@ -326,6 +327,7 @@ class BuildRequest(Model, frozen=True):
     passed_keys: tuple[str, ...] = Field(default=(), exclude=True)  # of requested builds not to repeat
     afresh: tuple[str, ...] = Field(default=(), exclude=True)  # the keys of entries to build again
     earlier_image: ImageInfo | None = Field(default=None, exclude=True)  # used if the engine still has it
+    pins: Pins = Field(default=Pins(), exclude=True)
 
     def with_options(self, **changes: object) -> Self:
         return self.replace(options=self.options.replace(**changes))
