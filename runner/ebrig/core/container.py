@@ -1,5 +1,6 @@
 """What an engine is asked to do, in terms that say nothing of EasyBuild."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -23,6 +24,7 @@ class Image:
     created: datetime
     size: int
     arch: str | None = None  # where the engine records it
+    manifest_digest: str | None = None  # with which a registry serves it again
 
 
 @dataclass(frozen=True)
@@ -78,6 +80,10 @@ class ContainerExit:
 def archive_name(reference: str) -> str:
     """The file name by which an Apptainer definition asks for a base that is in no registry."""
     return plain_name(reference.rpartition("/")[2]) + ".tar"
+
+
+def repository_of(reference: str) -> str:
+    return re.sub(r"(:[\w.-]+)?(@.*)?$", "", reference)
 
 
 def is_sif(path: Path) -> bool:

@@ -17,7 +17,7 @@ from requests import RequestException
 from urllib3.exceptions import HTTPError
 
 from ebrig.core.choices import OCI_ARCHITECTURES
-from ebrig.core.container import ContainerExit, ContainerSpec, GpuRequest, Image, ImageSpec
+from ebrig.core.container import ContainerExit, ContainerSpec, GpuRequest, Image, ImageSpec, repository_of
 from ebrig.core.errors import EngineError, HostError
 from ebrig.core.host import gpus
 from ebrig.core.process import Watch, attend, on_terminal, pump
@@ -70,7 +70,7 @@ class Docker(Engine):
             platform = manifest["Descriptor"].get("platform") or {}
             is_wanted = (platform.get("os"), platform.get("architecture")) == ("linux", wanted)
             if is_wanted and manifest["ID"] != details["Id"]:
-                return re.sub(r"(:[\w.-]+)?(@.*)?$", "", reference) + f"@{manifest['ID']}"
+                return f"{repository_of(reference)}@{manifest['ID']}"
         return reference
 
     def images(self, label: str) -> list[Image]:

@@ -9,7 +9,7 @@ from typing import Any
 from urllib.parse import quote, unquote_to_bytes
 
 from ebrig.core.choices import OCI_ARCHITECTURES
-from ebrig.core.container import ContainerSpec, Image
+from ebrig.core.container import ContainerSpec, Image, repository_of
 from ebrig.core.files.ownership import owner
 from ebrig.core.host import machine
 from ebrig.engines.identity import User
@@ -34,7 +34,15 @@ def image_from(reference: str | None, details: Mapping[str, Any]) -> Image:
         created=datetime.fromisoformat(details["Created"]),
         size=details["Size"],
         arch=_ARCHITECTURES.get(details["Architecture"], details["Architecture"]),
+        manifest_digest=details.get("Digest") or _pulled_as(reference or "", details),
     )
+
+
+def _pulled_as(reference: str, details: Mapping[str, Any]) -> str | None:
+    """Docker lists a digest for each repository, and shortens the names of its own registry."""
+    repository = f"/{repository_of(reference)}"
+    listed = (each.partition("@") for each in details.get("RepoDigests") or [])
+    return min((digest for name, _, digest in listed if repository.endswith(f"/{name}")), default=None)
 
 
 def labels(spec: ContainerSpec) -> dict[str, str]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from ebrig.core.container import archive_name, is_sif
+from ebrig.core.container import Image, archive_name, is_sif
 from ebrig.core.errors import UsageError
 from ebrig.core.files.contents import content_digest
 from ebrig.core.files.reading import missing
@@ -25,7 +25,7 @@ class Base:
     kind: Literal["registry", "tarball", "bootstrap", "sif", "apptainer"]  # a sandbox counts as a SIF
     given: str  # as the user or the catalogue names it
     reference: str  # as the recipe names it
-    digest: str = ""  # of a file that the engine does not keep
+    digest: str = ""  # of a file's content
     bootstrap: rootfs.Bootstrap | None = None
 
     @property
@@ -49,6 +49,13 @@ class Base:
                 "Move it to a path without special characters.",
             )
         return "localimage" if self.kind == "sif" else "docker", self.reference
+
+    def exact_digest(self, held: Image | None) -> str | None:
+        """Of a file's content, or of the manifest in a registry. `held` is the engine's copy."""
+        if self.digest:
+            return f"sha256:{self.digest}"
+        pulled = held.manifest_digest if held and self.kind == "registry" else None
+        return self.reference.partition("@")[2] or pulled
 
     def check_usable(self, recipe_format: str) -> None:
         if self.needs_apptainer and recipe_format != "apptainer":
@@ -74,7 +81,8 @@ def given_base(given: str, arch: str, options: HostOptions) -> Base:
     if (path / ".singularity.d").is_dir() or is_sif(path):
         return Base("sif", str(path), str(path), content_digest(path, cache))
     rootfs.check_is_tarball(path)
-    return Base("tarball", str(path), f"localhost/ebrig/base:{content_digest(path, cache)[:16]}-{arch}")
+    digest = content_digest(path, cache)
+    return Base("tarball", str(path), f"localhost/ebrig/base:{digest[:16]}-{arch}", digest)
 
 
 def named_base(given: str) -> Base:

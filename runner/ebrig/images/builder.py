@@ -143,6 +143,8 @@ class ImageBuilder:
             inventory.ID: uuid4().hex,
             inventory.BASE_CONTENT: short_digest(*map(self._content_of, source.bases)),
         }
+        if source.bases and (digest := source.bases[0].exact_digest(self._held(source.bases[0]))):
+            labels[inventory.BASE_DIGEST] = digest
         reference = self._reference(text)
         with scratch_folder(self.cache / "work") as scratch:
             context = source.context(scratch)

@@ -15,9 +15,11 @@ BASE = "ebrig.base"
 BASE_REFERENCE = "ebrig.base-reference"
 RECIPE = "ebrig.recipe"
 LABELS = (OS, ARCH, BASE, BASE_REFERENCE, RECIPE)
-# An image that ebrig did not build lacks these two.
+# An image that ebrig did not build lacks these, and an older one may lack some.
 ID = "ebrig.id"  # of this one build of the image; it stays the same in another engine
 BASE_CONTENT = "ebrig.base-content"  # what the list of packages does not tell of the base
+BASE_DIGEST = "ebrig.base-digest"  # as a lock has it
+OPTIONAL_LABELS = (ID, BASE_CONTENT, BASE_DIGEST)
 _TAG_LENGTH = 12
 OUR_NAMES = "localhost/ebrig/"
 

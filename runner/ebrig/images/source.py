@@ -28,7 +28,7 @@ class ImageSource(ABC):
         return f"{self.name}-{self.arch}-{short_digest(self.digest(), *self._base_names())}"
 
     def _base_names(self) -> list[str]:
-        return [base.digest or base.reference for base in self.bases]
+        return [base.digest if base.kind == "sif" else base.reference for base in self.bases]
 
     @property
     def origin(self) -> str:

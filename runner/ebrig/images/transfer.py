@@ -42,7 +42,7 @@ def load(engine: Engine, path: Path, cache: Path, watch: Watch) -> Image:
     if not all(ours.values()) or not re.fullmatch(r"[a-z0-9][\w.-]*", name):
         raise UsageError(f"{path} is not an image that ebrig built.", _REMEDY)
     reference = reference or f"{inventory.OUR_NAMES}{name}:{file_digest(path)[:12]}"
-    ours |= {label: str(labels[label]) for label in (inventory.ID, inventory.BASE_CONTENT) if label in labels}
+    ours |= {label: str(labels[label]) for label in inventory.OPTIONAL_LABELS if label in labels}
     engine.restore(path, reference, ours[inventory.ARCH], ours, watch)
     image = engine.find_image(reference)
     if image is None:
