@@ -11,7 +11,7 @@ from pathlib import Path
 
 from ebrig.cache.builds import BuildCache
 from ebrig.core.choices import DEFAULT_EASYBUILD, DEFAULT_PREFIX
-from measuring import EBRIG, Cost, run
+from measuring import EBRIG, Command, Cost, run
 
 _PEER_RECIPE = """
 FROM {image}
@@ -37,13 +37,13 @@ class Contenders:
         self._peer_image = cache(self._make_peer_image)
 
     def folder(self) -> Path:
-        folder = self._scratch / str(next(self._numbers))
-        folder.mkdir()
-        os.chown(folder, _UID, -1)
-        return folder
+        return peer_folder(self._scratch / str(next(self._numbers)))
 
     def ebrig(self, verb: str, *arguments: str | Path, code: int = 0) -> tuple[str, Cost]:
-        return run([EBRIG, verb, *self._options, "--offline", "--out", self.folder(), *arguments], code)
+        return run(self.ebrig_command(verb, self.folder(), *arguments), code)
+
+    def ebrig_command(self, verb: str, out: Path, *arguments: str | Path) -> Command:
+        return [EBRIG, verb, *self._options, "--offline", "--out", out, *arguments]
 
     def prefix_with(self, report: str, cache_folder: Path) -> Path:
         """A prefix for the peer, with all that a run of ebrig installed."""
@@ -59,8 +59,19 @@ class Contenders:
     def peer(
         self, files: Path, *arguments: str, release: str = DEFAULT_EASYBUILD, prefix: Path | None = None
     ) -> Cost:
+        return run(self.peer_command(files, ["eb", *arguments], release, prefix))[1]
+
+    def peer_command(
+        self,
+        files: Path,
+        eb: Sequence[str],
+        release: str = DEFAULT_EASYBUILD,
+        prefix: Path | None = None,
+        work: Path | None = None,
+    ) -> Command:
+        """`eb` is the command inside the container, without its paths."""
         volumes = [
-            f"{self.folder()}:/work",
+            f"{work or self.folder()}:/work",
             f"{files}:/files:ro",
             f"{prefix or self.folder()}:{DEFAULT_PREFIX}",
         ]
@@ -69,7 +80,7 @@ class Contenders:
         container += ["--env=OMPI_MCA_rmaps_base_oversubscribe=1"]  # or two ranks need two whole cores
         container += [f"--volume={volume}" for volume in volumes]
         paths = [f"--installpath={DEFAULT_PREFIX}", "--sourcepath=/work/sources:/sources", "--robot=/files"]
-        return run(["docker", "run", *container, self._peer_image(release), "eb", *arguments, *paths])[1]
+        return ["docker", "run", *container, self._peer_image(release), *eb, *paths]
 
     def _make_peer_image(self, release: str) -> str:
         image = json.loads(run([EBRIG, "image", "build", "--json", *self._options, *self._packages])[0])
@@ -95,6 +106,13 @@ class Contenders:
             (context / "Dockerfile").write_text(_PEER_RECIPE.format(image=image["reference"], uid=_UID))
             run(["docker", "build", "--network=host", "--tag", tag, context])
         return tag
+
+
+def peer_folder(folder: Path) -> Path:
+    """Make a folder in which the peer may write."""
+    folder.mkdir()
+    os.chown(folder, _UID, -1)
+    return folder
 
 
 def packages_of(release: str) -> list[str]:
