@@ -15,6 +15,8 @@ from ebrig.core.run_directory import RunDirectory
 from ebrig.core.settings import cache_directory
 from ebrig.engines import Engine
 from ebrig.images import commands as images
+from ebrig.images.matching import Matcher
+from ebrig.images.pinned import Pinned
 from ebrig.images.source import ImageSource
 
 
@@ -31,13 +33,16 @@ class ImageSupply:
         name, options, theirs = source.remote_name(), self.request.options, self.request.theirs
         progress, watchdog = self.monitor.progress, self.monitor.watchdog
         with Log(self.directory.log("image"), images.proxy_secrets(options), progress.log) as log:
+            cache, watch = cache_directory(options), Watch(log.write, watchdog.check)
+            matcher = Matcher(source, engine, cache, watch) if isinstance(source, Pinned) else None
+            if matcher and not at_hand:
+                at_hand = matcher.held()
             if name and not at_hand and not options.own_image:
-                watch = Watch(log.write, watchdog.check)
-                transfer = ImageTransfer(self.remotes, engine, cache_directory(options), watch)
-                at_hand = transfer.pull(name, theirs.image_id if theirs else None, progress)
+                transfer = ImageTransfer(self.remotes, engine, cache, watch)
+                at_hand = transfer.pull(name, theirs.image_id if theirs else None, progress, matcher)
                 self.monitor.warn(self.remotes.pull_faults.new_findings())
             image = at_hand or images.ensure(engine, source, options, log, progress, watchdog)
         # An image that was loaded from a file may bear any name.
         if name and re.fullmatch(REFERENCE, image.reference):
-            self.in_use[image.digest] = describe(name, image)
+            self.in_use[image.digest] = describe(name, image, source.pins)
         return image

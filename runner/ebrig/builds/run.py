@@ -28,6 +28,7 @@ from ebrig.core.secrets import secrets_of, without_secrets
 from ebrig.core.settings import cache_directory
 from ebrig.easybuild import arguments
 from ebrig.engines import leftovers
+from ebrig.images.pinned import with_pins
 from ebrig.reports import stored
 
 
@@ -44,7 +45,7 @@ class Run:
         """A job joins its run's `directory`."""
         self.request, self.progress = request, progress
         self.options = checks.with_stack_layout(request)
-        self.source = checks.check(self.options)
+        self.source = with_pins(checks.check(self.options), self.options, request.pins)
         variables = checks.variables(self.options)
         self.secrets = secrets_of(self.options, variables, arguments.secrets_among(request.eb_args))
         self.watchdog = watchdog or Watchdog(self.options.timeout)

@@ -8,6 +8,7 @@ from typing import Literal
 from ebrig.core.container import Image, archive_name, is_sif
 from ebrig.core.errors import UsageError
 from ebrig.core.files.contents import content_digest
+from ebrig.core.files.hashing import text_digest
 from ebrig.core.files.reading import missing
 from ebrig.core.request import HostOptions, ImageOptions
 from ebrig.core.settings import cache_directory
@@ -27,6 +28,7 @@ class Base:
     reference: str  # as the recipe names it
     digest: str = ""  # of a file's content
     bootstrap: rootfs.Bootstrap | None = None
+    stands_for: str = ""  # the reference of the usual base, if this is an earlier state of that
 
     @property
     def is_made_here(self) -> bool:
@@ -62,13 +64,18 @@ class Base:
             raise UsageError(f"Only Apptainer can use {self.given}.", "Use --engine apptainer.")
 
 
-def choose_base(system: OperatingSystem, arch: str, options: ImageOptions, mirror: str | None) -> Base:
+def choose_base(
+    system: OperatingSystem, arch: str, options: ImageOptions, mirror: str | None, is_old: bool
+) -> Base:
     if not options.bootstrap:
         return given_base(options.base_image or system.base_image, arch, options)
     if not system.suite:
         raise UsageError(f"--bootstrap cannot make {system.title}.", "Give --base-image instead.")
     reference = f"localhost/ebrig/bootstrap:{system.suite}-{arch}"
-    return Base("bootstrap", BOOTSTRAP, reference, bootstrap=rootfs.Bootstrap(system, arch, mirror))
+    bootstrap = rootfs.Bootstrap(system, arch, mirror, is_old)
+    # A base keeps its mirror, and other images must not get their packages from an old one.
+    own = f"{reference}-{text_digest(mirror)[:12]}" if mirror and is_old else reference
+    return Base("bootstrap", BOOTSTRAP, own, bootstrap=bootstrap, stands_for=reference)
 
 
 def given_base(given: str, arch: str, options: HostOptions) -> Base:

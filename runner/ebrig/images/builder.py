@@ -1,7 +1,7 @@
 """Having the engine hold an image, building it only if its recipe or its base changed."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
 from uuid import uuid4
@@ -46,6 +46,16 @@ class ImageBuilder:
     watch: Watch
 
     def ensure(self, rebuild: bool = False) -> Image:
+        try:
+            return self._ensure(rebuild)
+        except ImageError:
+            # Apptainer holds no base, and pulls as a part of the build.
+            if not (fallback := self.source.fallback) or all(map(self._held, self.source.bases)):
+                raise
+        self.progress.phase(f"Taking {fallback.origin} in place of {self._base_names()}")
+        return replace(self, source=fallback).ensure(rebuild)
+
+    def _ensure(self, rebuild: bool) -> Image:
         text = self.source.render(self.engine.recipe_format)
         if not rebuild and (image := self._existing(text)):
             return image
@@ -89,6 +99,7 @@ class ImageBuilder:
             image
             for image in inventory.newest_first(self.engine)
             if (image.labels[inventory.RECIPE], image.labels[inventory.ARCH]) == (digest, source.arch)
+            and image.labels.get(inventory.PINS, "") == source.pins
             and not inventory.was_pulled(image)
         ]
         same_base = [
@@ -145,6 +156,8 @@ class ImageBuilder:
         }
         if source.bases and (digest := source.bases[0].exact_digest(self._held(source.bases[0]))):
             labels[inventory.BASE_DIGEST] = digest
+        labels |= {inventory.PINS: source.pins, **source.labels()}
+        labels = {label: value for label, value in labels.items() if value}
         reference = self._reference(text)
         with scratch_folder(self.cache / "work") as scratch:
             context = source.context(scratch)
@@ -160,12 +173,13 @@ class ImageBuilder:
 
     def _content_of(self, base: Base) -> str:
         """The same on two hosts only if their bases differ in nothing but packages."""
+        usual = base.stands_for or base.reference
         if base.is_made_here:
-            return base.reference
+            return usual
         if held := self._held(base):
             return held.digest
         # Apptainer does not tell what it pulled.
-        return base.reference if self.source.has_stock_base else uuid4().hex
+        return usual if self.source.has_stock_base else uuid4().hex
 
     def _explained(self, error: HostError, remedy: str) -> HostError:
         lines = self.log.tail(200)

@@ -19,7 +19,9 @@ LABELS = (OS, ARCH, BASE, BASE_REFERENCE, RECIPE)
 ID = "ebrig.id"  # of this one build of the image; it stays the same in another engine
 BASE_CONTENT = "ebrig.base-content"  # what the list of packages does not tell of the base
 BASE_DIGEST = "ebrig.base-digest"  # as a lock has it
-OPTIONAL_LABELS = (ID, BASE_CONTENT, BASE_DIGEST)
+ADDED = "ebrig.added"  # the names that a derived image was to add
+PINS = "ebrig.pins"  # only on an image for a lock, which is never the current one
+OPTIONAL_LABELS = (ID, BASE_CONTENT, BASE_DIGEST, ADDED, PINS)
 _TAG_LENGTH = 12
 OUR_NAMES = "localhost/ebrig/"
 
@@ -48,7 +50,7 @@ def was_pulled(image: Image) -> bool:
 
 
 def superseded(images: list[Image]) -> list[Image]:
-    """Of a list with the newest first, all but the newest for each OS, architecture and base."""
+    """Of a list with the newest first, all but the newest for each OS, architecture, base and lock."""
     newest = {_purpose(image): image for image in reversed(images)}
     return [image for image in images if newest[_purpose(image)] is not image]
 
@@ -90,4 +92,4 @@ def _load_mark(image: Image, cache: Path) -> Path:
 
 
 def _purpose(image: Image) -> tuple[str, ...]:
-    return tuple(image.labels[label] for label in (OS, ARCH, BASE))
+    return tuple(image.labels.get(label, "") for label in (OS, ARCH, BASE, PINS))

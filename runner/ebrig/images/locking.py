@@ -6,6 +6,7 @@ from ebrig.core.container import Image
 from ebrig.core.lock import LockedImage
 from ebrig.images import inventory
 from ebrig.images.base import BOOTSTRAP
+from ebrig.images.pinned import recipe_digest
 from ebrig.images.recipe import Recipe
 from ebrig.images.source import ImageSource, ReadyImage
 
@@ -16,7 +17,8 @@ def locked(source: ImageSource, image: Image, packages: dict[str, str]) -> Locke
     if isinstance(source, ReadyImage):
         digest = source.base.exact_digest(image)
         return LockedImage(made_from="image", base=name, base_digest=digest, packages=packages)
-    described = LockedImage(made_from="recipe", base=name, recipe_sha256=source.digest(), packages=packages)
+    recipe = recipe_digest(source, packages)
+    described = LockedImage(made_from="recipe", base=name, recipe_sha256=recipe, packages=packages)
     if not isinstance(source, Recipe):
         return described
     [base], digest = source.bases, image.labels.get(inventory.BASE_DIGEST) or None

@@ -12,7 +12,7 @@ from ebrig.core.files.hashing import text_digest
 from ebrig.core.files.reading import read_text
 from ebrig.core.request import ImageOptions
 from ebrig.engines import Engine
-from ebrig.images import inventory
+from ebrig.images import inventory, mirrors
 from ebrig.images.base import Base, choose_base
 from ebrig.images.catalog import OperatingSystem, archives
 from ebrig.images.catalog.entry import Repository
@@ -23,38 +23,55 @@ _INSTALL_SCRIPTS = {"apt": "apt", "yum": "rpm", "dnf": "rpm", "zypper": "zypper"
 _CERTIFICATE = r"-----BEGIN CERTIFICATE-----([A-Za-z0-9+/=\s]+)-----END CERTIFICATE-----"
 # Docker passes a RUN to the shell as one argument, which may hold 128 kB.
 _CERTIFICATES_A_SCRIPT = 25
-# An easyconfig chose these names.
-_PACKAGE = re.compile(r"\w[\w.+-]*(?<!-)", re.ASCII)
+# An easyconfig or a lock chose these names.
+PACKAGE = re.compile(r"\w[\w.+-]*(?<!-)", re.ASCII)
 
 
 class Recipe(ImageSource):
     _last_check = "check-tools"
 
-    def __init__(self, system: OperatingSystem, arch: str, options: ImageOptions) -> None:
+    def __init__(
+        self, system: OperatingSystem, arch: str, options: ImageOptions, takes_old_packages: bool = False
+    ) -> None:
         self.system = system
         self.name = system.id
         self.arch = arch
-        self._mirrors = _mirrors(system, arch, options.mirror)
-        self.bases = [choose_base(system, arch, options, self._mirrors.get(_main_archive(system, arch)))]
+        self.mirrors = mirrors.by_archive(system, arch, options.mirror)
+        self.has_old_mirror = bool(self.mirrors) and (
+            takes_old_packages or mirrors.has_snapshot(self.mirrors)
+        )
+        main = self.mirrors.get(mirrors.main_archive(system, arch))
+        self.bases = [choose_base(system, arch, options, main, self.has_old_mirror)]
         self.has_stock_base = not options.base_image
-        context = {"system": system, "arch": arch, "mirrors": self._mirrors}
-
-        def script(name: str, **more: object) -> str:
-            return templating.render(f"image/{name}.sh.j2", **context, **more)
-
         certificates = _certificates(options.ca_certificate) if options.ca_certificate else []
         starts = range(0, len(certificates), _CERTIFICATES_A_SCRIPT)
         major = 4 if arch in system.easybuild_4_only_on else 5
         self.scripts = [
-            script("check-base"),
-            *(script("trust", certificates=certificates[i : i + _CERTIFICATES_A_SCRIPT]) for i in starts),
-            script(
+            self.script("check-base"),
+            *(
+                self.script("trust", certificates=certificates[i : i + _CERTIFICATES_A_SCRIPT])
+                for i in starts
+            ),
+            self.script(
                 f"install-{_INSTALL_SCRIPTS[system.package_manager]}",
                 packages=sorted({*self._packages(), *options.packages}),
-                repositories=self._repositories(),
+                repositories=self.repositories(),
             ),
-            script(self._last_check, oldest_tool=OLDEST_MODULES_TOOLS[major][system.modules_tool]),
+            self.script(self._last_check, oldest_tool=OLDEST_MODULES_TOOLS[major][system.modules_tool]),
         ]
+
+    def script(self, name: str, **more: object) -> str:
+        return templating.render(
+            f"image/{name}.sh.j2",
+            system=self.system,
+            arch=self.arch,
+            family=_INSTALL_SCRIPTS[self.system.package_manager],
+            mirrors=self.mirrors,
+            has_old_mirror=self.has_old_mirror,
+            suites=mirrors.suites(self.system, self.arch, self.mirrors),
+            stamp=mirrors.STAMP,
+            **more,
+        )
 
     def digest(self) -> str:
         return text_digest(*self.scripts)
@@ -79,10 +96,12 @@ class Recipe(ImageSource):
     def _packages(self) -> set[str]:
         return self.system.packages
 
-    def _repositories(self) -> dict[str, Repository]:
+    def repositories(self) -> dict[str, Repository]:
         """Those of the catalogue entry, with their addresses and keys filled in."""
         system, arch = self.system, self.arch
-        places = archives() | self._mirrors
+        minors = mirrors.minor_releases(self.mirrors)
+        # The folder of one release has no keys, so these still come from the archive.
+        places = archives() | {name: url for name, url in self.mirrors.items() if name not in minors}
         places |= {"arch": arch, "altarch": "" if arch == "x86_64" else "/altarch", "tree": system.tree or ""}
 
         def place(match: re.Match[str]) -> str:
@@ -91,11 +110,15 @@ class Recipe(ImageSource):
             return places[match[1]]
 
         def filled(*addresses: str | None) -> list[str]:
-            return [re.sub(r"\{+(.*?)\}+", place, address) for address in addresses if address]
+            given = [address for address in addresses if address]
+            for name, major in minors.items():
+                release = rf"\{{{name}\}}/{major}(z|\.[\d.]+)?/"
+                given = [re.sub(release, f"{self.mirrors[name]}/", address) for address in given]
+            return [re.sub(r"\{+(.*?)\}+", place, address) for address in given]
 
         def with_fallbacks(*addresses: str | None) -> list[str]:
             given = [address for address in addresses if address]
-            spare = [name for name in places if f"{name}-fallback" in places and name not in self._mirrors]
+            spare = [name for name in places if f"{name}-fallback" in places and name not in self.mirrors]
             others = [each.replace(f"{{{name}}}", f"{{{name}-fallback}}") for each in given for name in spare]
             return list(dict.fromkeys(filled(*given, *others)))
 
@@ -121,26 +144,6 @@ class RuntimeRecipe(Recipe):
         return self.system.modules_packages
 
 
-def _main_archive(system: OperatingSystem, arch: str) -> str:
-    if system.distribution == "ubuntu" and arch != "x86_64":
-        return "ubuntu-ports"
-    if system.keep_repositories or not system.repositories:
-        return {"apt": system.distribution, "zypper": "opensuse"}.get(system.package_manager, "ubi")
-    first = next(iter(system.repositories.values())).urls[0]
-    return first.removeprefix("{").partition("}")[0]
-
-
-def _mirrors(system: OperatingSystem, arch: str, entries: Sequence[str]) -> dict[str, str]:
-    """An address with no archive's name replaces the system's main archive."""
-    mirrors = {}
-    for entry in entries:
-        name, _, address = entry.rpartition("=")
-        if name and name not in archives():
-            raise unknown("archive", name, archives(), "--mirror")
-        mirrors[name or _main_archive(system, arch)] = address.rstrip("/")
-    return mirrors
-
-
 def _certificates(path: Path) -> list[tuple[str, list[str]]]:
     """The certificates and nothing else: the file may hold a private key too."""
     bodies = re.findall(_CERTIFICATE, read_text("CA certificate", path))
@@ -156,9 +159,13 @@ class Derived(Recipe):
     def __init__(self, recipe: Recipe, image: Image, engine: Engine, groups: Iterable[Sequence[str]]) -> None:
         """Of each group of names, the first that this OS has is installed."""
         self.system, self.name, self.arch = recipe.system, recipe.name, recipe.arch
+        self.mirrors, self.has_old_mirror = recipe.mirrors, recipe.has_old_mirror
+        self.pins = image.labels.get(inventory.PINS, "")
+        self._base_digest = image.labels.get(inventory.BASE_DIGEST, "")
         self._base_id = inventory.id_of(image)
-        wanted = sorted({tuple(filter(_PACKAGE.fullmatch, group)) for group in groups} - {()})
+        self.groups = wanted = sorted({tuple(filter(PACKAGE.fullmatch, group)) for group in groups} - {()})
         self.added = f" with {', '.join(group[0] for group in wanted)}"
+        self.added_names = sorted({name for group in wanted for name in group})
         given = recipe.origin + self.added
         place = engine.file_of(image)
         self.bases = [
@@ -166,7 +173,10 @@ class Derived(Recipe):
             if place
             else Base("registry", given, image.reference)
         ]
-        self.scripts = [templating.render("image/install-any.sh.j2", system=self.system, groups=wanted)]
+        self.scripts = [self.script("install-any", groups=wanted)]
+
+    def labels(self) -> dict[str, str]:
+        return {inventory.ADDED: " ".join(self.added_names), inventory.BASE_DIGEST: self._base_digest}
 
     def _base_names(self) -> list[str]:
         return [self._base_id]

@@ -40,6 +40,7 @@ class Bootstrap:
     system: OperatingSystem
     arch: str
     mirror: str | None  # from the settings
+    may_have_expired: bool = False  # the mirror's Release file
 
     def make(self, tarball: Path, proxies: Mapping[str, str], watch: Watch) -> None:
         if not shutil.which("mmdebstrap"):
@@ -53,6 +54,8 @@ class Bootstrap:
         mirror = self.mirror or (host_mirror(system.distribution) if hosts_will_do else None)
         if mirror and mirror.startswith("https:"):
             command.append("--include=ca-certificates")
+        if self.mirror and self.may_have_expired:
+            command.append('--aptopt=Acquire::Check-Valid-Until "false"')
         command += [str(system.suite), str(tarball), *([mirror] if mirror else [])]
         if stream(command, watch, env={**os.environ, **proxies}):
             remedy = "It needs Ubuntu's keyring, and its archive or a --mirror." if is_ubuntu else ""

@@ -14,6 +14,8 @@ class ImageSource(ABC):
     bases: Sequence[Base]
     has_stock_base = False  # the one that the catalogue names, or a bootstrapped one in its place
     added: str = ""  # for people: the packages that set it apart from another image of that name
+    pins: str = ""  # the digest of the package versions that a lock asks for
+    fallback: "ImageSource | None" = None  # for when the base cannot be pulled
 
     @abstractmethod
     def render(self, recipe_format: str) -> str:
@@ -22,6 +24,10 @@ class ImageSource(ABC):
     @abstractmethod
     def digest(self) -> str:
         """Of all that shapes the image but its bases; the same for either format."""
+
+    def labels(self) -> dict[str, str]:
+        """What its images say of themselves beyond what all do."""
+        return {}
 
     def remote_name(self) -> str | None:
         """Under which a remote cache has an image that was made from this. None if it never has one."""

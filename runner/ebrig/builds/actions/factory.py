@@ -16,6 +16,7 @@ from ebrig.easybuild import arguments, layout
 from ebrig.easybuild.releases import Release
 from ebrig.easybuild.tasks import AgentTasks
 from ebrig.images import inventory
+from ebrig.images.pinned import recipe_digest
 from ebrig.images.recipe import Recipe
 from ebrig.images.source import ImageSource, ReadyImage
 
@@ -150,5 +151,5 @@ def image_identity(source: ImageSource, image: Image, packages: dict[str, str]) 
     if isinstance(source, ReadyImage):
         return short_digest(source.base.reference if source.base.is_made_here else image.digest)
     if isinstance(source, Recipe) and (base := image.labels.get(inventory.BASE_CONTENT)):
-        return short_digest(source.digest(), base, json.dumps(packages, sort_keys=True))
+        return short_digest(recipe_digest(source, packages), base, json.dumps(packages, sort_keys=True))
     return inventory.id_of(image)

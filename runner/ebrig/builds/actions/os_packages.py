@@ -15,6 +15,7 @@ from ebrig.core.settings import cache_directory
 from ebrig.easybuild import arguments
 from ebrig.easybuild.tasks import AgentTasks
 from ebrig.images import inventory
+from ebrig.images.pinned import PinnedDerived, PinnedRecipe
 from ebrig.images.recipe import Derived, Recipe
 from ebrig.images.source import ImageSource
 
@@ -52,7 +53,12 @@ def derived_image(
     supply: ImageSupply, agent: AgentRunner, groups: Groups, at_hand: Image | None = None
 ) -> Image:
     assert isinstance(supply.source, Recipe)
-    return supply.ensure(agent.engine, Derived(supply.source, agent.image, agent.engine, groups), at_hand)
+    recipe, request = supply.source, supply.request
+    source = Derived(recipe, agent.image, agent.engine, groups)
+    if isinstance(recipe, PinnedRecipe):
+        has = inventory.known_packages(agent.image, cache_directory(request.options)) or {}
+        source = PinnedDerived(recipe, agent.image, agent.engine, groups, has, request.pins.os_packages)
+    return supply.ensure(agent.engine, source, at_hand)
 
 
 def derive(
@@ -67,7 +73,7 @@ def _offered(supply: ImageSupply, agent: AgentRunner, groups: Groups) -> Derived
     assert isinstance(supply.source, Recipe)
     name = Derived(supply.source, agent.image, agent.engine, groups).remote_name()
     options = supply.request.options
-    may_wait = options.executor == "local" and not options.own_image
+    may_wait = options.executor == "local" and not options.own_image and not supply.source.pins
     return remote_images.offered(supply.remotes, agent.engine, name) if name and may_wait else None
 
 

@@ -14,13 +14,17 @@ from ebrig.core.process import Watch
 from ebrig.core.progress import Progress
 from ebrig.engines import Engine
 from ebrig.images import inventory, transfer
+from ebrig.images.matching import Matcher
+from ebrig.images.pinned import aliases_of
 
 _FILE = "image"
 _TITLE = "the image"
 
 
-def describe(name: str, image: Image) -> ImageDescription:
+def describe(name: str, image: Image, pins: str = "") -> ImageDescription:
+    """With `pins`, it was chosen for a lock, however it was once built."""
     labels = {label: value for label, value in image.labels.items() if label.startswith("ebrig.")}
+    labels |= {inventory.PINS: pins} if pins else {}
     image_id = inventory.id_of(image)
     return ImageDescription(
         name=name, id=image_id, reference=image.reference, labels=labels | {inventory.ID: image_id}
@@ -48,19 +52,32 @@ class ImageTransfer:
     cache: Path
     watch: Watch
 
-    def pull(self, name: str, wanted_id: str | None, progress: Progress) -> Image | None:
-        """The image with that id, or else the one that was last pushed under that name."""
+    def pull(
+        self, name: str, wanted_id: str | None, progress: Progress, matcher: Matcher | None = None
+    ) -> Image | None:
+        """The image with that id, or else the one that was last pushed under that name.
+
+        With a `matcher`, only one that has the packages of its lock, under whichever name.
+        """
         remotes, engine = self.remotes, self.engine
-        names = [_stored_as(each, form) for each in (wanted_id, name) if each for form in _formats(engine)]
+        wanted = [name, wanted_id, *matcher.source.aliases()] if matcher else [wanted_id, name]
+        names = [_stored_as(each, form) for each in wanted if each for form in _formats(engine)]
         for offer in remotes.offers(names, _TITLE):
-            if (described := offer.statement.image) and described.name == name:
-                with (
-                    remotes.pull_faults.noting(offer.remote.url, _TITLE),
-                    locked(self.cache / "images" / f"{engine.name}-{described.id}", self.watch.tick),
-                ):
-                    if not (image := inventory.with_id(engine, described.id)):
-                        progress.phase(f"Pulling the image from {offer.remote.url}")
-                        image = self._load(offer, described)
+            if not (described := offer.statement.image):
+                continue
+            if not (_may_fit(offer, described, matcher) if matcher else described.name == name):
+                continue
+            if matcher and not offer.statement.name.endswith(name):
+                # Apptainer dates an image by its arrival, so an old one would pass for the newest.
+                described = described.replace(labels={inventory.PINS: matcher.source.pins} | described.labels)
+            with (
+                remotes.pull_faults.noting(offer.remote.url, _TITLE),
+                locked(self.cache / "images" / f"{engine.name}-{described.id}", self.watch.tick),
+            ):
+                if not (image := inventory.with_id(engine, described.id)):
+                    progress.phase(f"Pulling the image from {offer.remote.url}")
+                    image = self._load(offer, described)
+                if not matcher or matcher.fits(image):
                     return image
         return None
 
@@ -73,20 +90,23 @@ class ImageTransfer:
             return next((statement.image for statement in statements), None)
 
         current = pushed(described.name)
-        becomes_current = not current or (replaces and current.id != described.id)
+        is_due = not current or (replaces and current.id != described.id)
+        becomes_current = is_due and inventory.PINS not in described.labels
         if not becomes_current and (current == described or pushed(described.id)):
             return False
         if not (image := inventory.with_id(engine, described.id)):
             if current:
                 return False
             raise RemoteFault(f"{engine.name} no longer has it")
-        names = [_stored_as(name, formats[0]) for name in [described.id, *[described.name] * becomes_current]]
+        packages = inventory.known_packages(image, self.cache) or {}
+        aliases = aliases_of(described.name, image.labels, packages) if packages else []
+        chosen = [described.id, *aliases, *[described.name] * becomes_current]
+        names = [_stored_as(name, formats[0]) for name in chosen]
         with scratch_folder(self.cache / "work") as scratch:
             try:
                 engine.save(image, scratch / _FILE, self.watch)
             except HostError as error:
                 raise RemoteFault(error.message.removesuffix(".")) from None
-            packages = inventory.known_packages(image, self.cache) or {}
             remotes.push(names, scratch, [_FILE], image=describe(described.name, image), packages=packages)
         return True
 
@@ -103,6 +123,12 @@ class ImageTransfer:
             self.remotes.note_unusable(offer)
             raise RemoteFault(str(error).removesuffix(".")) from None
         return image
+
+
+def _may_fit(offer: Offer, described: ImageDescription, matcher: Matcher) -> bool:
+    """Earlier releases listed the packages of derived images only."""
+    packages, source = offer.statement.packages, matcher.source
+    return source.admits(described.labels) and (not packages or source.is_met_by(packages))
 
 
 def _formats(engine: Engine) -> list[str]:

@@ -30,6 +30,7 @@ from ebrig.easybuild.releases import Release
 from ebrig.easybuild.tasks import AgentTasks
 from ebrig.engines import Engine
 from ebrig.images import commands as images
+from ebrig.images import inventory
 from ebrig.jobs.slurm import variables_of_this_job
 
 
@@ -101,6 +102,8 @@ class Resolver:
         given = mounts.arrange(options, workspace.scratch)
         self.monitor.warn(given.findings())
         runtime, known.facts = ensure_runtime(agent, release, options, cpu.qemu_model)
+        if inventory.known_packages(image, workspace.cache.directory) is None:
+            inventory.note_packages(image, known.facts.packages, workspace.cache.directory)
         check_fit(known.facts, release, self.images.source.arch)
         known.optarch = cpu.optarch and optarch.for_release(cpu.optarch, release.version)
         variables = checks.variables(options)
@@ -151,11 +154,15 @@ class Resolver:
         return release
 
     def _earlier_image(self, engine: Engine) -> Image | None:
-        earlier = self.request.earlier_image
-        if not earlier or earlier.recipe_sha256 != self.images.source.digest():
+        earlier, source = self.request.earlier_image, self.images.source
+        # Pins take an image of any recipe, so a job may be told of such a one.
+        if not earlier or not earlier.recipe_sha256:
+            return None
+        if earlier.recipe_sha256 != source.digest() and not (source.pins and earlier.os == source.name):
             return None
         held = engine.find_image(earlier.reference)
-        return held if held and held.digest == earlier.digest else None
+        is_ours = held and held.labels.get(inventory.RECIPE) == earlier.recipe_sha256
+        return held if held and is_ours and held.digest == earlier.digest else None
 
     def _record_choice(self, **chosen: str) -> None:
         """What was left to ebrig is written down as it was settled."""

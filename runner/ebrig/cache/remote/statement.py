@@ -26,7 +26,7 @@ class Statement(Model, frozen=True):
     pushed_at: float = 0  # in seconds since 1970
     cpu_features: list[str] = []  # of the host that built the entry
     image: ImageDescription | None = None
-    packages: dict[str, str] = {}  # of a derived image, so that keys can be made without pulling it
+    packages: dict[str, str] = {}  # of an image, so that keys and locks can be checked without pulling it
 
 
 class SignedStatement(Model, frozen=True):
