@@ -31,10 +31,10 @@ from tests.system.images.test_recipe_tools import install  # noqa: F401
 SNAPSHOT = "archive/debian/20200101T000000Z"
 # Each package's version, and what it depends on.
 OLD = [("tiny", "1:1~a", "tiny-lib (= 1:1~a)"), ("tiny-lib", "1:1~a", ""), ("in-base", "1", "")]
-OLD += [("more", "1", "more-lib (= 1)"), ("more-lib", "1", "")]
+OLD += [("asked", "1", "asked-lib (= 1)"), ("asked-lib", "1", "")]
 NEW = [("tiny", "1:2", "tiny-lib (= 1:2), novel"), ("tiny-lib", "1:2", ""), ("in-base", "2", "")]
 NEW += [("novel", "2", ""), ("stray", "2", "stray-lib"), ("stray-lib", "2", "")]
-NEW += [("more", "2", "more-lib (= 2), novel"), ("more-lib", "2", "")]
+NEW += [("asked", "2", "asked-lib (= 2), novel"), ("asked-lib", "2", "")]
 OURS = {name for name, _, _ in NEW}
 
 
@@ -153,25 +153,25 @@ def test_a_version_that_is_gone_costs_no_other_package_its_own(site):
     site.make_base("in-base")
     current = site.run()["lock"]
     site.publish(NEW + OLD)
-    wanted = {"tiny": "1:1~a", "tiny-lib": "1:0", "in-base": "1", "more": "1", "more-lib": "1", "gone": "1"}
+    wanted = {"tiny": "1:1~a", "tiny-lib": "1:0", "in-base": "1", "asked": "1", "asked-lib": "1", "gone": "1"}
 
     packages = site.run(lock=current | {"packages": current["packages"] | wanted})["lock"]["packages"]
 
-    assert {"in-base": "1", "more": "1", "more-lib": "1"}.items() <= packages.items()
+    assert {"in-base": "1", "asked": "1", "asked-lib": "1"}.items() <= packages.items()
     assert ("tiny" in packages, "gone" in packages) == (True, False)
 
 
 @pytest.mark.slow
 def test_the_original_keys_come_from_the_engine_a_remote_cache_or_a_snapshot(site):
     project = site.project
-    project.easyconfig("lib", osdependencies=["more"])
+    project.easyconfig("lib", osdependencies=["asked"])
     app = project.easyconfig("app", dependencies=[("lib", "1.0")])
     (project.folder / "remote").mkdir()
     remote = {"remote_cache": [str(project.folder / "remote")], "trust": ["any"]}
     site.publish(OLD)
     site.make_base("in-base")
     first = site.run(app, push=True, **remote)
-    pins = {"lock": first["lock"], "os_packages": {"more": "1", "more-lib": "1"}}
+    pins = {"lock": first["lock"], "os_packages": {"asked": "1", "asked-lib": "1"}}
     [(_, key)] = _keys(first)
     site.forget_images()
     site.publish(NEW)
@@ -289,3 +289,16 @@ def test_the_catalogues_base_is_pulled_by_its_digest_or_else_by_its_tag(folder, 
         assert (current := lock_of())[0] == new
         assert lock_of(lock.replace(base_digest="sha256:" + "0" * 64)) == current
         assert lock_of(lock.replace(base_digest=new)) == current
+
+
+@pytest.mark.slow
+def test_slurm_jobs_take_the_held_image_though_its_recipe_is_another(cluster_project, start_slurm, web):
+    start_slurm()
+    site, app = Site(cluster_project, web), cluster_project.easyconfig("app")
+    options = {"os": "debian-12", "base_image": str(testbed.root_filesystem("debian-12"))}
+    first = site.run(**options)
+
+    again = site.run(app, lock=first["lock"], mirror=[f"{web.url}/{SNAPSHOT}"], executor="slurm", **options)
+
+    assert (again["report"]["status"], again["digest"], web.requests) == ("success", first["digest"], [])
+    assert any(Path(again["report"]["run"]["directory"], "logs/slurm").iterdir())
