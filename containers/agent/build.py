@@ -13,10 +13,19 @@ from easybuild.framework import easyblock, extension
 from easybuild.tools import options
 from easybuild.tools.config import build_option
 
-from agent import configuration, downloads, extensions, for_the_shell, module_environment, rpath, withheld
+from agent import (
+    configuration,
+    determinism,
+    downloads,
+    extensions,
+    for_the_shell,
+    module_environment,
+    rpath,
+    withheld,
+)
 from agent.ccache import Ccache
 from agent.commands import Commands
-from agent.cores import Cores
+from agent.cores import Cores, give_up_one_core
 from agent.events import Events, describe_error, shortened, text
 from agent.hashes import hashes_of
 from agent.hints import Any, List, Record, Set
@@ -38,6 +47,9 @@ def run(task, events):
     withheld.guard(task["withheld_easyblocks"])
     module_environment.record()
     rpath.speed_up()
+    determinism.pin()
+    if task["is_varied"]:
+        give_up_one_core()
     observer = _Observer(task, events)
     wrap(options, "set_up_configuration", observer.set_up_configuration)
     wrap(easyblock, "build_and_install_one", observer.build_and_install_one)

@@ -129,3 +129,11 @@ def _parent(process):
     # type: (str) -> Optional[str]
     parent = re.search(r"^PPid:\s*(\d+)", read_or_empty(process + "/status"), re.MULTILINE)
     return "/proc/" + parent.group(1) if parent else None
+
+
+def give_up_one_core():
+    # type: () -> None
+    """So that nproc answers as on another host. Python 2 cannot."""
+    cores = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
+    if cores[1:]:
+        os.sched_setaffinity(0, cores[1:])

@@ -111,4 +111,5 @@ def _packages():
     listing = _output(["dpkg-query", "--show", "--showformat=${db:Status-Status} ${Package} ${Version}\n"])
     listing += _output(["rpm", "--query", "--all", "--queryformat", "installed %{NAME} %{EVR}\n"])
     rows = [line.split() for line in listing.splitlines()]
-    return {row[1]: row[2] for row in rows if len(row) == 3 and row[0] == "installed"}
+    # rpm lists each key that it trusts as a package of this one name.
+    return {r[1]: r[2] for r in rows if len(r) == 3 and r[0] == "installed" and r[1] != "gpg-pubkey"}

@@ -113,7 +113,7 @@ def _earlier_request(run: Run, report: Report, name: str, folder: Path) -> tuple
     # The user's folders may hold the change. They give only what the base lacks, such as sources.
     own = [Path(each).parent for each in ran.easyconfigs if each.startswith("/")]
     last_resort = tuple(dict.fromkeys([*own, *options.robot_path]))
-    options = options.replace(out=folder, baseline=False, robot_path=(), ccache=False)
+    options = options.replace(out=folder, baseline=False, check=False, robot_path=(), ccache=False)
     earlier = BuildRequest(
         easyconfigs=(str(path),), eb_args=tuple(words), options=options, last_resort=last_resort
     )

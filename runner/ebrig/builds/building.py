@@ -1,6 +1,7 @@
 """`ebrig build`: once it has started, it ends with a report."""
 
 from ebrig.builds import baseline, pipeline
+from ebrig.builds.lock.outputs import complete
 from ebrig.builds.run import Run
 from ebrig.core.progress import Progress
 from ebrig.core.report import Report
@@ -16,9 +17,19 @@ def build_and_report(request: BuildRequest, progress: Progress) -> Report:
         return cluster.build(request, progress)
     with Run(request, progress).reporting() as run:
         report = pipeline.build(run)
-        if request.options.baseline:
-            baseline.add_to(report, run, build_and_report)
+        complete(report, run.directory.path, run.cache, run.secrets, run.watchdog.check_signals)
+        follow_up(report, run)
         return run.save(report)
+
+
+def follow_up(report: Report, run: Run) -> None:
+    """Adds the further runs that were asked for."""
+    if run.options.baseline:
+        baseline.add_to(report, run, build_and_report)
+    if run.options.check:
+        from ebrig.builds import checking  # its readers of archives are slow to load
+
+        checking.add_to(report, run, build_and_report)
 
 
 def with_its_executor(request: BuildRequest) -> BuildRequest:

@@ -7,6 +7,7 @@ from ebrig.builds.actions.deciding import Shortcuts
 from ebrig.builds.actions.factory import ActionFactory, image_identity
 from ebrig.builds.actions.step import plan_actions
 from ebrig.builds.agent import AgentRunner
+from ebrig.builds.lock import inputs, outputs
 from ebrig.builds.plan import hardware
 from ebrig.builds.plan.step import plan_builds
 from ebrig.builds.resolve.step import Target
@@ -41,6 +42,9 @@ def plan_run(
     if run.keeps_inputs:
         target.stage.save_used(run.directory.inputs())
         run.secrets.scrub(run.directory.inputs())
+        outputs.save(
+            inputs.lock_of(plan, target, run.provenance, run.secrets), run.directory.path, run.secrets
+        )
     return Planned(target, actions, plan)
 
 

@@ -16,7 +16,7 @@ The times, owners and modes of files, except whether they can be executed
     Every clone of a repository has others.
 Equivalent CPUs
     With an explicit CPU target, an entry also serves a CPU that has every feature of its builder's.
-The kernel, the network, the clock, the host's name and the user
+The kernel, the network, the clock and the user's id
     They differ between any two hosts, so no cache could be shared. What EasyBuild downloads is in the key.
 The names of the included easyblocks that a build does not get
     They only make it fail if it tries to import one.

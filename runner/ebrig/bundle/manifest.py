@@ -10,6 +10,7 @@ from typing import Annotated, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, PlainSerializer, model_validator
 
+from ebrig.core.lock import LOCK
 from ebrig.core.model import Model, load_stored, parse_json
 from ebrig.core.plan import Sha256
 from ebrig.core.report import FileHash
@@ -174,14 +175,16 @@ class Manifest(Contents):
     software: Annotated[list[Software], Field(min_length=1)]  # each after its dependencies
     left_out: list[Module] = []
     needs: Needs
+    lock_sha256: Sha256 | None = None
 
     @model_validator(mode="after")
     def _stays_in_the_prefix(self) -> Self:
         # Since each parent must be a folder of the bundle, nothing can be written through one of its links.
         folders = {"", *self.folders}
         paths = [*self.folders, *self.links, *self.files]
+        own = (MANIFEST, CHECKSUMS, *[LOCK] * bool(self.lock_sha256))
         for path in paths:
-            if _UNSAFE_PATH.search(f"/{_text(path)}/") or path in (MANIFEST, CHECKSUMS):
+            if _UNSAFE_PATH.search(f"/{_text(path)}/") or path in own:
                 raise ValueError(f"the path '{path}' is not a plain one below the prefix")
             if (parent := path.rpartition("/")[0]) not in folders:
                 raise ValueError(f"'{path}' lies in '{parent}', which is not one of its folders")
@@ -235,7 +238,7 @@ class Manifest(Contents):
     def encode(self) -> bytes:
         """With one line for each file, which keeps it quick to write and fit for grep and diff."""
         first = ["format_version", "origin", "software", "left_out", "needs", "folders", "links"]
-        first += ["modes"] * bool(self.modes)
+        first += [name for name in ("modes", "lock_sha256") if getattr(self, name)]
         described = self.model_dump(include=set(first))
         head = json.dumps({name: described[name] for name in first}, indent=1).removesuffix("\n}")
         rows = ",\n".join(
@@ -247,7 +250,7 @@ class Manifest(Contents):
 
     def checksums(self) -> bytes:
         """As `sha256sum` writes them."""
-        lines = []
+        lines = [f"{self.lock_sha256}  {LOCK}\n"] if self.lock_sha256 else []
         for path, file in self.files.items():
             escaped = path.replace("\\", "\\\\").replace("\n", "\\n").replace("\r", "\\r")
             lines.append(("" if escaped == path else "\\") + f"{file.sha256}  {escaped}\n")

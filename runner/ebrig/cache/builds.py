@@ -10,6 +10,7 @@ from io import FileIO
 from pathlib import Path
 from uuid import uuid4
 
+from ebrig.cache import outputs
 from ebrig.cache.entry import FILES, MODES, RECORD, TREE, Entry, EntryRecord, listing
 from ebrig.cache.pending import PendingEntries
 from ebrig.core.files.locks import lock_file, try_lock
@@ -23,8 +24,13 @@ from ebrig.core.files.publishing import (
 )
 from ebrig.core.files.trees import copy_tree, move_tree
 from ebrig.core.plan import KeyedNode
+from ebrig.core.text import plain_name
 
 _KEY = re.compile(r".+-[0-9a-f]{24}")
+
+
+def name_in_keys(module: str) -> str:
+    return plain_name(module).replace("_", "-")
 
 
 class BuildCache:
@@ -61,6 +67,12 @@ class BuildCache:
         """The entries of this easyconfig's name, under any key."""
         return [entry for entry in self._by_name[node.key.rpartition("-")[0]] if entry.record]
 
+    def with_tree(self, module: str, tree_sha256: str) -> Entry | None:
+        entries = self._by_name[name_in_keys(module)]
+        return next(
+            (each for each in entries if each.record and each.record.tree_sha256 == tree_sha256), None
+        )
+
     def last_build(self, node: KeyedNode) -> EntryRecord | None:
         """Its time and size are the best guess for the next one."""
         records = [entry.record for entry in self.earlier(node) if entry.record]
@@ -95,6 +107,7 @@ class BuildCache:
                 copy_tree(tree, tree := draft / TREE, tick)
             (draft / MODES).write_text(json.dumps(open_to_group(tree, self.directory, tick)))
             files, record.bytes = listing(tree, tick)
+            record.tree_sha256 = outputs.digest_of(outputs.outputs_among(files, tree))
             (draft / FILES).write_text(json.dumps(files))
             (draft / RECORD).write_text(record.model_dump_json(indent=2), encoding="utf-8")
             if not stays:

@@ -13,6 +13,7 @@ from typing import Literal
 
 from pydantic import BaseModel
 
+from ebrig.cache.outputs import outputs_among
 from ebrig.cache.remote.statement import ImageDescription
 from ebrig.core import migrations
 from ebrig.core.files.hashing import file_digest
@@ -39,6 +40,7 @@ class EntryRecord(BaseModel):
     system: str
     created: datetime
     bytes: int = 0
+    tree_sha256: str | None = None  # of its outputs
     lineage: Lineage | None = None
     software: str | None = None
     licence: str | None = None  # why it may not be free to pass on
@@ -85,6 +87,9 @@ class Entry:
         with suppress(OSError, ValueError):
             return dict(json.loads((self.folder / MODES).read_bytes()))
         return migrations.entry_modes(self.tree)
+
+    def outputs(self) -> dict[str, str]:
+        return outputs_among(json.loads((self.folder / FILES).read_bytes()), self.tree)
 
     def last_used(self) -> datetime:
         mark = self.folder / USED

@@ -11,6 +11,7 @@ from ebrig.core.masking import Secrets
 from ebrig.easybuild import layout
 
 LOG = "plan.log"
+REPLAYS = "work/replays"
 
 
 def find(cache: Path, key: str) -> Path | None:
@@ -33,6 +34,7 @@ def keep(cache: Path, key: str, work: Path, log: str, secrets: Secrets) -> None:
 
 
 def prune(cache: Path, unused_seconds: float) -> None:
-    for folder in (cache / "plans").glob("[0-9a-f]" * 64):
+    """Also the files of locks that `reproduce` has laid out."""
+    for folder in [*(cache / "plans").glob("[0-9a-f]" * 64), *(cache / REPLAYS).glob("[0-9a-f]" * 32)]:
         if time.time() - folder.stat().st_mtime > max(unused_seconds, 600):  # a run may be reading it
             discard(folder)

@@ -21,7 +21,7 @@ HEADINGS = {
     "The most used options": "os arch easybuild from_pr robot_path sources gpus jobs out as_json",
     _OF_THIS_COMMAND: "",
     "What to build": "easystack easystack_entry from_commit include_easyblocks_from_pr "
-    "include_easyblocks_from_commit prefix optarch compile_for python baseline",
+    "include_easyblocks_from_commit prefix optarch compile_for python baseline check",
     "The image and the engine": "engine base_image bootstrap image recipe mirror packages apptainer_format",
     "What a build can reach": "network offline proxy ca_certificate env requested_env not_secret mount",
     "Existing installations": "stack stack_module_path stack_naming_scheme stack_module_syntax stack_hidden",

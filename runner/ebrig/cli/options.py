@@ -152,6 +152,7 @@ _SETTINGS: dict[str, Any] = {
     "push_licensed": _values("NAME", "Push this software although its licence may forbid that."),
     "own_image": _switch("Use this host's image, not the remote cache's. With --push, it replaces that one."),
     "baseline": _switch("If an easyconfig fails, also build its version from before the change."),
+    "check": _switch("Build the requested easyconfigs a second time, and compare the files."),
     "github_user": _value("NAME", "The author's name in comment.md."),
     "github_url": _value("URL", f"The server of the pull requests. The default is {choices.GITHUB}."),
     "github_api_url": _value("URL", "The address of that server's REST API, if it is not the usual one."),

@@ -1,5 +1,6 @@
 """`ebrig reproduce`, `ebrig diagnose` and `ebrig compare`."""
 
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated
 
@@ -7,7 +8,7 @@ from ebrig.cli import options
 from ebrig.cli.invocation import Invocation
 from ebrig.cli.options import argument, option, switch, taking
 
-_REPORT = "A file, -, a run directory, or the address of a comment, pull request or gist."
+_REPORT = "A report, -, a run directory, a bundle, a lock, or the address of a comment, pull request or gist."
 
 
 @taking(*options.OF_A_BUILD, *options.OUTPUT)
@@ -22,24 +23,30 @@ def reproduce(
 ) -> None:
     """Build on the system that is closest to someone's report, and compare the results.
 
+    A run, a bundle or a lock is built exactly as it was, and the files are compared.
     Each option that you give replaces the value that ebrig chose from the report.
     """
+    from ebrig.bundle.comparison import looks_like_bundle
+    from ebrig.bundle.original import built_in
     from ebrig.cli.console.reproduction import show_choice, show_verdict
+    from ebrig.core.settings import cache_directory
     from ebrig.core.text import moment
     from ebrig.reproduce.attempt import Overrides
     from ebrig.reproduce.reproducing import Reproducer
 
     overrides = Overrides(call.flags, easyconfigs or [], call.eb_args, moment(at) if at else None)
-    with call.progress(live=False) as progress:
-        reproducer = Reproducer(report, overrides, pick, their_log, progress, call.questions())
-        if dry_run:
-            call.finish(reproducer.summary(), show_choice, always=True)
-        reproducer.settle()
-    with call.for_people():
-        show_choice(reproducer.summary())
-    reproducer.confirm()
-    with call.progress() as progress:
-        result = reproducer.run(progress)
+    is_a_bundle = "://" not in report and looks_like_bundle(report)
+    with built_in(Path(report), cache_directory(call.options())) if is_a_bundle else nullcontext() as bundle:
+        with call.progress(live=False) as progress:
+            reproducer = Reproducer(report, overrides, pick, their_log, progress, call.questions(), bundle)
+            if dry_run:
+                call.finish(reproducer.summary(), show_choice, always=True)
+            reproducer.settle()
+        with call.for_people():
+            show_choice(reproducer.summary())
+        reproducer.confirm()
+        with call.progress() as progress:
+            result = reproducer.run(progress)
     call.finish(result, show_verdict, result.report.exit_code if result.report else 0, always=True)
 
 

@@ -69,6 +69,8 @@ class ContainerSpec:
     environment: Mapping[str, str] = field(default_factory=dict)
     gpus: GpuRequest | None = None
     needs_root: bool = False  # to use what root mounted
+    hostname: str | None = None  # None leaves it to the engine
+    user_name: str | None = None  # None leaves it the name that it has on this host
 
 
 @dataclass(frozen=True)

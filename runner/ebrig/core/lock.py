@@ -1,14 +1,17 @@
 """lock.json: the actions of a run, written down, and the hashes of what they built. It may be anyone's."""
 
 import base64
-import json
+from collections import Counter
+from collections.abc import Collection, Iterable
 from contextlib import suppress
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal, Self, TypeVar
 
 from pydantic import AfterValidator, ConfigDict, Field
+from pydantic_core import to_json
 
 from ebrig.core.model import Model, load_stored, parse_json
 from ebrig.core.plan import RelativePath
+from ebrig.core.report import Build
 
 LOCK = "lock.json"
 _REMEDY = "Get a complete copy of the lock.json that ebrig wrote."
@@ -64,7 +67,6 @@ class LockedFile(_Part):
     lines: list[str] | None = None
     base64: Annotated[str, AfterValidator(_in_base64)] | None = None
     executable: bool = False
-    shipped: bool = False  # it came with EasyBuild
     masked: bool = False  # asterisks stand for a secret in it
 
     @classmethod
@@ -86,6 +88,7 @@ class LockedBuild(_Part):
     requested: bool = False
     file: str | None = None  # its easyconfig, among the files of the lock
     patches: list[str] = []  # likewise
+    option_files: list[str] = []  # likewise: its hooks and easyblocks, and what those import
     arguments: list[str] = []  # those that name files name them as the lock does
     dependencies: list[str] = []
     sources: dict[str, str] = {}  # the checksum of each, by SOFTWARE/[extensions/]NAME
@@ -102,7 +105,6 @@ class LockedSettings(_Part):
     """Under the names of ebrig's options."""
 
     prefix: str
-    python: str | None = None
     compile_for: str | None = None
     packages: list[str] = []
     env: list[str] = []  # a secret, or a value of the host, has only its name
@@ -110,9 +112,6 @@ class LockedSettings(_Part):
     not_secret: list[str] = []
     stack: list[str] = []
     stack_module_path: list[str] = []
-    stack_naming_scheme: str | None = None
-    stack_module_syntax: str | None = None
-    stack_hidden: list[str] = []
 
 
 class Pins(_Part):
@@ -121,6 +120,10 @@ class Pins(_Part):
     image: LockedImage | None = None
     os_packages: dict[str, str] = {}  # of the images that are derived from it
     sources: dict[str, dict[str, str]] = {}  # for each module
+
+    def __hash__(self) -> int:
+        """A request is hashed, and a dict cannot be."""
+        return hash(tuple(self.sources))
 
 
 class Lock(_Part):
@@ -131,13 +134,39 @@ class Lock(_Part):
     settings: LockedSettings
     mounts: dict[str, LockedMount] = {}  # by their paths in the container
     image: LockedImage
-    builds: list[LockedBuild]  # each after its dependencies
+    builds: list[LockedBuild]  # by their names
     files: dict[RelativePath, LockedFile] = {}
 
     def encode(self) -> str:
         document = {"lock_version": self.lock_version, **self.model_dump(exclude_defaults=True)}
-        return json.dumps(document, indent=1) + "\n"
+        return to_json(document, indent=1).decode() + "\n"
 
     @classmethod
     def decode(cls, text: str | bytes, origin: str) -> Self:
         return load_stored(cls, parse_json(text, origin, _REMEDY), origin, _REMEDY, "lock_version")
+
+    def narrowed_to(self, modules: Collection[str]) -> Self:
+        """As if only these had been requested."""
+        needed, below = set(modules), {each.module: each.dependencies for each in self.builds}
+        for module in (pending := list(needed)):
+            pending += set(below.get(module, ())) - needed
+            needed.update(pending)
+        kept = (each for each in self.builds if each.module in needed)
+        builds = [each.replace(requested=each.module in modules) for each in kept]
+        used = {name for each in builds for name in (each.file, *each.patches, *each.option_files)}
+        return self.replace(
+            builds=builds, files={name: self.files[name] for name in self.files if name in used}
+        )
+
+
+_Named = TypeVar("_Named", Build, LockedBuild)
+
+
+def by_name(builds: Iterable[_Named]) -> dict[str, _Named]:
+    """Under the same names for a report and a lock. Two requests for one module are told apart by order."""
+    named, seen = {}, Counter[str]()
+    for build in builds:
+        name = build.module or build.easyconfig
+        named[name + "'" * seen[name]] = build
+        seen[name] += 1
+    return named

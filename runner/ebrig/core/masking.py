@@ -57,6 +57,10 @@ class Secrets:
     def mask(self, data: bytes) -> bytes:
         return _masked(data, self._all)
 
+    def mask_secrets(self, data: bytes) -> bytes:
+        """It keeps the private values."""
+        return _masked(data, self._secrets)
+
     def mask_stream(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
         held = b""
         for chunk in chunks:

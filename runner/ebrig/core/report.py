@@ -11,6 +11,7 @@ from ebrig.core.model import Model
 SCHEMA_VERSION = 1
 
 Status = Literal["success", "failed", "partial", "error", "interrupted"]
+Cause = Literal["time", "path", "host", "order", "unknown"]
 BuildStatus = Literal["built", "cached", "failed", "skipped", "stopped", "interrupted"]
 
 
@@ -113,6 +114,14 @@ class CompilerCacheUse(_Section):
     misses: int
 
 
+class FileDifference(_Section):
+    path: str
+    """Relative to the prefix."""
+    cause: Cause
+    where: str = ""
+    """The place in the file, also within archives."""
+
+
 class Build(_Section):
     easyconfig: str
     """The file name."""
@@ -169,6 +178,9 @@ class Build(_Section):
     """The existing installation that it came from; its status is then cached."""
     derived_image: str | None = None
     """The image that adds its own OS dependencies and those of its dependencies."""
+    identical: bool | None = None
+    """Under --check or reproduce, whether another build gave the same files; null if none was compared."""
+    differences: list[FileDifference] = []
 
 
 class Finding(_Section):

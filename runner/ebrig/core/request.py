@@ -297,6 +297,8 @@ class RunOptions(HostOptions):
     keep_deps: bool = False
     ccache: bool = False
     baseline: bool = False
+    check: bool = False
+    is_varied: bool = Field(default=False, exclude=True)  # this is the second build of --check
 
 
 class Options(RunOptions, RemoteOptions, ReachOptions, InputOptions, GitOptions, TargetOptions):

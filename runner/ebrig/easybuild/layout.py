@@ -38,3 +38,14 @@ OWN_MODULE = "own-module"  # for a shell in a build that ended before its module
 
 # The time that builds record, too. It is in 1980, as a zip file or a wheel can hold none earlier.
 SOURCE_DATE_EPOCH = 315619200
+
+# In an installation's easybuild/ folder. These hold times, hosts, temporary paths and the environment.
+RECORDS_OF_A_RUN = r"reprod(_[\d_]+)?|easybuild-.*\.log(\..*)?|.*_test_report\.md|.*-easybuild-devel(\.lua)?"
+
+# Software records these, so every build sees the same. Any image resolves this host name.
+HOST_NAME = "localhost"
+USER_NAME = "builder"
+
+# What the second build of --check sees. No clock can be set in a container, so its time zone is a day ahead.
+VARIED_HOST_NAME = "ebrig-check"
+VARIED_TIME_ZONE = "UTC-24"

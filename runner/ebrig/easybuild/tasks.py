@@ -4,7 +4,7 @@ import json
 import os
 import re
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +28,8 @@ class Task:
     environment: Mapping[str, str] = field(default_factory=dict)
     gpus: GpuRequest | None = None
     needs_root: bool = False
+    hostname: str | None = None
+    user_name: str | None = None
 
     def container(self, image: Image, work: Path, scratch: Path) -> ContainerSpec:
         """Lay out the work folder, and describe the container that performs the task in it."""
@@ -54,6 +56,8 @@ class Task:
             gpus=self.gpus,
             environment={"HOME": _in_work(layout.HOME), **self.environment},
             needs_root=self.needs_root,
+            hostname=self.hostname,
+            user_name=self.user_name,
         )
 
 
@@ -156,8 +160,10 @@ class AgentTasks:
         """It sees only what it is given here, and the agent."""
         chosen = {argument.name for argument in arguments.parse(node.arguments)}
         chosen |= {name.removeprefix("EASYBUILD_").lower().replace("_", "-") for name in self.variables}
+        is_varied = self.options.is_varied and node.requested
         instructions = {
             "task": "build",
+            "is_varied": is_varied,
             "arguments": command,
             "reducing_options": arguments.REDUCING,
             "listed_files": [each.name for each in node.own_files.values()] if self.options.sources else None,
@@ -173,7 +179,13 @@ class AgentTasks:
             "share": f"{layout.SHARES}/{node.name}" if chosen.isdisjoint(_CHOOSING_CORES) else None,
             "may_download_config_guess": may_download_config_guess and not self.options.offline,
         }
-        return self._task(instructions, mounts, environment, self.gpus_for(node))
+        task = self._task(instructions, mounts, environment, self.gpus_for(node))
+        if node.requested and self.options.slurm_env:  # it is to reach the other nodes of its job
+            return task
+        if is_varied:
+            task = replace(task, environment={**environment, "TZ": layout.VARIED_TIME_ZONE})
+        hostname = layout.VARIED_HOST_NAME if is_varied else layout.HOST_NAME
+        return replace(task, hostname=hostname, user_name=environment.get("USER") or layout.USER_NAME)
 
     def utility(self, node: PlannedNode, mounts: Sequence[Mount]) -> Task:
         """It works on a copy of the easyconfig, which it leaves in the folder for generated ones."""
@@ -264,6 +276,8 @@ class AgentTasks:
             "LANG": self.facts.locale,
             "SHELL": "/bin/bash",
             "SOURCE_DATE_EPOCH": str(layout.SOURCE_DATE_EPOCH),
+            "TZ": "UTC",  # Apptainer would bring the host's
+            "PYTHONHASHSEED": "0",  # the order of a set is the same in every build
             # What the eb script would have set.
             "EB_SCRIPT_PATH": f"{layout.LIBRARY}/eb",
             "FANCYLOGGER_IGNORE_MPI4PY": "1",

@@ -217,9 +217,12 @@ class Apptainer(Engine):
         if spec.network == "none" or (spec.network == "unneeded" and self._can_go_offline):
             command += _NO_NETWORK
         command += ["--nv" if spec.gpus.vendor == "nvidia" else "--rocm"] if spec.gpus else []
-        command += [f"--mount={mounts.as_option(mount)}" for mount in mounts.prepare(spec.mounts)]
+        command += [f"--hostname={spec.hostname}"] if spec.hostname else []
+        user = identity.caller()
+        bound = [*spec.mounts, *(mounts.accounts(spec, user) if spec.user_name else [])]
+        command += [f"--mount={mounts.as_option(mount)}" for mount in mounts.prepare(bound)]
         # Apptainer refuses to set HOME, and its --home cannot take every path.
-        variables = identity.caller().variables | _gpu_selection(spec.gpus) | dict(spec.environment)
+        variables = user.variables(spec) | _gpu_selection(spec.gpus) | dict(spec.environment)
         command += [str(image), "env", f"HOME={variables.pop('HOME', '/')}", *spec.command]
         environment = self._environment() | {
             self._variable_prefix + name: value for name, value in variables.items()

@@ -189,6 +189,7 @@ class Docker(Engine):
             entrypoint=oci.INIT,
             command=list(spec.command),
             user=f"{user.uid}:{user.gid}",
+            hostname=spec.hostname,
             working_dir=spec.workdir,
             environment=oci.environment(spec, user),
             labels=oci.labels(spec),

@@ -1,6 +1,7 @@
 """Whom a container runs as. That is the caller, unless the caller is root: many test suites refuse root."""
 
 import os
+import re
 import shutil
 import stat
 from collections.abc import Iterator, Sequence
@@ -25,9 +26,12 @@ class User:
     name: str
     groups: frozenset[int] = frozenset()  # besides its own
 
-    @property
-    def variables(self) -> dict[str, str]:
-        return {"USER": self.name, "LOGNAME": self.name}
+    def name_in(self, spec: ContainerSpec) -> str:
+        is_renamed = self.uid and re.fullmatch(r"\w[\w.@-]*", spec.user_name or "")
+        return str(spec.user_name) if is_renamed else self.name
+
+    def variables(self, spec: ContainerSpec) -> dict[str, str]:
+        return dict.fromkeys(["USER", "LOGNAME"], self.name_in(spec))
 
 
 def caller() -> User:

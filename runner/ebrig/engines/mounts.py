@@ -38,11 +38,12 @@ def as_option(mount: Mount) -> str:
 
 def accounts(spec: ContainerSpec, user: User) -> list[Mount]:
     """A passwd and a group file that name this user: programs fail on a uid that has no entry."""
-    uid, gid, name, home = user.uid, user.gid, user.name, spec.environment.get("HOME", "/")
+    uid, gid, name, home = user.uid, user.gid, user.name_in(spec), spec.environment.get("HOME", "/")
     users = {65534: "nobody:x:65534:65534::/:/bin/false", 0: "root:x:0:0::/root:/bin/sh"}
     users[uid] = f"{name if uid else 'root'}:x:{uid}:{gid}::{home}:/bin/bash"
     groups = {number: f"group{number}:x:{number}:" for number in user.groups}
-    groups |= {65534: "nogroup:x:65534:", gid: f"{name}:x:{gid}:", 0: "root:x:0:"}
+    groups |= {65534: "nogroup:x:65534:", 0: "root:x:0:", gid: f"{name}:x:{gid}:"}
+    groups |= {-1: "root:x:0:"} if uid and not gid else {}  # root's stand-in has its group, under both names
     mounts = []
     for file, entries in (("passwd", users), ("group", groups)):
         (spec.scratch / file).write_text("\n".join(entries.values()) + "\n")

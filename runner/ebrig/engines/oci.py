@@ -101,4 +101,4 @@ def environment(spec: ContainerSpec, user: User) -> dict[str, str]:
     """NVIDIA's GPUs are passed through one by one; AMD's all are, and a variable chooses among them."""
     gpus = spec.gpus
     chosen = {gpus.variable: ",".join(gpus.ids)} if gpus and gpus.ids and has_amd_gpus(spec) else {}
-    return user.variables | chosen | dict(spec.environment)
+    return user.variables(spec) | chosen | dict(spec.environment)

@@ -103,6 +103,7 @@ class Podman(Engine):
         options += [f"--workdir={spec.workdir}", f"--entrypoint={oci.INIT[0]}"]
         options += [] if spec.network == "default" else [f"--network={oci.network(spec)}"]
         options += _gpu_options(spec.gpus)
+        options += [f"--hostname={spec.hostname}"] if spec.hostname else []
         for mount in mounts.prepare([*spec.mounts, *mounts.accounts(spec, user)]):
             options.append(f"--mount={mounts.as_option(mount)}")
         for name, value in oci.environment(spec, user).items():

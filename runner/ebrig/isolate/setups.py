@@ -76,6 +76,7 @@ class Requests:
             reuse=False,
             keep_deps=False,
             baseline=False,
+            check=False,
         )
         words = self._arguments(setup, folder)
         if stop_after and Part("option", "--stop") not in setup:

@@ -11,7 +11,7 @@ from ebrig.core.report import Build, Report
 from ebrig.core.request import ReachOptions
 from ebrig.core.run_directory import RunDirectory
 from ebrig.core.secrets import is_secret
-from ebrig.core.settings import cache_directory, load_options
+from ebrig.core.settings import load_options
 from ebrig.easybuild import arguments, history
 from ebrig.easybuild.history import software_of
 from ebrig.images.selection import options_with_system
@@ -81,8 +81,8 @@ class SideReader:
         return self._side(chosen, run, counterpart)
 
     def _attempt(self, report: Report, run: Path | None, build: Build | None) -> Attempt:
-        cache, name = cache_directory(load_options(self.overrides.flags)), build.easyconfig if build else None
-        replayed = replay.of(run, cache, only=name) if run else None
+        name = build.easyconfig if build else None
+        replayed = replay.of(run, load_options(self.overrides.flags), only=name) if run else None
         # A run has its own copy of an easyconfig that it knows.
         given = replace(self.overrides, easyconfigs=[]) if replayed and build else self.overrides
         chosen = self.chooser.choose(report, given, replayed, fetches=not self.is_dry_run)

@@ -108,7 +108,14 @@ def _closest(
         settings["os"] = entry.id
         if (theirs.system.python or "").startswith("2.") and entry.python2 and is_4:
             settings["python"] = "2.7"
+        elif replay and replay.lock and entry is own:
+            python, usual = (
+                ".".join((each or "").split(".")[:2]) for each in (theirs.system.python, entry.python)
+            )
+            settings |= {"python": python} if python.startswith("3.") and python != usual else {}
     target = _cpu_target(theirs, carried.optarch, arch) if arch == (their_arch or arch) else {}
+    if replay and replay.lock and has_our_cpu(theirs) and "optarch" in target:
+        target = {"optarch": carried.optarch} if carried.optarch else {}  # software records how it was spelt
     if "optarch" in flags or "compile_for" in flags:
         settings.pop("compile_for", None)
     elif "compile_for" not in settings:

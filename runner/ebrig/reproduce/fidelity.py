@@ -107,7 +107,7 @@ class Fidelity:
             ("easyconfigs", "from-pr", theirs.posted.pull_requests if theirs.posted else named),
         ):
             if self._attempt.is_replay:
-                yield Aspect(aspect, _listed(numbers), "as stored in their run", "same")
+                yield Aspect(aspect, _listed(numbers), "as they stored them", "same")
                 continue
             ours = pull_requests(self._request, option)
             match: Match = "same" if set(ours) == set(numbers) else "different"

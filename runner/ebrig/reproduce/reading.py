@@ -5,10 +5,12 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Self
 
 from ebrig.builds import journal
 from ebrig.core.errors import EbrigError, HostError, UsageError
 from ebrig.core.files.reading import read_text
+from ebrig.core.lock import LOCK, Lock
 from ebrig.core.progress import Progress
 from ebrig.core.report import Build, Finding, Report
 from ebrig.core.request import Options
@@ -19,6 +21,7 @@ from ebrig.reports.github import addresses
 from ebrig.reports.github.addresses import Address
 from ebrig.reports.github.api import Comment, GitHub
 from ebrig.reports.same_failure import cause_of
+from ebrig.reproduce import locked
 
 _MOST_LOGS = 5
 
@@ -28,6 +31,12 @@ class Thread:
     reports: list[Report]
     named: list[Report]  # all of them, unless the address was that of one comment
     run: Path | None = None
+    lock: Lock | None = None  # if that is all there is
+
+    @classmethod
+    def of_lock(cls, lock: Lock) -> Self:
+        reports = [locked.as_report(lock)]
+        return cls(reports, reports, lock=lock)
 
 
 class ReportReader:
@@ -44,9 +53,14 @@ class ReportReader:
         if path.is_dir():
             reports = [journal.load_report(path)]
             return Thread(reports, reports, path.absolute())
-        text, origin = read_text("report", path), "Standard input" if source == "-" else source
+        text, origin = (
+            read_text("lock" if path.name == LOCK else "report", path),
+            "Standard input" if source == "-" else source,
+        )
         if addresses.is_address(text.strip()):
             return self._from_github(text.strip())
+        if _is_json(text) and '"lock_version"' in text:
+            return Thread.of_lock(Lock.decode(text, origin))
         reports = (
             stored.decode_all(text, origin)
             if _is_json(text)

@@ -1,34 +1,42 @@
-"""The request that builds a run's stored inputs again, wherever its directory now lies."""
+"""The request that builds the files of a run, or of a lock, again."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from ebrig.builds.resolve.easyconfigs import is_mounted
+from ebrig.cache.plans import REPLAYS
 from ebrig.core.errors import UsageError
 from ebrig.core.files.hashing import text_digest
 from ebrig.core.files.publishing import sharing, write_atomically
 from ebrig.core.files.trees import is_real_folder, walk
+from ebrig.core.lock import Lock, LockedSettings
 from ebrig.core.plan import PlannedNode
 from ebrig.core.request import Options
 from ebrig.core.run_directory import RunDirectory
+from ebrig.core.settings import cache_directory
 from ebrig.easybuild import arguments, layout
 from ebrig.easybuild.arguments import Argument
+from ebrig.reproduce import locked
 
 _CARRIED = ("packages", "not_secret", "prefix", "compile_for", "requested_env")
 # These would let whoever wrote the directory see or choose something of this host.
 _LEFT_OUT = ("mount", "sources", "stack", "base_image", "image", "recipe", "ca_certificate", "mirror")
+_Entry = tuple[str, list[str]]  # an easyconfig and its arguments
 
 
 @dataclass
 class Replay:
-    easyconfigs: list[str]
-    eb_args: list[str]
     settings: dict[str, Any]
     left_out: list[str] = field(default_factory=list)
+    easyconfigs: list[str] = field(default_factory=list)
+    eb_args: list[str] = field(default_factory=list)
+    lock: Lock | None = None
 
 
-def of(run: Path, cache: Path, only: str | None = None) -> Replay | None:
+def of(run: Path, ours: Options, only: str | None = None) -> Replay | None:
     """None for a run that ended before it had a plan. `only` names the one easyconfig to request."""
     if not (directory := RunDirectory(run)).has_plan():
         return None
@@ -38,18 +46,42 @@ def of(run: Path, cache: Path, only: str | None = None) -> Replay | None:
             f"{inputs} holds links, which ebrig never writes there.",
             "Get a complete copy of the run directory.",
         )
-    settings = {name: getattr(options, name) for name in _CARRIED if getattr(options, name)}
-    settings["env"] = [entry for entry in options.env if "=" in entry]
-    settings["robot_path"] = list(map(str, searched_folders(run)))
+    replay = Replay(_settings(options, searched_folders(run)), _left_out(options, ours))
     if options.offline and not options.sources:
-        settings["offline"] = True
-    replay = Replay([], [], settings, _left_out(options))
+        replay.settings["offline"] = True
 
     named = [node for node in plan.nodes if node.easyconfig == only and not node.stack][-1:]
     nodes = named or [node for node in plan.nodes if node.requested]
     if not all(node.requested for node in nodes):
-        settings.pop("requested_env", None)
-    entries = [(_easyconfig(node, inputs), _words(node, inputs, replay)) for node in nodes]
+        replay.settings.pop("requested_env", None)
+    entries = []
+    for node in nodes:
+        given = arguments.for_build(arguments.parse(node.asked_with), node.requested, needed_by_others=False)
+        words = _words([*["--hidden"] * node.hidden, *given], inputs, ours, replay)
+        entries.append((_easyconfig(node, inputs), words))
+    return _requesting(entries, replay, cache_directory(ours))
+
+
+def of_lock(lock: Lock, ours: Options) -> Replay:
+    folder = locked.laid_out(lock, cache_directory(ours))
+    replay, entries = Replay(_settings(lock.settings, locked.searched_folders(folder)), lock=lock), []
+    for build in (each for each in lock.builds if each.requested):
+        if not (path := _stored(build.file or "", folder)):
+            raise UsageError(f"The lock lacks the text of {build.easyconfig}.", "Their run did not find it.")
+        entries.append((str(path), _words(build.arguments, folder, ours, replay)))
+    return _requesting(entries, replay, cache_directory(ours))
+
+
+def _settings(theirs: Options | LockedSettings, folders: Sequence[Path]) -> dict[str, Any]:
+    carried = [*_CARRIED, *["stack_module_path"] * bool(theirs.stack)]
+    settings = {name: getattr(theirs, name) for name in carried if getattr(theirs, name)}
+    return settings | {
+        "env": [entry for entry in theirs.env if "=" in entry],
+        "robot_path": list(map(str, folders)),
+    }
+
+
+def _requesting(entries: list[_Entry], replay: Replay, cache: Path) -> Replay:
     if len({tuple(words) for _, words in entries}) > 1:
         replay.easyconfigs = [str(_easystack(entries, cache))]
     elif entries:
@@ -66,9 +98,14 @@ def _search_order(folder: Path) -> tuple[bool, int, str]:
     return not folder.name.startswith("generated"), len(folder.name), folder.name
 
 
-def _left_out(options: Options) -> list[str]:
-    names = [f"--{name.replace('_', '-')}" for name in _LEFT_OUT if getattr(options, name)]
-    return names + [f"--env {entry}" for entry in options.env if "=" not in entry]
+def _left_out(theirs: Options, ours: Options) -> list[str]:
+    names = [
+        f"--{name.replace('_', '-')}"
+        for name in _LEFT_OUT
+        if getattr(theirs, name) and not getattr(ours, name)
+    ]
+    given = {entry.partition("=")[0] for entry in ours.env}
+    return names + [f"--env {entry}" for entry in theirs.env if "=" not in entry and entry not in given]
 
 
 def _stored(path: str, inputs: Path) -> Path | None:
@@ -85,12 +122,12 @@ def _easyconfig(node: PlannedNode, inputs: Path) -> str:
     return str(path)
 
 
-def _words(node: PlannedNode, inputs: Path, replay: Replay) -> list[str]:
-    words = ["--hidden"] if node.hidden else []
-    given = arguments.for_build(arguments.parse(node.asked_with), node.requested, needed_by_others=False)
+def _words(given: Sequence[str], inputs: Path, ours: Options, replay: Replay) -> list[str]:
+    words = []
     for argument in arguments.parse(given):
         if argument.name in arguments.FILE_OPTIONS:
-            files = [_stored(path, inputs) for path in str(argument.value).split(",")]
+            paths = str(argument.value).split(",")
+            files = [path if is_mounted(path, ours) else _stored(path, inputs) for path in paths]
             if all(files):
                 words.append(str(Argument(argument.flag, ",".join(map(str, files)))))
                 continue
@@ -101,14 +138,14 @@ def _words(node: PlannedNode, inputs: Path, replay: Replay) -> list[str]:
     return words
 
 
-def _easystack(entries: list[tuple[str, list[str]]], cache: Path) -> Path:
+def _easystack(entries: list[_Entry], cache: Path) -> Path:
     """Only an easystack can give each easyconfig options of its own."""
     listed = [
         {name: {"options": {each.flag.lstrip("-"): each.value or "true" for each in arguments.parse(words)}}}
         for name, words in entries
     ]
     text = json.dumps({"easyconfigs": listed}, ensure_ascii=False)
-    path = cache / "work" / "replays" / f"{text_digest(text)[:16]}.yml"
+    path = cache / REPLAYS / f"{text_digest(text)[:16]}.yml"
     with sharing(cache):
         path.parent.mkdir(parents=True, exist_ok=True)
         write_atomically(path, text)

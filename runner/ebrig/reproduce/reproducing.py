@@ -7,24 +7,29 @@ from dataclasses import replace
 from pathlib import Path
 
 from ebrig.builds.building import build_and_report
+from ebrig.builds.sameness.comparing import Built
+from ebrig.cache.builds import BuildCache
 from ebrig.core.errors import UsageError
 from ebrig.core.files.publishing import write_atomically
 from ebrig.core.host import cpu, machine
+from ebrig.core.lock import LOCK, Lock, Pins
 from ebrig.core.process import Watchdog
 from ebrig.core.progress import Progress, Questions
 from ebrig.core.report import Finding, Report
 from ebrig.core.request import BuildRequest, Options, TheirBuilds
+from ebrig.core.run_directory import RunDirectory
 from ebrig.core.secrets import without_secrets
 from ebrig.core.settings import cache_directory, load_options
 from ebrig.core.settings.layers import BASE_CHOICES
 from ebrig.core.text import at_most
 from ebrig.easybuild import arguments, history, releases
 from ebrig.images.selection import options_with_system
-from ebrig.reports import comparison
-from ebrig.reproduce import fidelity, replay
+from ebrig.reports import comparison, stored
+from ebrig.reproduce import exactness, fidelity, locked, replay
 from ebrig.reproduce.attempt import Chooser, Overrides
 from ebrig.reproduce.reading import ReportReader, Thread, add_log
-from ebrig.reproduce.result import Chosen, Reproduction, judge
+from ebrig.reproduce.replay import Replay
+from ebrig.reproduce.result import Chosen, Reproduction, bytes_compared, judge
 
 _MOST_DIFFERENCES = 30
 _WHAT_TO_BUILD = "Give the easyconfig as the second argument, or add --from-pr N."
@@ -39,7 +44,9 @@ class Reproducer:
         their_log: Path | None,
         progress: Progress,
         questions: Questions,
+        bundle: Built | None = None,
     ) -> None:
+        """A `bundle` is what `source` names, opened."""
         if source == "-" and str(their_log) == "-":
             raise UsageError("The report and the log cannot both come from standard input.")
         options = load_options(overrides.flags)
@@ -48,13 +55,16 @@ class Reproducer:
         self._chooser = Chooser(options, progress, Watchdog())
 
         reader = ReportReader(options, progress)
-        self._thread = reader.read(source)
+        self._thread = Thread.of_lock(bundle.lock) if bundle else reader.read(source)
         self._picked = _pick(self._thread, pick, questions)
         self._theirs = self._thread.reports[self._picked - 1]
         reader.follow(self._theirs)
         if their_log:
             add_log(self._theirs, their_log)
-        self._replay = replay.of(self._thread.run, cache_directory(options)) if self._thread.run else None
+        self._cache = cache_directory(options)
+        self._built = bundle
+        self._their_options: Options | None = None
+        self._replay = self._replay_of(self._thread, options)
         self._choose(fetches=False)
 
     def settle(self) -> None:
@@ -71,7 +81,7 @@ class Reproducer:
                 self._overrides = replace(self._overrides, easyconfigs=[answer])
         self._choose(fetches=True)
 
-    def summary(self, ours: Report | None = None) -> Reproduction:
+    def summary(self, ours: Report | None = None, our_lock: Lock | None = None) -> Reproduction:
         request, options = self._request, self._request.options
         easyblock_prs = fidelity.pull_requests(request, "include-easyblocks-from-pr")
         chosen = Chosen(
@@ -85,7 +95,10 @@ class Reproducer:
         )
         return Reproduction(
             request=chosen,
-            fidelity=fidelity.Fidelity(self._attempt, request, ours).table(),
+            fidelity=[
+                *fidelity.Fidelity(self._attempt, request, ours).table(),
+                *(exactness.aspects(self._built.lock, our_lock, options) if self._built else ()),
+            ],
             picked=self._picked,
             known=self._known(),
             left_out=self._attempt.carried.left_out,
@@ -100,28 +113,63 @@ class Reproducer:
         confirm_emulation(self._request.options, self._request.easyconfigs, self._questions)
 
     def run(self, progress: Progress) -> Reproduction:
-        chose_a_base = any(getattr(self._request.options, name) for name in BASE_CHOICES)
-        ours = build_and_report(
-            self._request.replace(earlier_image=None if chose_a_base else self._theirs.image), progress
-        )
-        result = self.summary(ours)
-        doubts = (
-            fidelity.Fidelity(self._attempt, self._request, ours).doubts() if comparison.passed(ours) else []
-        )
-        result.verdict, result.reason = judge(self._theirs, ours, doubts)
+        request, built = self._request, self._built
+        chose_a_base = any(getattr(request.options, name) for name in BASE_CHOICES)
+        earlier = None if chose_a_base or self._thread.lock else self._theirs.image
+        ours = build_and_report(request.replace(earlier_image=earlier), progress)
         assert ours.run
+        run = Path(ours.run.directory)
+        again = Built.in_run(run, ours, BuildCache(self._cache)) if built and (run / LOCK).exists() else None
+        result = self.summary(ours, again.lock if again else None)
+        doubts = fidelity.Fidelity(self._attempt, request, ours).doubts() if comparison.passed(ours) else []
+        result.verdict, result.reason = judge(self._theirs, ours, doubts)
+        lacks = ", ".join(dict(locked.lacking(built.lock, request.options, None))) if built else ""
+        if lacks and result.verdict in ("different-failure", "not-reproduced"):
+            result.verdict, result.reason = (
+                "inconclusive",
+                f"{result.reason} But this run did not have {lacks}.",
+            )
+        if built and again:
+            progress.phase("Comparing the files")
+            result.identical = bytes_compared(built, again, ours)
+            result.differences = [each for build in ours.builds for each in build.differences]
+            stored.save(ours, run)
         text = result.model_dump_json(indent=2, exclude={"report"})
-        write_atomically(Path(ours.run.directory, "reproduction.json"), text + "\n")
+        write_atomically(run / "reproduction.json", text + "\n")
         return result
+
+    def _replay_of(self, thread: Thread, options: Options) -> Replay | None:
+        if thread.lock:
+            self._built = self._built or Built(thread.lock, BuildCache(self._cache))
+            return replay.of_lock(thread.lock, options)
+        if not thread.run or not (replayed := replay.of(thread.run, options)):
+            return None
+        if (thread.run / LOCK).exists():
+            self._built = Built.in_run(thread.run, self._theirs, BuildCache(self._cache))
+            self._their_options, replayed.lock = (
+                RunDirectory(thread.run).read_request().options,
+                self._built.lock,
+            )
+            # Only the lock has the files that came with their EasyBuild.
+            if "easybuild" not in self._overrides.flags:
+                folder = locked.laid_out(replayed.lock, self._cache)
+                replayed.settings["robot_path"] += map(str, locked.searched_folders(folder))
+        return replayed
 
     def _choose(self, fetches: bool) -> None:
         self._attempt = self._chooser.choose(self._theirs, self._overrides, self._replay, fetches)
         options = options_with_system(self._attempt.settings).replace(reuse=False)
+        lock = self._built and self._built.lock
+        if lock and lock.image.made_from == "bootstrap" and options.os == lock.system.os:
+            options = options.replace(
+                bootstrap=options.bootstrap or not any(getattr(options, n) for n in BASE_CHOICES)
+            )
         self._request = BuildRequest(
             easyconfigs=tuple(self._attempt.easyconfigs),
             eb_args=tuple(self._attempt.eb_args),
             options=options,
             theirs=self._their_builds() if options.remote_cache else None,
+            pins=locked.pins(lock, options, bool(self._overrides.easyconfigs)) if lock else Pins(),
         )
         releases.check_choice(self._request.options.easybuild)
 
@@ -140,6 +188,8 @@ class Reproducer:
     def _known(self) -> list[Finding]:
         known = [finding for finding in self._theirs.findings if finding.kind not in ("stand-in", "emulated")]
         known += _against_passing(self._theirs, self._thread.reports)
+        if self._built:
+            known += locked.findings(self._built.lock, self._request.options, self._their_options)
         used, ours = self._theirs.remote_cache, self._request.options.remote_cache
         if used and used.urls and set(used.urls).isdisjoint(ours):
             message = f"Their run used the remote cache {used.urls[0]}, which may hold its dependencies."

@@ -6,7 +6,11 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from ebrig.core.report import Build, Finding, Report
+from ebrig.builds.sameness import comparing
+from ebrig.builds.sameness.comparing import Built
+from ebrig.core.host import machine
+from ebrig.core.lock import by_name
+from ebrig.core.report import Build, FileDifference, Finding, Report
 from ebrig.reports import same_failure
 from ebrig.reports.comparison import passed
 
@@ -44,6 +48,8 @@ class Reproduction(BaseModel):
     fidelity: list[Aspect]
     verdict: Verdict | None = None
     reason: str | None = None
+    identical: bool | None = None  # None unless all that they built was compared, or something differs
+    differences: list[FileDifference] = []
     picked: int  # which of the reports, counted from 1
     known: list[Finding]  # before any build
     left_out: list[str]
@@ -87,3 +93,20 @@ def judge(theirs: Report, ours: Report, doubts: Sequence[str]) -> tuple[Verdict,
 def _compared(theirs: Report, their_build: Build, ours: Report, our_build: Build) -> tuple[Verdict, str]:
     result = same_failure.compare(theirs, their_build, ours, our_build)
     return result.outcome, result.reason
+
+
+def bytes_compared(theirs: Built, ours: Built, report: Report) -> bool | None:
+    """Whether the files are identical. Each build in our `report` gets its own answer."""
+    answers: dict[str, bool | None] = {name: None for name, each in theirs.builds.items() if each.tree_sha256}
+    for name, build in by_name(report.builds).items():
+        hosts = [str(build.cores), str(machine.cores())]
+        if (found := comparing.differences(theirs, ours, name, hosts, lambda: None)) is not None:
+            answers[name] = build.identical = not found
+            build.differences = found
+            report.findings += (
+                [comparing.finding(f"This build of {build.easyconfig}", found)] if found else []
+            )
+    if False in answers.values():
+        return False
+    is_whole = all(answers.values()) and any(theirs.builds[name].requested for name in answers)
+    return is_whole or None

@@ -374,7 +374,7 @@ def test_a_strict_umask_the_c_locale_and_a_uid_with_no_name(project, each_releas
 
     result = project.build(app, *options, env=variables, umask=0o077).assert_status("success")
 
-    assert result.installed("app", "who") == "user54321\n"
+    assert result.installed("app", "who") == "builder\n"
 
 
 def test_a_strict_umask_and_awkward_paths_for_the_cache_and_the_sources(some_project):

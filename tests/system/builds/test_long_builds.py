@@ -76,7 +76,8 @@ def test_a_make_that_runs_takes_up_a_larger_share(project, each_release):
 
 def test_the_rpath_wrapper_does_not_compile_pythons_library_for_each_call_of_a_compiler(project):
     project.software("GCCcore", "12.9.0", moduleclass="compiler")
-    build = "sed -i '/^PYTHON_OPTIONS/s/-S/-S -v/' $(command -v gcc); gcc --version 2> imports"
+    # An argument with a wildcard is left to Python.
+    build = "sed -i '/^PYTHON_OPTIONS/s/-S/-S -v/' $(command -v gcc); gcc '-DA=*' --version 2> imports"
     install = 'cp imports "$PREFIX"'
     app = project.software(
         "app", toolchain={"name": "GCCcore", "version": "12.9.0"}, build=build, install=install

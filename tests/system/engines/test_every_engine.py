@@ -42,8 +42,7 @@ def test_a_build_runs_as_the_caller_with_no_privileges_and_a_clean_environment(a
 
     result = any_project.build(app, env=host_variables).assert_status("success")
 
-    uid, user = (65532, "builder") if rig.is_root else (rig.uid, rig.user)
-    identity = f"{uid} {rig.gid} {user} CapEff: 0000000000000000 NoNewPrivs: 1"
+    identity = f"{65532 if rig.is_root else rig.uid} {rig.gid} builder CapEff: 0000000000000000 NoNewPrivs: 1"
     assert result.installed("app", "identity").split() == identity.split()
     names = {line.partition("=")[0] for line in result.installed("app", "environment").splitlines()}
     assert not names & {*host_variables, "INJECTED", "DOCKER_HOST"}

@@ -11,12 +11,12 @@ from ebrig.builds import unkeyed
 from ebrig.builds.actions.laying_out import lay_out
 from ebrig.builds.resolve import mount_inputs
 from ebrig.builds.unkeyed import Surroundings
+from ebrig.cache.builds import name_in_keys
 from ebrig.core.container import Mount
 from ebrig.core.files.contents import Scan, content_digest
 from ebrig.core.files.hashing import short_digest, text_digest
 from ebrig.core.plan import UNKNOWN, Input, PlannedNode
 from ebrig.core.settings import cache_directory
-from ebrig.core.text import plain_name
 from ebrig.easybuild import arguments, layout
 from ebrig.easybuild.tasks import AgentTasks, Task
 
@@ -106,8 +106,7 @@ class Action:
 
 
 def key_of(node: PlannedNode, digest: str, builder: str) -> str:
-    name = plain_name(node.module or node.easyconfig).replace("_", "-")
-    return f"{name}-{text_digest(digest, builder)[:24]}"
+    return f"{name_in_keys(node.module or node.easyconfig)}-{text_digest(digest, builder)[:24]}"
 
 
 def unknown_input(node: PlannedNode) -> str | None:

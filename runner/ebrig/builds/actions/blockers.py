@@ -14,10 +14,12 @@ from ebrig.builds.actions.missing_files import (
 )
 from ebrig.builds.actions.parts import OTHER_JOB
 from ebrig.builds.plan.hardware import capabilities_that_nvcc_refuses
+from ebrig.builds.plan.own_files import locked_checksum, place_of
 from ebrig.builds.resolve.step import Target
 from ebrig.cache.sources import SourceCache
 from ebrig.core.errors import UsageError
-from ebrig.core.plan import KeyedNode, KeyedPlan, Problem
+from ebrig.core.lock import Pins
+from ebrig.core.plan import UNKNOWN, KeyedNode, KeyedPlan, Problem
 from ebrig.core.report import Finding
 from ebrig.core.settings import cache_directory
 from ebrig.core.text import at_most, version_numbers
@@ -40,7 +42,7 @@ _MOST_LISTED = 15
 _GIB_FOR = {"any run": 1.0, "a build": 0.1, "a long build": 5.0}
 
 
-def with_blockers(plan: KeyedPlan, target: Target) -> tuple[KeyedPlan, list[Finding]]:
+def with_blockers(plan: KeyedPlan, target: Target, pins: Pins) -> tuple[KeyedPlan, list[Finding]]:
     """A cached node needs no sources and no licence, so these are known only now. Also returns warnings."""
     tasks, sources = target.tasks, SourceCache(cache_directory(target.tasks.options))
     fresh = [node for node in plan.nodes if node.decision.runs]
@@ -49,7 +51,7 @@ def with_blockers(plan: KeyedPlan, target: Target) -> tuple[KeyedPlan, list[Find
     nodes, warnings = [], list[Finding]()
     for node in plan.nodes:
         found = [_of_problem(node, node.problem, tasks)] if node.problem else []
-        found += node.blockers
+        found += [*node.blockers, *_of_other_sources(node, pins)]
         if node.id in missing:
             only_fetches = arguments.only_fetch(node.arguments)
             if utility := arguments.utility_option_among(node.arguments):
@@ -125,6 +127,18 @@ def _way_out(node: KeyedNode, missing: list[str], version: str) -> str | None:
     shipping = f"EasyBuild {having[0]} to {having[-1]} ship" if having[1:] else f"EasyBuild {best} ships"
     choices = " or ".join([best, *last_4])
     return f"{shipping} the missing files. Use --easybuild {choices}, or name their folder with --robot-path."
+
+
+def _of_other_sources(node: KeyedNode, pins: Pins) -> Iterator[Finding]:
+    others = {}
+    for file in [] if node.stack else node.files:
+        locked, ours = locked_checksum(pins, node, file), node.own_files.get(place_of(file))
+        if locked and ours and (digest := ours.digest.removesuffix("*")) not in (locked, UNKNOWN):
+            others[file.name] = f"{file.name} has the SHA-256 {digest}, and the lock has {locked}"
+    if others:
+        summary = f"{', '.join(at_most(3, list(others)))} is not the file that the lock names"
+        advice = "Get their file, and give its folder with --sources."
+        yield blocker(node, "checksum", summary, list(others.values()), advice)
 
 
 def _of_architecture(node: KeyedNode, tasks: AgentTasks) -> Iterator[Finding]:

@@ -138,6 +138,8 @@ class ActionFactory:
             yield "--no-cache was given"
         if not arguments.installs(node.arguments):
             yield "it is not a whole installation"
+        if self.tasks.options.is_varied and node.requested:
+            yield "it is the second build of --check"
         if node.uses_ccache:
             yield "it uses ccache"
         if unknown := action.unknown_input(node):

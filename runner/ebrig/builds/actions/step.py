@@ -40,7 +40,7 @@ def plan_actions(
         workspace.write(WHOLE_PLAN, parts.whole_plan(nodes))
     nodes, of_ccache = ccache.with_ccache([node for node in nodes if node.id in own], target, images)
     monitor.warn(of_ccache)
-    keyed, of_files = blockers.with_blockers(KeyedPlan(nodes=nodes), target)
+    keyed, of_files = blockers.with_blockers(KeyedPlan(nodes=nodes), target, request.pins)
     disks = [target.agent.work_dir, workspace.directory.path, cache.directory]
     monitor.warn([*of_files, *blockers.little_room(keyed, disks)])
     monitor.warn([*downloads.findings(keyed.nodes), *deciding.findings(keyed), *of_stacks])

@@ -7,11 +7,12 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from ebrig.builds import baseline, earlier_run
+from ebrig.builds import building, earlier_run
 from ebrig.builds.cluster import planning_job, recording, reporting
 from ebrig.builds.cluster.following import RunFollower
 from ebrig.builds.cluster.submitted_run import SubmittedRun
 from ebrig.builds.journal import load_report
+from ebrig.builds.lock.outputs import complete
 from ebrig.builds.plan_summary import PlanSummary
 from ebrig.builds.report import make_report
 from ebrig.builds.run import Run
@@ -126,13 +127,17 @@ def finish(follower: RunFollower, watchdog: Watchdog) -> Report:
     """Writes the report, also of a run that was cancelled and whose jobs are still ending."""
     follower.settle_the_rest()
     submitted, report = follower.run, reporting.report_of(follower, watchdog)
-    if submitted.request.options.baseline and report.status == "failed" and not follower.ledger.outdated:
+    complete(report, submitted.directory.path, submitted.cache, submitted.secrets, watchdog.check_signals)
+    options = submitted.request.options
+    if (options.check or (options.baseline and report.status == "failed")) and not follower.ledger.outdated:
         try:
             run = submitted.join(follower.progress, watchdog)
             with run.journal.kept():
-                baseline.add_to(report, run, build)
+                building.follow_up(report, run)
         except UsageError as error:
-            report.findings.append(Finding.of(error).replace(kind="baseline"))
+            report.findings.append(
+                Finding.of(error).replace(kind="baseline" if options.baseline else "reproducibility")
+            )
     return reporting.save(submitted, report)
 
 

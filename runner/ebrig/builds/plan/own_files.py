@@ -14,6 +14,7 @@ from ebrig.builds.resolve.staging import CHECKSUMS_FILE, FoundFile, StagedInputs
 from ebrig.cache.sources import SourceCache
 from ebrig.core.files.contents import SMALL_BYTES, content_digest
 from ebrig.core.files.hashing import file_digest, text_digest
+from ebrig.core.lock import Pins
 from ebrig.core.plan import UNKNOWN, Input, InputKind, NamedFile, PlannedNode
 from ebrig.core.request import Options
 from ebrig.core.settings import cache_directory
@@ -29,9 +30,9 @@ _Files = dict[str, Input]
 
 class OwnFiles:
     def __init__(
-        self, stage: StagedInputs, options: Options, easyblocks: Path, tick: Callable[[], None]
+        self, stage: StagedInputs, options: Options, pins: Pins, easyblocks: Path, tick: Callable[[], None]
     ) -> None:
-        self._stage, self._options = stage, options
+        self._stage, self._options, self._pins = stage, options, pins
         self.digest = cache(lambda path: content_digest(path, cache_directory(options), tick))
         self.namesakes: dict[Path, list[Path]] = {}  # for each file that is taken, those that are not
         self._easyblocks = cache(lambda included, hooks: Easyblocks(easyblocks, included, hooks))
@@ -61,6 +62,8 @@ class OwnFiles:
     def _named(self, node: PlannedNode, file: NamedFile) -> Input | None:
         if not (found := self._stage.search(node.path, file)):
             return as_input(file, file.pin or UNKNOWN) if file.is_certain else None
+        if locked := locked_checksum(self._pins, node, file):
+            found = [each for each in found if self.digest(each.path) == locked][:1] or found
         others = [each.path for each in found[1:] if not self._stage.is_shipped(each.path)]
         if others and file.name != CHECKSUMS_FILE:
             self.namesakes[found[0].path] = others
@@ -124,6 +127,12 @@ class OwnFiles:
 
 def place_of(file: NamedFile) -> str:
     return f"{layout.SOURCES}/{file.software}/{'extensions/' * file.is_of_extension}{file.name}"
+
+
+def locked_checksum(pins: Pins, node: PlannedNode, file: NamedFile) -> str | None:
+    """For a file that its easyconfig does not pin. EasyBuild verifies the others."""
+    locked = pins.sources.get(str(node.module), {}).get(place_of(file).removeprefix(f"{layout.SOURCES}/"))
+    return None if file.pin or locked == UNKNOWN else locked
 
 
 def as_input(file: NamedFile, digest: str) -> Input:

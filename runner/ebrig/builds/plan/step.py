@@ -34,7 +34,13 @@ _RESERVED_NAMES = (LOG_NAME, "prepare", "image", "gpus", "urls", "download")
 def plan_builds(target: Target, known: Provenance) -> BuildPlan:
     monitor = target.agent.monitor
     monitor.progress.phase("Resolving dependencies")
-    files = OwnFiles(target.stage, target.tasks.options, target.release.easyblocks, monitor.watchdog.check)
+    files = OwnFiles(
+        target.stage,
+        target.tasks.options,
+        known.request.pins,
+        target.release.easyblocks,
+        monitor.watchdog.check,
+    )
     plan = Planner(target, files, known).plan()
     reused = [node for node in plan.nodes if node.requested and node.stack]
     if outdated := {str(node.module) for node in reused if is_outdated(node, target.stage, target.stacks)}:

@@ -18,6 +18,7 @@ from ebrig.core.archive.compression import Decompressed
 from ebrig.core.archive.members import members
 from ebrig.core.errors import UsageError
 from ebrig.core.files.reading import missing
+from ebrig.core.lock import LOCK
 from ebrig.core.text import at_most
 
 _ANOTHER_COPY = "Get a complete copy of the file that ebrig export wrote. Nothing was written."
@@ -45,7 +46,7 @@ class Bundle:
         self.name = name
         self._file = file
         self._tick = tick
-        self._offsets: dict[str, int] = {}
+        self._offsets: dict[str, tuple[int, int]] = {}  # where each file starts, and its size
         file.flush()
         self._stamp = self._file_stamp()
         with self._stream() as stream:
@@ -58,10 +59,10 @@ class Bundle:
     def contents(self, wanted: Container[str]) -> Iterator[tuple[str, Iterator[memoryview]]]:
         """These files again, in the bundle's order, each with its content."""
         with self._stream() as stream:
-            for path, offset in self._offsets.items():
+            for path, (offset, size) in self._offsets.items():
                 if path in wanted:
                     stream.skip(offset - stream.position)
-                    yield path, stream.pieces(self.manifest.files[path].size)
+                    yield path, stream.pieces(size)
         if self._file_stamp() != self._stamp:
             raise UsageError(f"{self.name} changed while it was being read.", "Try again.")
 
@@ -81,8 +82,8 @@ class Bundle:
         for member in members(stream):
             path = member.name.removeprefix("./").removesuffix("/")
             names += len(path) + len(member.linkname)
-            check_limits(len(seen) - 2, stream.position + member.size)
-            if max(names, member.size * (path == manifest.MANIFEST)) > manifest.LARGEST_MANIFEST:
+            check_limits(len(seen) - 3, stream.position + member.size)
+            if max(names, member.size * (path in (manifest.MANIFEST, LOCK))) > manifest.LARGEST_MANIFEST:
                 limit = f"the limit of {manifest.LARGEST_MANIFEST >> 20} MiB"
                 raise UsageError(f"The manifest of {self.name} is over {limit}.", _ANOTHER_COPY)
             if path in seen:
@@ -91,7 +92,7 @@ class Bundle:
             if member.isfile() and path == manifest.MANIFEST:
                 described = stream.read(member.size)
             elif member.isfile():
-                self._offsets[path] = stream.position
+                self._offsets[path] = stream.position, member.size
                 digest = hashlib.sha256()
                 for piece in stream.pieces(member.size):
                     digest.update(piece)
@@ -107,7 +108,9 @@ class Bundle:
     def _compare(self, found: manifest.Contents) -> None:
         listed = self.manifest
         checksums = found.files.pop(manifest.CHECKSUMS, None)
+        lock = found.files.pop(LOCK, None) if listed.lock_sha256 else None
         faults = [
+            *_faults({LOCK: listed.lock_sha256}, {LOCK: lock and lock.sha256}),
             *_faults(listed.files, found.files),
             *_faults(listed.links, found.links),
             *_faults(dict.fromkeys(listed.folders), dict.fromkeys(found.folders)),

@@ -10,11 +10,12 @@ from pathlib import Path
 from typing import IO
 
 from ebrig.bundle import elf, manifest
-from ebrig.bundle.archive import bytecode
 from ebrig.bundle.manifest import Contents, File, Manifest, as_name
 from ebrig.core.archive import members
 from ebrig.core.archive.compression import CHUNK
 from ebrig.core.errors import HostError, UsageError
+from ebrig.core.lock import LOCK
+from ebrig.easybuild import bytecode
 from ebrig.easybuild.layout import SOURCE_DATE_EPOCH
 
 _SPLIT_IT = "Export the dependencies and the software separately, with --no-deps."
@@ -95,8 +96,11 @@ class Writer:
         self._write(members.padding(size))
         self.contents.files[name] = File(digest.hexdigest(), size, executable)
 
-    def finish(self, description: Manifest) -> None:
+    def finish(self, description: Manifest, lock: bytes | None = None) -> None:
         """The manifest comes last, since it holds the hashes of all else."""
+        if lock and not self.holds(LOCK):
+            self._add_bytes(LOCK, lock)
+            description.lock_sha256 = hashlib.sha256(lock).hexdigest()
         encoded = description.encode()
         if len(encoded) > manifest.LARGEST_MANIFEST:
             raise UsageError(f"The manifest is over {manifest.LARGEST_MANIFEST >> 20} MiB.", _SPLIT_IT)

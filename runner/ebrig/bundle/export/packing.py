@@ -26,13 +26,14 @@ from ebrig.bundle.manifest import (
 from ebrig.cache.builds import BuildCache
 from ebrig.cache.entry import Entry
 from ebrig.core.errors import EbrigError, UsageError
+from ebrig.core.files.reading import read_bytes
 from ebrig.core.files.trees import walk
+from ebrig.core.lock import LOCK, Lock
 from ebrig.core.plan import PlannedNode
 from ebrig.core.report import Finding
 from ebrig.core.text import at_most
+from ebrig.easybuild import layout
 
-# These hold times, hosts, temporary paths and the build's environment.
-_RECORDS_OF_A_RUN = r"reprod(_[\d_]+)?|easybuild-.*\.log(\..*)?|.*_test_report\.md|.*-easybuild-devel(\.lua)?"
 _ONLY_IN_A_BUILD = ("/ebrig", "/tmp")
 
 
@@ -78,7 +79,7 @@ class Packer:
         self._add_modules()
         pairs = [(node, self._packed[node.id]) for node in needed if node.id in self._packed]
         manifest = description.manifest(run, pairs, left_out, uses, writer.contents)
-        writer.finish(manifest)
+        writer.finish(manifest, self._lock(requested))
         for node, _ in pairs:
             if (entry := self._entry(node)) and (faults := entry.check(tick=self._tick)):
                 message = f"The installation of {node.easyconfig} in the cache is damaged."
@@ -102,6 +103,13 @@ class Packer:
         if special := self._writer.unpackable[:10]:
             message = "These are sockets, pipes or devices, and are left out."
             yield Finding(kind="special-file", message=message, evidence=special)
+
+    def _lock(self, requested: Sequence[PlannedNode]) -> bytes | None:
+        """Of this software alone. The run of an earlier release has none."""
+        if not (path := self._run.folder / LOCK).exists():
+            return None
+        lock = Lock.decode(read_bytes("lock", self._run.inside(LOCK)), str(path))
+        return lock.narrowed_to({str(node.module) for node in requested}).encode().encode()
 
     def _find(self, name: str) -> Tree:
         """By its node's id. Raises unless it is on this host, and fit to be exported."""
@@ -153,7 +161,7 @@ class Packer:
 
         # A hidden module and its visible twin share one directory.
         if (installation := tree.installation()) and not writer.holds(name := str(node.install_dir)):
-            records = re.compile(f"{re.escape(name)}/easybuild/({_RECORDS_OF_A_RUN})")
+            records = re.compile(f"{re.escape(name)}/easybuild/({layout.RECORDS_OF_A_RUN})")
             writer.add_tree(name, installation, records, mode_as_built)
         modules = str(node.module_file).partition("/")[0]
         for path in walk(tree.root, skip=[installation] if installation else []):

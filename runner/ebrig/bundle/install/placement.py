@@ -9,7 +9,6 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from ebrig.bundle import modulefiles
-from ebrig.bundle.archive import bytecode
 from ebrig.bundle.archive.reader import Bundle
 from ebrig.bundle.install.record import records_of
 from ebrig.bundle.install.survey import Survey
@@ -17,6 +16,7 @@ from ebrig.bundle.manifest import OWN_NAMES, on_disk
 from ebrig.bundle.unpacking import write_file
 from ebrig.core.files.hashing import text_digest
 from ebrig.core.files.trees import is_real_folder, remove_tree
+from ebrig.easybuild import bytecode
 from ebrig.easybuild.layout import SOURCE_DATE_EPOCH
 
 

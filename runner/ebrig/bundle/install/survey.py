@@ -9,13 +9,13 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from ebrig.bundle import modulefiles
-from ebrig.bundle.archive import bytecode
 from ebrig.bundle.archive.reader import Bundle
 from ebrig.bundle.install.record import Record, link_end
 from ebrig.bundle.manifest import LARGEST_MODULES, Contents, as_name, on_disk
 from ebrig.core.archive.compression import CHUNK
 from ebrig.core.errors import UsageError
 from ebrig.core.files.trees import is_real_folder, open_regular, reached_without_links, read_regular
+from ebrig.easybuild import bytecode
 
 
 class Survey:

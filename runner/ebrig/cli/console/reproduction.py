@@ -4,10 +4,11 @@ import sys
 import textwrap
 
 from ebrig.cli.console.results import finding_lines, isolating, lines_of, say, show_report, show_table
-from ebrig.core.text import at_most
+from ebrig.core.text import at_most, counted
 from ebrig.reports.comparison import describe
 from ebrig.reports.diagnosis import Diagnosis
 from ebrig.reproduce.comparing import Compared
+from ebrig.reproduce.exactness import OF_A_LOCK
 from ebrig.reproduce.result import Reproduction
 
 _MOST_TESTS = 30
@@ -30,7 +31,12 @@ def show_choice(summary: Reproduction) -> None:
 def show_verdict(result: Reproduction) -> None:
     assert result.report
     show_report(result.report)
+    if inexact := [row for row in result.fidelity if row.aspect in OF_A_LOCK and row.match == "different"]:
+        say(["Not as in their lock:", *(f"  {row.aspect}: {row.note}" for row in inexact)])
     say([f"Verdict: {result.verdict}. {result.reason}"])
+    if result.identical is not None:
+        differing = f"not identical, with {counted(len(result.differences), 'difference')}."
+        say([f"Files: {'identical.' if result.identical else differing}"])
     if result.report.status == "failed" and result.report.run:
         say([isolating(result.report.run.directory)])
 

@@ -10,7 +10,14 @@ import platformdirs
 from ebrig.core.errors import UsageError, suggestion
 
 SETTINGS_FILE = "ebrig.toml"
-_MOST_MIB = {"report": 64, "easyconfig": 8, "easystack file": 8, "settings file": 2, "matrix file": 2}
+_MOST_MIB = {
+    "lock": 256,
+    "report": 64,
+    "easyconfig": 8,
+    "easystack file": 8,
+    "settings file": 2,
+    "matrix file": 2,
+}
 
 
 def missing(what: str, path: Path) -> UsageError:

@@ -75,7 +75,7 @@ class Workflow:
             may_fail=cell.allow_failure,
         )
         # An artifact's paths start at the first wildcard, so the cell's folder stays in them.
-        runs = [f"{OUT}/*", *[f"{OUT}/*/baseline/*"] * options.baseline]
+        runs = [f"{OUT}/*", *[f"{OUT}/*/baseline/*"] * options.baseline, *[f"{OUT}/*/check"] * options.check]
         annotate = shlex.join([*(job.command or ["ebrig"]), "ci", "annotations", run])
         summarise = f'head -c {_MOST_SUMMARY_BYTES} {run}/report.md >>"$GITHUB_STEP_SUMMARY"'
         tell = f"if [ -f {run}/report.json ]; then\n  {summarise}\n  {annotate}\nfi"

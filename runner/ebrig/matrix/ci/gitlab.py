@@ -85,6 +85,7 @@ class Pipeline:
         job: Entry = {"stage": "build", "rules": [{"when": "on_success"}]}
         job |= self._on_a_runner(str(options.arch), gpus, action, run, cell, software)
         bulky = [*_BULKY, *(f"baseline/*/{folder}" for folder in _BULKY if options.baseline)]
+        bulky += [f"check/{folder}" for folder in _BULKY if options.check]
         job["artifacts"]["exclude"] = [f"{run}/{folder}/**/*" for folder in bulky]
         # Exit 3, a runner that could not do it, is never excused.
         return job | ({"allow_failure": {"exit_codes": [1]}} if cell.allow_failure else {})

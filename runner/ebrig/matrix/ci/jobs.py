@@ -25,7 +25,9 @@ def request_of(cell: Cell, job: CellJob) -> BuildRequest:
             raise UsageError(
                 f"Nothing has passed in {job.passed_in / cell.name}, so there is nothing to export."
             )
-        return request.replace(parts=passed).with_options(reuse=True, baseline=False, executor="local")
+        return request.replace(parts=passed).with_options(
+            reuse=True, baseline=False, check=False, executor="local"
+        )
     if not job.parts:
         return request
     if not request.options.remote_cache or request.options.no_cache:

@@ -1,0 +1,1 @@
+"""Whether two builds gave the same bytes, and if not, why."""

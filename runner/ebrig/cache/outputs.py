@@ -1,0 +1,46 @@
+"""What a build installed, as a bundle would hold it: without the records of its run, and with no times."""
+
+import hashlib
+import json
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+from ebrig.core.files.hashing import text_digest
+from ebrig.core.files.trees import read_regular
+from ebrig.easybuild import bytecode, layout
+
+LINK = "-> "
+_LEFT_OUT = re.compile(rf"/easybuild/({layout.RECORDS_OF_A_RUN})(/|$)")
+_LARGEST_BYTECODE = 1 << 30
+
+
+def outputs_among(files: Mapping[str, str], tree: Path) -> dict[str, str]:
+    """From an entry's listing of the tree, and in its form."""
+    outputs = {name: files[name] for name in sorted(files) if not _LEFT_OUT.search(name)}
+    for name, described in outputs.items():
+        if name.endswith(bytecode.SUFFIXES) and not described.startswith(LINK):
+            digest = hashlib.sha256(content_of(tree / name, _LARGEST_BYTECODE)).hexdigest()
+            outputs[name] = digest + described[len(digest) :]
+    return outputs
+
+
+def digest_of(outputs: Mapping[str, str]) -> str:
+    return text_digest(json.dumps(as_text(outputs), sort_keys=True))
+
+
+def content_of(path: Path, most_bytes: int) -> bytes:
+    content = read_regular(path, min(most_bytes, path.lstat().st_size))
+    return (
+        bytecode.with_fixed_time(content, os.fsencode(path)) if path.suffix in bytecode.SUFFIXES else content
+    )
+
+
+def as_text(outputs: Mapping[str, str]) -> dict[str, str]:
+    """Fit for JSON, whatever bytes a name has."""
+
+    def text(name: str) -> str:
+        return name if name.isascii() else os.fsencode(name).decode(errors="backslashreplace")
+
+    return {text(name): text(described) for name, described in outputs.items()}
