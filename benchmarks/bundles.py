@@ -19,7 +19,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from ebrig.cache.entry import listing
 from ebrig.core.host import machine
+from ebrig.core.lock import LOCK, Lock, LockedBuild
 from ebrig.core.plan import KeyedNode, KeyedPlan
 from ebrig.core.report import Build, EasyBuildInfo, Report, System
 from ebrig.core.request import BuildRequest
@@ -73,6 +75,9 @@ def lay_out_run(run: Path, files: int, size: int) -> Path:
     records = {"report": report, "plan": KeyedPlan(nodes=[node]), "request": BuildRequest(easyconfigs=())}
     for name, record in records.items():
         (run / f"{name}.json").write_text(record.model_dump_json())
+    sample = Lock.decode((Path(__file__).parents[1] / "tests/fixtures/lock-1.json").read_bytes(), LOCK)
+    build = LockedBuild(easyconfig=node.easyconfig, module=MODULE, requested=True, outputs=listing(tree)[0])
+    (run / LOCK).write_text(sample.replace(builds=[build]).encode())
     return tree
 
 

@@ -98,7 +98,7 @@ class LockedBuild(_Part):
     installation: RelativePath | None = None
     result: Literal["passed", "failed", "stopped"] | None = None
     tree_sha256: str | None = None  # of all that it installed
-    outputs: dict[RelativePath, str] | None = None  # of a requested build: each file's hash, and its size
+    outputs: dict[str, str] | None = None  # of a requested build: each file's hash, and its size
 
 
 class LockedSettings(_Part):
