@@ -35,7 +35,8 @@ class _Packed(Built):
             path: f"{each.sha256}{'*' * each.executable} {each.size}" for path, each in manifest.files.items()
         }
         listed |= {path: outputs.LINK + target for path, target in manifest.links.items()}
-        return outputs.as_text({path: listed[path] for path in listed if self.tells_of(name, path)})
+        own = (path for path in filter(outputs.is_output, listed) if self.tells_of(name, path))
+        return outputs.as_text({path: listed[path] for path in own})
 
     def tells_of(self, name: str, path: str) -> bool:
         """Nothing says whose module file is whose, unless the lock does."""

@@ -1,4 +1,4 @@
-"""What a build installed, as a bundle would hold it: without the records of its run, and with no times."""
+"""What a build installed, without the records of its run, and without the times in its bytecode."""
 
 import hashlib
 import json
@@ -12,13 +12,18 @@ from ebrig.core.files.trees import read_regular
 from ebrig.easybuild import bytecode, layout
 
 LINK = "-> "
-_LEFT_OUT = re.compile(rf"/easybuild/({layout.RECORDS_OF_A_RUN})(/|$)")
+# The copy of its easyconfig has comments, which change no key and so may be those of an earlier day.
+_LEFT_OUT = re.compile(rf"/easybuild/({layout.RECORDS_OF_A_RUN}|[^/]*\.eb)(/|$)")
 _LARGEST_BYTECODE = 1 << 30
+
+
+def is_output(path: str) -> bool:
+    return not _LEFT_OUT.search(path)
 
 
 def outputs_among(files: Mapping[str, str], tree: Path) -> dict[str, str]:
     """From an entry's listing of the tree, and in its form."""
-    outputs = {name: files[name] for name in sorted(files) if not _LEFT_OUT.search(name)}
+    outputs = {name: files[name] for name in sorted(files) if is_output(name)}
     for name, described in outputs.items():
         if name.endswith(bytecode.SUFFIXES) and not described.startswith(LINK):
             digest = hashlib.sha256(content_of(tree / name, _LARGEST_BYTECODE)).hexdigest()

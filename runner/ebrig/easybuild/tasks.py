@@ -180,10 +180,10 @@ class AgentTasks:
             "may_download_config_guess": may_download_config_guess and not self.options.offline,
         }
         task = self._task(instructions, mounts, environment, self.gpus_for(node))
-        if node.requested and self.options.slurm_env:  # it is to reach the other nodes of its job
-            return task
         if is_varied:
             task = replace(task, environment={**environment, "TZ": layout.VARIED_TIME_ZONE})
+        if node.requested and self.options.slurm_env:  # it is to reach the other nodes of its job
+            return task
         hostname = layout.VARIED_HOST_NAME if is_varied else layout.HOST_NAME
         return replace(task, hostname=hostname, user_name=environment.get("USER") or layout.USER_NAME)
 

@@ -10,6 +10,7 @@ from ebrig.core.text import at_most
 from ebrig.reproduce.result import Aspect
 
 _MOST_NAMED = 8
+_SHA256_LENGTH = 64  # of a source from git, a lock may have only the commit
 _Table = Mapping[str, str | None]
 
 
@@ -79,7 +80,7 @@ def _files(lock: Lock) -> _Table:
 
 def _sources(lock: Lock) -> _Table:
     return {
-        f"{Path(name).name} of {module}": None if digest == "unknown" else digest
+        f"{Path(name).name} of {module}": digest if len(digest) >= _SHA256_LENGTH else None
         for module, build in by_name(lock.builds).items()
         for name, digest in build.sources.items()
         if not build.stack

@@ -59,7 +59,7 @@ class ReportReader:
         )
         if addresses.is_address(text.strip()):
             return self._from_github(text.strip())
-        if _is_json(text) and '"lock_version"' in text:
+        if re.search(r'^[\s{]*"lock_version"', text, re.MULTILINE):
             return Thread.of_lock(Lock.decode(text, origin))
         reports = (
             stored.decode_all(text, origin)

@@ -1,6 +1,7 @@
 """The request that builds the files of a run, or of a lock, again."""
 
 import json
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -66,10 +67,19 @@ def of_lock(lock: Lock, ours: Options) -> Replay:
     folder = locked.laid_out(lock, cache_directory(ours))
     replay, entries = Replay(_settings(lock.settings, locked.searched_folders(folder)), lock=lock), []
     for build in (each for each in lock.builds if each.requested):
-        if not (path := _stored(build.file or "", folder)):
+        if not (path := _stored_easyconfig(build.file or "", folder)):
             raise UsageError(f"The lock lacks the text of {build.easyconfig}.", "Their run did not find it.")
-        entries.append((str(path), _words(build.arguments, folder, ours, replay)))
+        entries.append((str(path), _words(_without_licences(build.arguments, replay), folder, ours, replay)))
+    for name in {"env", "requested_env"} & replay.settings.keys():
+        replay.settings[name] = _without_licences(replay.settings[name], replay)
     return _requesting(entries, replay, cache_directory(ours))
+
+
+def _without_licences(words: Sequence[str], replay: Replay) -> list[str]:
+    """Nobody can accept one for somebody else."""
+    accepting = [word for word in words if re.match(r"(--|EASYBUILD_)accept.eula", word, re.IGNORECASE)]
+    replay.left_out += [word for word in accepting if word not in replay.left_out]
+    return [word for word in words if word not in accepting]
 
 
 def _settings(theirs: Options | LockedSettings, folders: Sequence[Path]) -> dict[str, Any]:
@@ -114,10 +124,15 @@ def _stored(path: str, inputs: Path) -> Path | None:
     return inputs / relative if is_inside and (inputs / relative).is_file() else None
 
 
+def _stored_easyconfig(path: str, inputs: Path) -> Path | None:
+    """Under another name it could be read as an easystack file, whose options can name any file."""
+    return _stored(path, inputs) if path.endswith(".eb") else None
+
+
 def _easyconfig(node: PlannedNode, inputs: Path) -> str:
     if not node.path.startswith(f"{layout.INPUTS}/"):
-        return Path(node.path).name
-    if not (path := _stored(node.path, inputs)):
+        return Path(node.path).name.removesuffix(".eb") + ".eb"
+    if not (path := _stored_easyconfig(node.path, inputs)):
         raise UsageError(f"{inputs} lacks {node.easyconfig}.", "Get a complete copy of the run directory.")
     return str(path)
 

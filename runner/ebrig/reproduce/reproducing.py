@@ -124,6 +124,8 @@ class Reproducer:
         doubts = fidelity.Fidelity(self._attempt, request, ours).doubts() if comparison.passed(ours) else []
         result.verdict, result.reason = judge(self._theirs, ours, doubts)
         lacks = ", ".join(dict(locked.lacking(built.lock, request.options, None))) if built else ""
+        if self._thread.lock and any(each.masked for each in self._thread.lock.files.values()):
+            lacks = ", ".join(filter(None, [lacks, "the secrets in their files"]))
         if lacks and result.verdict in ("different-failure", "not-reproduced"):
             result.verdict, result.reason = (
                 "inconclusive",

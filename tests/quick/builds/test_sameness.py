@@ -44,6 +44,7 @@ def library(name, content, mtime=0):
     [
         (b"Sun Jan  3 01:02:03 UTC 2027", b"Sun Jan  3 01:02:09 UTC 2027", "time"),
         (b".TH X 1 2027-01-03", b".TH X 1 2027-01-04", "time"),
+        (b"built on Sunday", b"built on Monday", "time"),
         (b"January 2027", b"February 2027", "time"),
         (b"stamp=1798938000123456", b"stamp=1798938007654321", "time"),
         (b"CC=/tmp/tmp.a8Gk2LpQzx/cc", b"CC=/tmp/tmp.Zq01mmRt7c/cc", "path"),
@@ -113,7 +114,7 @@ def test_a_damaged_archive_is_compared_as_it_is(start):
         (time.strftime("built %Y-%m-%d", time.gmtime(NOW)).encode(), "time"),
         (tar(("a", b""), mtime=int(NOW)), "time"),
         (b"from /tmp/tmp.a8Gk2LpQzx", "path"),
-        (b"released 2019-04-01 from /tmp/eb-0a1b2c3d/tmp4e5f6a7b/rpath_wrappers/gcc", None),
+        (b"make -j 4 all, 2019-04-01, from /tmp/eb-0a1b2c3d/tmp4e5f6a7b/rpath_wrappers/gcc", None),
     ],
     ids=range(4),
 )

@@ -46,6 +46,7 @@ def test_a_file_comes_back_to_the_byte(content):
         ({"files": {"/outside": {"lines": []}}}, "stays inside"),
         ({"files": {APP: {"base64": "not base64"}}}, "damaged"),
         ({"files": {"a": {"lines": []}, "a/b": {"lines": []}}}, "both a file and a folder"),
+        ({"builds": [build("app", file="s.yml")], "files": {"s.yml": {"lines": []}}}, "lacks the text"),
         ({"builds": [build("app", file="/etc/passwd")]}, "lacks the text of app-1.0.eb"),
     ],
 )
@@ -54,12 +55,17 @@ def test_a_lock_that_cannot_be_right_is_refused(tmp_path, changes, said):
         replay.of_lock(lock(**changes), Options(cache_dir=tmp_path))
 
 
-def test_it_names_no_file_and_no_variable_of_this_host(tmp_path):
+def test_it_names_no_file_and_no_variable_of_this_host_and_accepts_no_licence(tmp_path):
     (hooks := tmp_path / "hooks.py").touch()
     arguments = [f"--hooks={hooks}", "--configfiles=../../../hooks.py", "--from-pr=1", "--rpath"]
+    arguments.append("--accept-eula-for=.*")
     theirs = lock(
         builds=[build("app", arguments=arguments)],
-        settings={"prefix": "/apps", "env": ["HOME", "A=b"], "stack": ["/stack"]},
+        settings={
+            "prefix": "/apps",
+            "env": ["HOME", "A=b", "EASYBUILD_ACCEPT_EULA_FOR=CUDA"],
+            "stack": ["/stack"],
+        },
         mounts={"/data": {"digest": "0", "writable": True}},
     )
     options = Options(cache_dir=tmp_path / "cache")

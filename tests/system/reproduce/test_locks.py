@@ -239,3 +239,20 @@ def test_jobs_on_a_cluster_give_the_lock_of_a_local_run(cluster_project, start_s
 
     assert checked.build("app")["identical"] is True
     assert (again.json["identical"], again.read("lock.json")) == (True, checked.read("lock.json"))
+
+
+@pytest.mark.slow
+def test_a_comment_in_a_cached_dependency_is_no_difference_and_only_credentials_are_masked(project):
+    base, app = project.software("base"), project.software("app", dependencies=[("base", "1.0")])
+    project.write("hooks.py", "# Basic configuration, with ?token={placeholder}\nconfiguration = {}\n")
+    project.build(app, "--", "--hooks=hooks.py").assert_status("success")
+    project.write(base, (project.folder / base).read_text() + "# from https://me:hunterhunter@127.0.0.1/\n")
+    lock = project.build(app, "--", "--hooks=hooks.py").read("lock.json")
+
+    again = project.on_a_new_host().reproduce("-", "--sources=.", stdin=lock)
+
+    assert ("hunterhunter" in lock, "# Basic configuration, with ?token={placeholder}" in lock) == (
+        False,
+        True,
+    )
+    assert (again.json["identical"], again.json["verdict"]) == (True, "both-pass")

@@ -133,7 +133,11 @@ def _of_other_sources(node: KeyedNode, pins: Pins) -> Iterator[Finding]:
     others = {}
     for file in [] if node.stack else node.files:
         locked, ours = locked_checksum(pins, node, file), node.own_files.get(place_of(file))
-        if locked and ours and (digest := ours.digest.removesuffix("*")) not in (locked, UNKNOWN):
+        if (
+            locked
+            and ours
+            and (digest := ours.digest.removesuffix("*")) not in (locked, UNKNOWN, file.commit)
+        ):
             others[file.name] = f"{file.name} has the SHA-256 {digest}, and the lock has {locked}"
     if others:
         summary = f"{', '.join(at_most(3, list(others)))} is not the file that the lock names"

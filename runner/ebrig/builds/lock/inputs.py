@@ -181,12 +181,17 @@ class _Files:
         if (status := path.stat()).st_size > most_bytes:
             return None
         masked = self._secrets.mask_secrets(content := path.read_bytes())
-        # A lock travels in bundles. A bundle has the easyconfigs and patches anyway, but not these.
-        if is_of_option:
-            found = (_LITERAL.match(each) for each in secrets_in(os.fsdecode(masked)))
-            masked = Secrets(each[0] for each in found if each).mask(masked)
+        masked = Secrets(_credentials_in(os.fsdecode(masked), is_of_option)).mask(masked)
         is_executable = bool(status.st_mode & 0o100) and not source.endswith(".eb")
         return LockedFile.of(masked, executable=is_executable, masked=masked != content)
+
+
+def _credentials_in(text: str, is_of_option: bool) -> Iterator[str]:
+    """Those that no build has been seen to use. In an easyconfig, a key in an address is usually public."""
+    for found in filter(None, map(_LITERAL.match, secrets_in(text) if "://" in text or is_of_option else [])):
+        is_a_token = re.search(r"\d", found[0]) and (is_of_option or f"{found[0]}@" in text)
+        if is_a_token or f":{found[0]}@" in text:
+            yield found[0]
 
 
 def _is_a_text(file: Input) -> bool:

@@ -42,10 +42,11 @@ def complete(
 
 
 def _with_sources(locked: LockedBuild, build: Build) -> LockedBuild:
-    """A file that the build downloaded for itself has a hash only now."""
+    """A file that the build downloaded for itself, or that has only an MD5, has its SHA-256 only now."""
     fetched = {each.name: each.sha256 for each in [*build.sources, *build.patches]}
-    unknown = (name for name, digest in locked.sources.items() if digest == UNKNOWN)
-    return locked.replace(sources=locked.sources | {n: fetched.get(Path(n).name, UNKNOWN) for n in unknown})
+    unknown = (name for name, digest in locked.sources.items() if digest == UNKNOWN or len(digest) == 32)
+    known = {name: fetched[Path(name).name] for name in unknown if Path(name).name in fetched}
+    return locked.replace(sources=locked.sources | known)
 
 
 def _with_outputs(

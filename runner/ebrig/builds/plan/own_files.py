@@ -130,9 +130,9 @@ def place_of(file: NamedFile) -> str:
 
 
 def locked_checksum(pins: Pins, node: PlannedNode, file: NamedFile) -> str | None:
-    """For a file that its easyconfig does not pin. EasyBuild verifies the others."""
+    """For a file without a checksum, as EasyBuild verifies the others. A commit says nothing of a file."""
     locked = pins.sources.get(str(node.module), {}).get(place_of(file).removeprefix(f"{layout.SOURCES}/"))
-    return None if file.pin or locked == UNKNOWN else locked
+    return None if file.checksums or locked in (UNKNOWN, file.commit) else locked
 
 
 def as_input(file: NamedFile, digest: str) -> Input:

@@ -15,12 +15,14 @@ _DEEPEST = 5
 _MOST_COMPARED = 4 << 20
 _BEFORE = 200
 _DAY = 86400
+_LONGEST_STEP = 1800  # from a time of day that a file records to when it is written, as a rule
 _EPOCH = rb"(?<!\d)([12]\d{9})(?:\d{3}){0,3}(?!\d)"
 _TIMES = (
     rb"\d\d:\d\d:\d\d(?:\.\d+)?",
     rb"20\d\d[-/.]?[01]\d[-/.]?[0-3]\d(?:[T_ -]?\d{4,6})?",
     rb"\b[0-3]\d[-/.][0-3]\d[-/.](?:20)?\d\d\b",
     rb"(?:\d\d? )?\b(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)[a-z]* +\d+",
+    rb"\b(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun)(?:[a-z]{0,3}day)?\b",
     _EPOCH + rb"(?:\.\d+)?",
 )
 _SIGNS: dict[Cause, re.Pattern[bytes]] = {
@@ -65,7 +67,8 @@ def in_text(first: bytes, second: bytes, hosts: Collection[str]) -> Cause:
     if added := Counter(words[1]) - Counter(words[0]):
         is_a_number_of_cores = b"\0" not in second and all(each.decode() in hosts for each in added)
         return "host" if is_a_number_of_cores else "unknown"
-    return "order" if words[0] != words[1] and len(first) == len(second) else "unknown"
+    is_reordered = words[0] != words[1] and (len(words[0]), len(first)) == (len(words[1]), len(second))
+    return "order" if is_reordered else "unknown"
 
 
 def guess(content: bytes, clues: Clues, depth: int = 0) -> Explanation | None:
@@ -79,7 +82,7 @@ def guess(content: bytes, clues: Clues, depth: int = 0) -> Explanation | None:
     days = [time.gmtime(clues.time - earlier) for earlier in (0, _DAY)]
     words: dict[Cause, list[str]] = {
         "time": [time.strftime(form, day) for form in _DATE_FORMATS for day in days],
-        "host": [each for each in clues.hosts if not each.isdigit()],
+        "host": [f"make -j {each} " if each.isdigit() else each for each in clues.hosts],
     }
     for match in re.finditer(_EPOCH, content):
         if abs(int(match[1]) - clues.time) < _DAY:
@@ -87,12 +90,12 @@ def guess(content: bytes, clues: Clues, depth: int = 0) -> Explanation | None:
     for cause, sought in words.items():
         if (at := max(content.find(each.encode()) for each in sought)) >= 0:
             return cause, _place(content, at)
-    text = _FIXED_FOLDERS.sub(b"", _strings(content))
-    for cause, sign in _SIGNS.items():
-        # A date of another day is not the build's.
-        if shown := re.search(_TIMES[0] if cause == "time" else sign, text):
-            return cause, _place(content, content.find(shown[0]))
-    return None
+    for match in re.finditer(_TIMES[0], content):
+        hours, minutes = map(int, match[0].split(b":")[:2])
+        if (clues.time - hours * 3600 - minutes * 60) % _DAY < _LONGEST_STEP:
+            return "time", _place(content, match.start())
+    shown = _SIGNS["path"].search(_FIXED_FOLDERS.sub(b"", _strings(content)))
+    return ("path", _place(content, content.find(shown[0]))) if shown else None
 
 
 def _strings(content: bytes) -> bytes:
