@@ -1,5 +1,6 @@
 """Getting EasyBuild: a release through the user's own pip settings, commits, or a folder of checkouts."""
 
+import glob
 import os
 import re
 import shutil
@@ -54,8 +55,9 @@ class Release:
         """From file name to relative path."""
         if not self.easyconfigs:
             return {}
-        paths = self.easyconfigs.glob("?/*/*.eb")
-        return {path.name: "/".join(path.parts[-3:]) for path in paths}
+        folders = glob.glob("?/*/", root_dir=self.easyconfigs)
+        listed = ((folder, name) for folder in folders for name in os.listdir(f"{self.easyconfigs}/{folder}"))
+        return {name: folder + name for folder, name in listed if name.endswith(".eb")}
 
 
 def is_release(choice: str) -> bool:

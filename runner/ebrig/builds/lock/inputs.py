@@ -188,7 +188,8 @@ class _Files:
 
 def _credentials_in(text: str, is_of_option: bool) -> Iterator[str]:
     """Those that no build has been seen to use. In an easyconfig, a key in an address is usually public."""
-    for found in filter(None, map(_LITERAL.match, secrets_in(text) if "://" in text or is_of_option else [])):
+    may_have_any = is_of_option or re.search(r"://[^/\s]*@", text)
+    for found in filter(None, map(_LITERAL.match, secrets_in(text) if may_have_any else [])):
         is_a_token = re.search(r"\d", found[0]) and (is_of_option or f"{found[0]}@" in text)
         if is_a_token or f":{found[0]}@" in text:
             yield found[0]
