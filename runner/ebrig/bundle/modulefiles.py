@@ -22,6 +22,8 @@ _LOAD = re.compile(
 _LIBRARY_PATH = re.compile(
     r'^[ \t]*(prepend.path|append.path|setenv)[(\s]+"?LD_LIBRARY_PATH"?[,\s]+(.+)', re.MULTILINE
 )
+_OPENS = re.compile(r'^[ \t]*(?:prepend_path\("MODULEPATH", |module use )"?(/[^"\n]+)', re.MULTILINE)
+_ALIAS = re.compile(r'^[ \t]*module[-_]version[( ]+"?([^\s"]+)/([^\s"/]+)"?,? +"?([^\s")]+)', re.MULTILINE)
 _IN_THE_ROOT = re.compile(r'^(?:"?\$root|(?:pathJoin)?\(?root\b(?:(?:, | \.\. )")?)/?')
 
 
@@ -29,6 +31,7 @@ _IN_THE_ROOT = re.compile(r'^(?:"?\$root|(?:pathJoin)?\(?root\b(?:(?:, | \.\. )"
 class Facts:
     root: str | None = None
     loads: list[str] = field(default_factory=list)
+    opens: list[str] = field(default_factory=list)  # the folders of a hierarchy that it adds to MODULEPATH
     library_path: list[str] = field(default_factory=list)
 
 
@@ -68,11 +71,23 @@ def file_of(module_file: Path) -> Path | None:
 
 
 def facts_at(module_file: Path) -> Facts:
-    if not (path := file_of(module_file)):
-        return Facts()
-    text = _HELP.sub("", as_name(read_regular(path.resolve(), LARGEST_MODULES)))
+    path = file_of(module_file)
+    return facts_in(text_at(path.resolve())) if path else Facts()
+
+
+def text_at(path: Path) -> str:
+    return as_name(read_regular(path, LARGEST_MODULES))
+
+
+def aliases_in(text: str) -> dict[str, str]:
+    """Of a shared file: each alias, such as Java/11, with the module that it stands for."""
+    return {f"{name}/{alias}": f"{name}/{version}" for name, version, alias in _ALIAS.findall(text)}
+
+
+def facts_in(text: str) -> Facts:
+    text = _HELP.sub("", text)
     root = _ROOT.search(text)
-    facts = Facts(root[1] if root else None, _LOAD.findall(text))
+    facts = Facts(root[1] if root else None, _LOAD.findall(text), _OPENS.findall(text))
     for command, argument in _LIBRARY_PATH.findall(text):
         value = argument.rstrip('") \t')
         if facts.root and (start := _IN_THE_ROOT.match(value)):

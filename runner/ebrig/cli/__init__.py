@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from ebrig.cli import build, bundle, cache, host, image, isolate, matrix, report, reproduce, streams
+from ebrig.cli import build, bundle, cache, host, image, isolate, matrix, report, reproduce, site, streams
 from ebrig.cli.invocation import PassingCommand
 from ebrig.core.errors import EbrigError, as_host_error
 from ebrig.core.resources import VERSION
@@ -32,6 +32,7 @@ app.command()(host.doctor)
 app.add_typer(image.app, name="image")
 app.add_typer(cache.app, name="cache")
 app.add_typer(report.app, name="report")
+app.add_typer(site.app, name="site")
 app.add_typer(matrix.ci, name="ci")
 
 

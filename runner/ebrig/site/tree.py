@@ -1,0 +1,180 @@
+"""The modules of an installed tree, and what each needs. No module file is run, and no link is followed."""
+
+import os
+import posixpath
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+from ebrig.builds.stacks.record import record_beside
+from ebrig.bundle import modulefiles
+from ebrig.bundle.manifest import OWN_NAMES
+from ebrig.core.errors import UsageError, unknown
+from ebrig.core.files.reading import missing
+from ebrig.core.files.trees import reached_without_links
+
+USUAL_MODULE_PATHS = ("modules/all",)
+
+
+@dataclass(eq=False)
+class SiteModule:
+    name: str  # its file below the module path, as in a report: zlib/1.3, or Core/zlib/1.3 in a hierarchy
+    files: list[Path]  # in Lua, in Tcl, or both
+    facts: modulefiles.Facts
+    installation: Path | None  # None if the tree does not hold it
+    folder: str = ""  # the part of its name that `module use` is given, in a hierarchy
+    opens: list[str] = field(default_factory=list)  # such folders, which it makes available
+    # The modules of this tree that it loads, after those that must be loaded before it can be seen.
+    dependencies: list["SiteModule"] = field(default_factory=list, repr=False)
+
+    @property
+    def load_as(self) -> str:
+        return self.name.removeprefix(f"{self.folder}/")
+
+
+class SiteTree:
+    """The tree may lie elsewhere than it was built for, as a copy or a staged one does."""
+
+    def __init__(self, prefix: Path, module_paths: Sequence[str] = USUAL_MODULE_PATHS) -> None:
+        if not prefix.is_dir():
+            raise missing("folder", prefix)
+        self.prefix = prefix.absolute()
+        self.modules: dict[str, SiteModule] = {}  # by name, in order
+        self._aliases: dict[str, str] = {}
+        for module_path in module_paths:
+            if reached_without_links(self.prefix, module_path):
+                self._read(module_path)
+        self.modules = dict(sorted(self.modules.items()))
+        self._link()
+
+    def named(self, name: str) -> SiteModule:
+        """By its full name, or by the name that it is loaded as if only one has that."""
+        found = [self.modules[name]] if name in self.modules else self._by_short_name.get(name, [])
+        if not found:
+            raise unknown("module", name, self.modules, str(self.prefix))
+        if len(found) > 1:
+            names = [each.name for each in found]
+            raise UsageError(f"{name} stands for several modules.", "Give one of these names.", names)
+        return found[0]
+
+    def closure(self, modules: Iterable[SiteModule]) -> list[SiteModule]:
+        """These, and all that they need, directly or not."""
+        return list(_reached(modules, lambda each: each.dependencies))
+
+    def dependants(self, modules: Iterable[SiteModule]) -> dict[SiteModule, SiteModule]:
+        """All others that need one of these, directly or not, each with the dependency through which."""
+        users = defaultdict(list)
+        for module in self.modules.values():
+            for dependency in module.dependencies:
+                users[dependency].append(module)
+        return {each: through for each, through in _reached(modules, users.__getitem__).items() if through}
+
+    def _read(self, module_path: str) -> None:
+        top = f"{self.prefix}/{module_path}"
+        for path in _files_below(top):
+            name, text = path[len(top) + 1 :].removesuffix(modulefiles.LUA), modulefiles.text_at(Path(path))
+            if modulefiles.is_shared(name):
+                folder = posixpath.dirname(posixpath.dirname(name))
+                for alias, module in modulefiles.aliases_in(text).items():
+                    self._aliases[posixpath.join(folder, alias)] = posixpath.join(folder, module)
+            elif not (path.endswith(modulefiles.LUA) or text.startswith("#%Module")):
+                continue
+            elif name in self.modules:
+                self.modules[name].files.append(Path(path))
+            elif posixpath.basename(name) != ".version":
+                facts = modulefiles.facts_in(text)
+                opens = [each.rpartition(f"/{module_path}/")[2].rstrip("/") for each in facts.opens]
+                installation = self._installation(facts.root) if facts.root else None
+                self.modules[name] = SiteModule(name, [Path(path)], facts, installation, opens=opens)
+
+    def _installation(self, root: str) -> Path | None:
+        parts = posixpath.normpath(root).split("/")[1:] if root.startswith("/") else []
+        for start in range(len(parts) - 1):
+            if os.path.isdir(place := "/".join([str(self.prefix), *parts[start:]])):
+                path = Path(place)
+                is_ours = Path(root) == path or os.path.isdir(f"{place}/easybuild")
+                is_ours = is_ours or os.path.lexists(record_beside(path))
+                return path if is_ours and os.path.realpath(place) == self._real(parts[start:]) else None
+        return None
+
+    def _real(self, parts: Sequence[str]) -> str:
+        return posixpath.join(self._real_prefix, *parts)
+
+    @cached_property
+    def _real_prefix(self) -> str:
+        return os.path.realpath(self.prefix)
+
+    @cached_property
+    def _by_short_name(self) -> dict[str, list[SiteModule]]:
+        named = defaultdict(list)
+        for module in self.modules.values():
+            named[module.load_as].append(module)
+        return named
+
+    def _link(self) -> None:
+        gates, versions = defaultdict(list), defaultdict(list)
+        for module in self.modules.values():
+            versions[posixpath.dirname(module.name)].append(module)
+            for folder in module.opens:
+                gates[folder].append(module)
+        for module in self.modules.values():
+            module.folder = _folder_of(module.name, gates.__contains__)
+
+        def look_up(name: str, folders: Iterable[str]) -> list[SiteModule]:
+            """A name without a version stands for every version."""
+            for full in (f"{folder}/{name}" if folder else name for folder in folders):
+                if found := self.modules.get(full) or self.modules.get(self._aliases.get(full, "")):
+                    return [found]
+                if full in versions:
+                    return versions[full]
+            return self._by_short_name.get(name, [])
+
+        # What opens a folder comes first, from the top down, as the others search what it has opened.
+        for module in sorted(self.modules.values(), key=lambda each: (not each.opens, each.name.count("/"))):
+            module.dependencies = [each for each in gates.get(module.folder, ()) if each is not module]
+            for name in module.facts.loads:
+                opening = _reached(filter(_opens, module.dependencies), _opening_dependencies)
+                opened = sorted((f for each in opening for f in each.opens), key=len, reverse=True)
+                found = look_up(name, [module.folder, *opened, "Core", ""])
+                module.dependencies += [m for m in found if m is not module and m not in module.dependencies]
+
+
+def _opens(module: SiteModule) -> bool:
+    return bool(module.opens)
+
+
+def _opening_dependencies(module: SiteModule) -> Iterable[SiteModule]:
+    return filter(_opens, module.dependencies)
+
+
+def _folder_of(name: str, is_opened: Callable[[str], bool]) -> str:
+    folder = name
+    while folder := posixpath.dirname(folder):
+        if is_opened(folder) or folder == "Core":
+            return folder
+    # The compiler or the MPI library may be in another tree.
+    return name.rsplit("/", 2)[0] if name.startswith(("Compiler/", "MPI/")) and name.count("/") > 3 else ""
+
+
+def _reached(
+    starts: Iterable[SiteModule], following: Callable[[SiteModule], Iterable[SiteModule]]
+) -> dict[SiteModule, SiteModule | None]:
+    """Nearest first, each with the one from which it was reached."""
+    reached: dict[SiteModule, SiteModule | None] = dict.fromkeys(starts)
+    for module in (pending := list(reached)):
+        for each in following(module):
+            if each not in reached:
+                reached[each] = module
+                pending.append(each)
+    return reached
+
+
+def _files_below(top: str) -> Iterator[str]:
+    """Lua comes before Tcl, as it does for Lmod."""
+    for parent, folders, names in os.walk(top):
+        folders[:] = [name for name in folders if not name.startswith(OWN_NAMES)]
+        for name in sorted(names, reverse=True):
+            if not name.startswith(OWN_NAMES) and not name.endswith("~"):
+                yield f"{parent}/{name}"
