@@ -25,7 +25,7 @@ from easybuild.tools.toolchain.utilities import search_toolchain
 
 from agent import configuration, needs, stack
 from agent.events import Events, describe_error, text
-from agent.hints import Any, Callable, Dict, List, Optional, Record, Set
+from agent.hints import Any, Dict, List, Optional, Record, Set
 from agent.wrapping import wrap
 
 
@@ -52,7 +52,7 @@ def run(task, events):
 
     # The host adds what is lacking to the image, so it must not stop the parsing.
     EasyConfig.validate_os_deps = lambda _: True
-    graph = Graph(task["known_modules"], task["stack_module_paths"])
+    graph = Graph(task["known_modules"], task["stack_module_paths"], task["reuses_stacks"])
     looked_up = _note_lookups(only_toolchains=not task["stack_module_paths"])
     requested = []  # type: List[Any]
     for path in det_easyconfig_paths(task["easyconfigs"]):
@@ -63,15 +63,15 @@ def run(task, events):
             graph.add_unusable(path, describe_error())["requested"] = True
     if tweaking and build_specs and requested:
         requested = tweak(requested, build_specs, modules_tool(), targetdirs=tweak_folders)
-    graph.add_requested(requested, lambda module: task["reuses_stacks"] and module not in task["outdated"])
+    graph.add_requested(requested)
 
     for node in graph.nodes:
         parsed = node.pop("parsed", None)
         if parsed:
             node.update(needs.describe(parsed))
-        if parsed and not node.get("stack_module"):
             node["os_packages"] = _lacking_os_packages(parsed["ec"])
-        if not node.get("stack_module") and not node["path"].startswith(tuple(task["lasting_folders"])):
+        has_a_file = parsed or not node.get("stack_module")
+        if has_a_file and not node["path"].startswith(tuple(task["lasting_folders"])):
             is_a_block = bool(parsed and parsed.get("original_spec"))  # whose file has a random name
             name = node["usual_name"] if is_a_block else os.path.basename(node["path"])
             node["path"] = _keep_generated(node, name, task["generated"], task["generated_later"])
@@ -135,30 +135,22 @@ def _keep_generated(node, name, folder, folder_later):
 class Graph(object):
     """Walks the dependencies itself, as resolve_dependencies() drops the edges and stops at the first gap."""
 
-    def __init__(self, known_modules, stack_module_paths):
-        # type: (List[str], List[str]) -> None
+    def __init__(self, known_modules, stack_module_paths, compares):
+        # type: (List[str], List[str], bool) -> None
+        """If it `compares`, it goes on through what a stack has, and the host decides what is outdated."""
         self._stack = stack_module_paths
+        self._compares = compares
         self.nodes = []  # type: List[Record]
         self._ids = set()  # type: Set[str]
         self._known = set(known_modules)
 
-    def add_requested(self, easyconfigs, may_come_from_a_stack):
-        # type: (List[Any], Callable[[str], bool]) -> None
+    def add_requested(self, easyconfigs):
+        # type: (List[Any]) -> None
         # All first, since one may be what another needs, under whatever file name.
         for node in [self._add(parsed) for parsed in easyconfigs]:
             node["requested"] = True
-            installed = may_come_from_a_stack(node["module"]) and stack.file_of(node["module"], self._stack)
-            if installed:
-                node["stack_module"] = installed
-                declared = node["parsed"]["ec"].all_dependencies
-                node["declared_dependencies"] = [
-                    _file_name(each)
-                    for each in declared
-                    if each.get("name") and not each.get("external_module")
-                ]
-                del node["module_folder"]
         for node in self.nodes:  # which grows meanwhile
-            if "parsed" in node and "stack_module" not in node:
+            if "parsed" in node:
                 self._link(node)
 
     def add_unusable(self, path, message, node_id=None):
@@ -204,6 +196,7 @@ class Graph(object):
                 "module_file": os.path.relpath(module_file, prefix),
                 "install_dir": os.path.relpath(install_dir, prefix),
                 "hidden": bool(parsed["hidden"]),
+                "stack_module": stack.file_of(module, self._stack) if self._compares else None,
                 "parsed": parsed,
             }
         )
@@ -245,12 +238,18 @@ class Graph(object):
         # type: (Record) -> bool
         module = dependency["full_mod_name"]
         installed = stack.file_of(module, self._stack)
+        if (self._compares or not installed) and self._find_easyconfig(dependency, installed):
+            return True
         if installed:
             names = {"software": text(dependency["name"]), "version": text(dependency["version"])}
             self._register(
                 dict(names, id=module, module=module, path=_file_name(dependency), stack_module=installed)
             )
-            return True
+        return bool(installed)
+
+    def _find_easyconfig(self, dependency, installed):
+        # type: (Record, Optional[str]) -> bool
+        module = dependency["full_mod_name"]
         path = robot_find_easyconfig(dependency["name"], det_full_ec_version(dependency))
         if not path:
             return False
@@ -258,7 +257,9 @@ class Graph(object):
         try:
             blocks = process_easyconfig(path, hidden=bool(dependency.get("hidden")))
         except Exception:
-            self.add_unusable(path, describe_error(), module)
+            node = self.add_unusable(path, describe_error(), module)
+            if installed:  # the stack's module serves, unless this file has changed
+                node.update(module=module, usual_name=_file_name(dependency), stack_module=installed)
             return True
         for parsed in blocks:
             # An easyconfig may hide itself, and a name may differ from the file's.

@@ -8,7 +8,7 @@ from ebrig.builds.actions.factory import ActionFactory, image_identity
 from ebrig.builds.actions.step import plan_actions
 from ebrig.builds.agent import AgentRunner
 from ebrig.builds.lock import inputs, outputs
-from ebrig.builds.plan import hardware
+from ebrig.builds.plan import commits, hardware
 from ebrig.builds.plan.step import plan_builds
 from ebrig.builds.resolve.step import Target
 from ebrig.builds.run import Run
@@ -32,6 +32,7 @@ def plan_run(
     """`amend` gets the graph before its actions are made."""
     target = run.resolver.resolve(declared_arch)
     graph = plan_builds(target, run.provenance)
+    graph = graph if only_shows else commits.noted(graph, target.stage)
     target = hardware.with_gpus_at_hand(target, graph)
     run.provenance.gpus = target.gpus
     graph = amend(hardware.with_capabilities(graph, target))

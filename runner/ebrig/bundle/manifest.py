@@ -108,6 +108,9 @@ class Module(BaseModel):
 class Software(Module):
     requested: bool
     sha256: Sha256 | None  # of the easyconfig
+    key: Text | None = None  # of its action
+    commit: Text | None = None  # of the git repository that held the easyconfig
+    edited: bool = False  # the easyconfig or a patch was not as in that commit
     sources: list[FileHash] = []
     patches: list[FileHash] = []
     sanity_commands: list[Text] = []
@@ -270,6 +273,13 @@ def closure(module: Module, known: Iterable[Module]) -> list[Module]:
         else:
             ordered.append(pending.pop()[0])
     return ordered
+
+
+def uses_of_the_os(uses: Iterable[LibraryUse], left_out: Iterable[Module]) -> list[LibraryUse]:
+    elsewhere = [each.installation for each in left_out if each.installation]
+    return [
+        use for use in uses if not use.packed_as and not (use.places and lies_in(use.places[0], elsewhere))
+    ]
 
 
 def decode(data: bytes, origin: str) -> Manifest:

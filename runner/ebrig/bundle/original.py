@@ -16,16 +16,16 @@ from ebrig.core.lock import LOCK, Lock
 @contextmanager
 def built_in(path: Path, cache: Path) -> Iterator[Built]:
     with opened(path, lambda: None) as bundle:
-        if not bundle.manifest.lock_sha256:
+        if not (lock := bundle.lock()):
             remedy = "Give its run directory, or build it and export it again."
             raise UsageError(f"{path} holds no {LOCK}, as it comes from an earlier release of ebrig.", remedy)
-        yield _Packed(bundle, BuildCache(cache))
+        yield _Packed(bundle, lock, BuildCache(cache))
 
 
 class _Packed(Built):
-    def __init__(self, bundle: Bundle, cache: BuildCache) -> None:
+    def __init__(self, bundle: Bundle, lock: Lock, cache: BuildCache) -> None:
         self._bundle, self._manifest = bundle, bundle.manifest
-        super().__init__(Lock.decode(dict(self._read({LOCK}))[LOCK], f"The lock of {bundle.name}"), cache)
+        super().__init__(lock, cache)
 
     def outputs(self, name: str, tick: Callable[[], None]) -> dict[str, str] | None:
         if self.builds[name].outputs is not None or not self._has(name):

@@ -117,7 +117,6 @@ class ResolvedNode(Model, frozen=True):
     hidden: bool = False
     stack_module: str | None = None  # the file that gives its module, if a stack has it
     dependencies: list[str] = []
-    declared_dependencies: list[str] = []  # their files' names, if it is requested and comes from a stack
     build_dependencies: list[str] = []  # those of them that only its build needs
     files: list[NamedFile] = []
     checksums: list[Sha256] = []
@@ -137,6 +136,8 @@ class PlannedNode(ResolvedNode, frozen=True):
     name: str = ""  # unique in the run and safe as a file name
     sha256: Sha256 | None = None
     origin: str | None = Field(default=None, exclude=True)  # the user's own file; not for plan.json
+    commit: str | None = None  # at which the git repository of that file was
+    edited: bool = False  # the file or one of its patches was not as in that commit
     asked_with: list[str] = []  # the arguments that a replay would give
     arguments: list[str] = []
     robot_paths: list[str] = []
@@ -196,6 +197,14 @@ class Graph(Model, Generic[Node], frozen=True):
         for node in self.nodes:
             if is_chosen(node) or not ids.isdisjoint(node.dependencies):
                 ids.add(node.id)
+        return ids
+
+    def needed_to_run(self) -> set[str]:
+        """The ids of the requested nodes, and of all that their modules load."""
+        ids = {node.id for node in self.nodes if node.requested}
+        for node in reversed(self.nodes):
+            if node.id in ids:
+                ids.update(set(node.dependencies) - set(node.build_dependencies))
         return ids
 
     def dependencies_of(self, nodes: Iterable[PlannedNode]) -> list[Node]:

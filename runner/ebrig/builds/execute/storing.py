@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 
 from ebrig.builds.actions.action import HOST_CPU
 from ebrig.builds.execute.outcome import Outcome, cached_outcome
-from ebrig.builds.stacks.comparison import note_files
+from ebrig.builds.stacks.outdated import note_files
 from ebrig.builds.tree import Tree
 from ebrig.builds.workspace import Workspace
 from ebrig.cache.entry import EntryRecord

@@ -13,7 +13,7 @@ from ebrig.builds.plan.own_files import OwnFiles
 from ebrig.builds.resolve.easyconfigs import RequestedEasyconfig
 from ebrig.builds.resolve.provenance import Provenance
 from ebrig.builds.resolve.step import Target
-from ebrig.builds.stacks.comparison import is_outdated
+from ebrig.builds.stacks import outdated
 from ebrig.cache import plans
 from ebrig.core.errors import ImageError
 from ebrig.core.files.contents import content_digest
@@ -32,34 +32,29 @@ _RESERVED_NAMES = (LOG_NAME, "prepare", "image", "gpus", "urls", "download")
 
 
 def plan_builds(target: Target, known: Provenance) -> BuildPlan:
-    monitor = target.agent.monitor
-    monitor.progress.phase("Resolving dependencies")
-    files = OwnFiles(
-        target.stage,
-        target.tasks.options,
-        known.request.pins,
-        target.release.easyblocks,
-        monitor.watchdog.check,
-    )
-    plan = Planner(target, files, known).plan()
-    reused = [node for node in plan.nodes if node.requested and node.stack]
-    if outdated := {str(node.module) for node in reused if is_outdated(node, target.stage, target.stacks)}:
-        plan = Planner(target, files, known).plan(outdated)
+    planner = Planner(target, known)
+    plan = planner.plan()
+    if target.tasks.options.reuse and target.tasks.options.stack:
+        plan = planner.narrowed(outdated.reasons(plan, target.stage, target.stacks.record))
     plan = hardware.with_cpu_targets(hardware.with_gpu_users(plan), target.tasks)
-    monitor.warn(duplicates.findings(plan, target.stage, files, target.easyconfigs))
+    target.agent.monitor.warn(duplicates.findings(plan, target.stage, planner.files, target.easyconfigs))
     return plan
 
 
 class Planner:
-    def __init__(self, target: Target, files: OwnFiles, known: Provenance) -> None:
-        self._target, self._files, self._known = target, files, known
+    def __init__(self, target: Target, known: Provenance) -> None:
+        self._target, self._known = target, known
         self._workspace, self._tick = target.agent.workspace, target.agent.monitor.watchdog.check
         self._tasks, self._stage = target.tasks, target.stage
+        self.files = OwnFiles(
+            target.stage, target.tasks.options, known.request.pins, target.release.easyblocks, self._tick
+        )
         self._nodes: dict[str, PlannedNode] = {}
         self._arguments: dict[str, list[Argument]] = {}
 
-    def plan(self, outdated: Collection[str] = ()) -> BuildPlan:
-        """The `outdated` modules are built even under --reuse, although a stack has them."""
+    def plan(self) -> BuildPlan:
+        """Under --reuse, what a stack has is there with its files and its dependencies, to be compared."""
+        self._target.agent.monitor.progress.phase("Resolving dependencies")
         # The entries of an easystack may each have options, and one container can have only one set.
         groups: dict[tuple[Argument, ...], list[RequestedEasyconfig]] = {}
         for each in self._target.easyconfigs:
@@ -71,10 +66,21 @@ class Planner:
                 self._add(PlannedNode(id=each.name, path=each.name, requested=True, problem=problem), [])
         for number, (given, members) in enumerate(groups.items()):
             staged = [*self._of_the_stack(), *(self._stage.argument(argument) for argument in given)]
-            nodes = self._resolve(number, staged, members, outdated)
+            nodes = self._resolve(number, staged, members)
             for node in _named_only(nodes) if arguments.utility_option_among(map(str, given)) else nodes:
                 self._add(node, staged)
         return BuildPlan(nodes=list(self._completed(self._ordered())))
+
+    def narrowed(self, outdated: Collection[str]) -> BuildPlan:
+        """That plan, with only the `outdated` built again, and without what the rest of a stack needs."""
+        for name, node in self._nodes.items():
+            if node.stack_module:
+                self._nodes[name] = node.replace(stack_module=None) if name in outdated else _installed(node)
+        graph = BuildPlan(nodes=self._ordered())
+        needed = {node.id for node in graph.dependencies_of(node for node in graph.nodes if node.requested)}
+        return BuildPlan(
+            nodes=list(self._completed([n for n in graph.nodes if n.requested or n.id in needed]))
+        )
 
     def _of_the_stack(self) -> list[Argument]:
         options = self._tasks.options
@@ -86,11 +92,7 @@ class Planner:
         return [Argument(flag, value) for flag, value in values.items() if value and options.stack]
 
     def _resolve(
-        self,
-        number: int,
-        given: list[Argument],
-        easyconfigs: Sequence[RequestedEasyconfig],
-        outdated: Collection[str],
+        self, number: int, given: list[Argument], easyconfigs: Sequence[RequestedEasyconfig]
     ) -> list[PlannedNode]:
         stage = self._stage
         paths = list(dict.fromkeys(map(stage.easyconfig, easyconfigs)))
@@ -100,7 +102,6 @@ class Planner:
             "easyconfigs": paths,
             "known_modules": list(self._nodes),
             "reuses_stacks": self._reuses(given) and bool(self._tasks.options.stack),
-            "outdated": sorted(outdated),
             "generated_later": stage.generated(number),
         }
         task = self._tasks.plan(request, stage.robot_paths, arguments.for_planning(given), prefix)
@@ -221,7 +222,20 @@ class Planner:
                 asked_with=arguments.for_build(given, requested=True, needed_by_others=False),
                 arguments=arguments.for_build(given, node.requested, node.id in needed),
             )
-            yield self._files.of(node)
+            yield self.files.of(node)
+
+
+def _installed(node: PlannedNode) -> PlannedNode:
+    """As it comes from a stack. A dependency is then the same as in a run that compares nothing."""
+    if not node.requested:
+        names = node.model_dump(
+            include={"id", "module", "software", "version", "stack_module", "robot_paths"}
+        )
+        return PlannedNode(path=node.usual_name or node.path, **names)
+    unneeded: dict[str, list[str]] = {
+        name: [] for name in ("dependencies", "build_dependencies", "external_modules", "os_packages")
+    }
+    return node.replace(**unneeded, module_folder="", problem=None)
 
 
 def _named_only(nodes: Sequence[PlannedNode]) -> list[PlannedNode]:

@@ -169,6 +169,10 @@ class StagedInputs:
         """The one that a stack's software was built from."""
         return self._origins.get(f"stack/{name}")
 
+    def is_of_a_stack(self, path: str) -> bool:
+        """Planning falls back on an installation's own copy of its easyconfig."""
+        return _relative(path).startswith("stack/")
+
     def is_shipped(self, path: Path) -> bool:
         return any(path.is_relative_to(folder) for folder in [self._shipped, *self._trees] if folder)
 

@@ -18,7 +18,7 @@ from ebrig.core.archive.compression import Decompressed
 from ebrig.core.archive.members import members
 from ebrig.core.errors import UsageError
 from ebrig.core.files.reading import missing
-from ebrig.core.lock import LOCK
+from ebrig.core.lock import LOCK, Lock
 from ebrig.core.text import at_most
 
 _ANOTHER_COPY = "Get a complete copy of the file that ebrig export wrote. Nothing was written."
@@ -47,6 +47,7 @@ class Bundle:
         self._file = file
         self._tick = tick
         self._offsets: dict[str, tuple[int, int]] = {}  # where each file starts, and its size
+        self._lock_text = bytearray()  # it lies at the end, so reading it again would unpack everything
         file.flush()
         self._stamp = self._file_stamp()
         with self._stream() as stream:
@@ -65,6 +66,11 @@ class Bundle:
                     yield path, stream.pieces(size)
         if self._file_stamp() != self._stamp:
             raise UsageError(f"{self.name} changed while it was being read.", "Try again.")
+
+    def lock(self) -> Lock | None:
+        """A bundle of an earlier release has none."""
+        has_one = self.manifest.lock_sha256
+        return Lock.decode(bytes(self._lock_text), f"The lock of {self.name}") if has_one else None
 
     @contextmanager
     def _stream(self) -> Iterator[Decompressed]:
@@ -96,6 +102,8 @@ class Bundle:
                 digest = hashlib.sha256()
                 for piece in stream.pieces(member.size):
                     digest.update(piece)
+                    if path == LOCK:
+                        self._lock_text += piece
                 found.files[path] = File(digest.hexdigest(), member.size, bool(member.mode & 0o100))
             elif member.issym() and not member.size:
                 found.links[path] = member.linkname

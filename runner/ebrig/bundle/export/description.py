@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from ebrig.builds.actions import action
 from ebrig.builds.finished_run import FinishedRun
 from ebrig.bundle import modulefiles
 from ebrig.bundle.linking import newest
@@ -17,11 +18,11 @@ from ebrig.bundle.manifest import (
     Needs,
     Origin,
     Software,
-    lies_in,
+    uses_of_the_os,
 )
 from ebrig.core import easybuild_options
 from ebrig.core.host import cpu
-from ebrig.core.plan import PlannedNode
+from ebrig.core.plan import KeyedNode, PlannedNode
 from ebrig.core.report import Build, Report
 from ebrig.core.request import InputOptions
 from ebrig.core.text import version_numbers
@@ -38,12 +39,24 @@ def software(node: PlannedNode, build: Build, module: Module) -> Software:
         **dict(module),
         requested=node.requested,
         sha256=node.sha256,
+        key=_key(node),
+        commit=node.commit,
+        edited=node.edited,
         sources=build.sources,
         patches=build.patches,
         sanity_commands=[command for command in build.sanity_commands if command not in unusable],
         sanity_commands_left_out=[_OF_THE_BUILD.sub("...", command) for command in unusable],
         os_packages=node.declared_os_packages,
     )
+
+
+def _key(node: PlannedNode) -> str | None:
+    """With an explicit CPU target, a bundle does not tell which CPU has built it."""
+    if not isinstance(node, KeyedNode):
+        return None
+    if node.lineage and action.CPU_TARGET in node.inputs and not action.is_native(node.inputs):
+        return action.key_of(node, node.lineage.digest, "")
+    return node.key or None
 
 
 def manifest(
@@ -55,10 +68,7 @@ def manifest(
 ) -> Manifest:
     report = run.report
     nodes, all_software = [node for node, _ in packed], [each for _, each in packed]
-    elsewhere = [each.installation for each in left_out if each.installation]
-    of_the_os = [
-        use for use in uses if not use.packed_as and not (use.places and lies_in(use.places[0], elsewhere))
-    ]
+    of_the_os = uses_of_the_os(uses, left_out)
     versions = {version for use in of_the_os for version in use.versions}
     groups = {tuple(group) for each in all_software for group in each.os_packages}
     needs = Needs(

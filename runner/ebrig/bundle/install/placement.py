@@ -26,7 +26,7 @@ class Placement:
     def __init__(self, bundle: Bundle, survey: Survey, tick: Callable[[], None]) -> None:
         self._bundle, self._manifest, self._survey, self._tick = bundle, bundle.manifest, survey, tick
         self._place = survey.place
-        self._records = records_of(bundle.manifest)
+        self._records = records_of(bundle)
         # rsync goes by size and time, in whole seconds, so a new file never gets the time of an old one.
         self._now = max([int(time.time()), *(record.time + 1 for record in survey.records.values())])
         self.set_aside: dict[Path, list[str]] = {}  # the files, by the folder that now has them

@@ -1,26 +1,32 @@
-"""The list that lies beside each installation, of what a bundle brought. All else there is the site's."""
+"""The record beside an installation: how it was built, and what a bundle brought. The rest is the site's."""
 
+import getpass
+import hashlib
 import json
 import os
 import posixpath
 from contextlib import suppress
+from datetime import UTC, datetime
 from functools import reduce
 from pathlib import Path
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
-from ebrig.builds.stacks.record import BuiltOn, record_beside
-from ebrig.bundle.manifest import LARGEST_MANIFEST, Contents, Manifest
+from ebrig.builds.stacks.record import BuiltOn, Summary, packages_digest, record_beside
+from ebrig.bundle.archive.reader import Bundle
+from ebrig.bundle.manifest import LARGEST_MANIFEST, Contents, Manifest, uses_of_the_os
 from ebrig.bundle.modulefiles import LUA
 from ebrig.core.files.publishing import write_atomically
 from ebrig.core.files.trees import read_regular
+from ebrig.core.lock import Lock, LockedBuild
+from ebrig.easybuild.easyconfig import code_digest
 
 
-class Record(Contents):
+class Record(Contents, Summary):
     """Paths are relative to the prefix, as in the manifest."""
 
     format_version: Literal[1] = 1
     time: int = 0  # that its files were given
-    built_on: BuiltOn | None = None
+    action: dict[str, Any] | None = None  # its part of the bundle's lock, with hashes in place of texts
     modules: Contents | None = None  # its module files, and the links to them
 
     @classmethod
@@ -34,17 +40,34 @@ class Record(Contents):
         previous = os.umask(0o077)
         os.umask(reduce(lambda mask, mode: mask | ~mode & 0o044, self.modes.values(), previous))
         try:
-            write_atomically(record_beside(installation), json.dumps(self.model_dump()) + "\n")
+            write_atomically(record_beside(installation), self.encode())
         finally:
             os.umask(previous)
 
 
-def records_of(manifest: Manifest) -> dict[str, Record]:
+def records_of(bundle: Bundle) -> dict[str, Record]:
     """By installation."""
+    manifest = bundle.manifest
     built_on = BuiltOn(os=manifest.origin.os, arch=manifest.needs.arch, glibc=manifest.origin.glibc)
+    who, when = _user(), datetime.now(UTC).isoformat(timespec="seconds")
     records = {
-        place: Record(built_on=built_on, modules=modules) for place, modules in _modules_of(manifest).items()
+        place: Record(
+            built_on=built_on, modules=modules, installed_by=who, installed_at=when, os_libraries=[]
+        )
+        for place, modules in _modules_of(manifest).items()
     }
+    lock = bundle.lock()
+    builds = {each.module: each for each in lock.builds} if lock else {}
+    for each in manifest.software:
+        if record := records.get(manifest.place_of(each)):
+            record.key, record.commit, record.edited = each.key, each.commit, each.edited
+            record.sources, record.patches = each.sources, each.patches
+            if lock and each.module in builds:
+                _add_action(record, builds[each.module], lock)
+    for use in uses_of_the_os(manifest.needs.libraries, manifest.left_out):
+        for place in set(map(manifest.installation_of, use.files)):
+            if (record := records.get(place or "")) and not use.may_be_loaded_already:
+                record.os_libraries = sorted({*(record.os_libraries or ()), posixpath.basename(use.library)})
     for path in [*sorted(manifest.folders), *manifest.links, *manifest.files]:
         if record := records.get(manifest.installation_of(path) or ""):
             if path in manifest.files:
@@ -56,6 +79,26 @@ def records_of(manifest: Manifest) -> dict[str, Record]:
             if path in manifest.modes:
                 record.modes[path] = manifest.modes[path]
     return records
+
+
+def _add_action(record: Record, build: LockedBuild, lock: Lock) -> None:
+    names = [name for name in (build.file, *build.patches, *build.option_files) if name in lock.files]
+    texts = {name: lock.files[name].content for name in names if name}
+    hooks = (name for name in texts if name in build.option_files and name.split("/")[1:2] == ["hooks"])
+    record.hooks = sorted(code_digest(texts[name]) for name in hooks)
+    record.image = packages_digest(lock.image.packages)
+    shared = {"builds": True, "files": True, "image": {"packages"}}
+    record.action = lock.model_dump(exclude=shared, exclude_defaults=True) | {  # type: ignore[arg-type]
+        "build": build.model_dump(exclude={"outputs", "requested"}, exclude_defaults=True),
+        "files": {name: hashlib.sha256(text).hexdigest() for name, text in texts.items()},
+    }
+
+
+def _user() -> str:
+    try:
+        return os.environ.get("SUDO_USER") or getpass.getuser()
+    except (KeyError, OSError):  # a container may run under a number that has no name
+        return str(os.getuid())
 
 
 def link_end(manifest: Manifest, path: str, target: str) -> str:
