@@ -22,7 +22,7 @@ class Survey:
     """It only looks. All paths are relative to the prefix."""
 
     def __init__(self, bundle: Bundle, destination: Path, force: bool, tick: Callable[[], None]) -> None:
-        self._bundle, self._destination, self._tick = bundle, destination, tick
+        self._bundle, self.destination, self._tick = bundle, destination, tick
         self._manifest = manifest = bundle.manifest
         self._folders = set(manifest.folders)
         self._module_folders = list(filter(manifest.is_of_modules, manifest.folders))
@@ -52,14 +52,14 @@ class Survey:
             self._look_for_dropped_modules(installation, record.modules if record else None)
 
     def place(self, path: str) -> Path:
-        return self._destination / on_disk(path)
+        return self.destination / on_disk(path)
 
     def text_at(self, path: str) -> bytes:
         return read_regular(self.place(path), LARGEST_MODULES)
 
     def _look_at_own_paths(self) -> None:
         manifest, unreachable = self._manifest, set[str]()
-        if not self._destination.exists():
+        if not self.destination.exists():
             self.missing.update(self.paths)
             return
         for path in self.paths:
@@ -144,7 +144,7 @@ class Survey:
         """The list that names it is only a file in the tree, so it may name anything."""
         place = self.place(path)
         is_inside = not path.startswith("/") and ".." not in path.split("/")
-        is_inside = is_inside and reached_without_links(self._destination, on_disk(posixpath.dirname(path)))
+        is_inside = is_inside and reached_without_links(self.destination, on_disk(posixpath.dirname(path)))
         return is_inside and os.path.lexists(place) and not is_real_folder(place)
 
     def _is_too_open(self, path: str, place: Path) -> bool:
@@ -153,20 +153,23 @@ class Survey:
         return mode is not None and bool(place.lstat().st_mode & 0o055 & ~mode)
 
     def _is_as_in(self, contents: Contents, path: str) -> bool:
-        self._tick()
-        place = self.place(path)
-        if path in contents.links:
-            return place.is_symlink() and os.readlink(place) == on_disk(contents.links[path])
-        if not (expected := contents.files.get(path)) or not (file := open_regular(place)):
+        return is_as_in(contents, path, self.place(path), self._tick)
+
+
+def is_as_in(contents: Contents, path: str, place: Path, tick: Callable[[], None]) -> bool:
+    tick()
+    if path in contents.links:
+        return place.is_symlink() and os.readlink(place) == on_disk(contents.links[path])
+    if not (expected := contents.files.get(path)) or not (file := open_regular(place)):
+        return False
+    with file:
+        status, data = os.fstat(file.fileno()), file.read(CHUNK)
+        if (status.st_size, bool(status.st_mode & stat.S_IXUSR)) != (expected.size, expected.executable):
             return False
-        with file:
-            status, data = os.fstat(file.fileno()), file.read(CHUNK)
-            if (status.st_size, bool(status.st_mode & stat.S_IXUSR)) != (expected.size, expected.executable):
-                return False
-            if path.endswith(bytecode.SUFFIXES):
-                data = bytecode.as_in_a_bundle(data, int(status.st_mtime))
-            digest = hashlib.sha256(data)
-            while data := file.read(CHUNK):
-                self._tick()
-                digest.update(data)
-        return digest.hexdigest() == expected.sha256
+        if path.endswith(bytecode.SUFFIXES):
+            data = bytecode.as_in_a_bundle(data, int(status.st_mtime))
+        digest = hashlib.sha256(data)
+        while data := file.read(CHUNK):
+            tick()
+            digest.update(data)
+    return digest.hexdigest() == expected.sha256
