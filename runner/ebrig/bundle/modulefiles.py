@@ -24,6 +24,9 @@ _LIBRARY_PATH = re.compile(
 )
 _OPENS = re.compile(r'^[ \t]*(?:prepend_path\("MODULEPATH", |module use )"?(/[^"\n]+)', re.MULTILINE)
 _ALIAS = re.compile(r'^[ \t]*module[-_]version[( ]+"?([^\s"]+)/([^\s"/]+)"?,? +"?([^\s")]+)', re.MULTILINE)
+_VARIABLE = re.compile(r'setenv[(\s]+"?EB(VERSION|EXTSLIST)\w+"?[,\s]+"?([^"\n]*)')
+# A name may have hyphens, and so may a version, as in Matrix-1.6-1.
+_EXTENSION = re.compile(r"(.+?)(?:-(v?\d+(?:[._+-].*|[a-z]{1,2}\d+)?))?")
 _IN_THE_ROOT = re.compile(r'^(?:"?\$root|(?:pathJoin)?\(?root\b(?:(?:, | \.\. )")?)/?')
 
 
@@ -33,6 +36,8 @@ class Facts:
     loads: list[str] = field(default_factory=list)
     opens: list[str] = field(default_factory=list)  # the folders of a hierarchy that it adds to MODULEPATH
     library_path: list[str] = field(default_factory=list)
+    version: str | None = None  # of the software, without the toolchain
+    extensions: list[tuple[str, str | None]] = field(default_factory=list)  # with their versions
 
 
 def is_shared(path: str) -> bool:
@@ -88,6 +93,10 @@ def facts_in(text: str) -> Facts:
     text = _HELP.sub("", text)
     root = _ROOT.search(text)
     facts = Facts(root[1] if root else None, _LOAD.findall(text), _OPENS.findall(text))
+    variables = dict(_VARIABLE.findall(text))
+    facts.version = variables.get("VERSION")
+    listed = map(_EXTENSION.fullmatch, dict.fromkeys(variables.get("EXTSLIST", "").split(",")))
+    facts.extensions = [(each[1], each[2]) for each in listed if each]
     for command, argument in _LIBRARY_PATH.findall(text):
         value = argument.rstrip('") \t')
         if facts.root and (start := _IN_THE_ROOT.match(value)):

@@ -36,7 +36,7 @@ def build(
 
     if collect:
         _as_jobs(call, None, detach)
-    request = _request(call, easyconfigs).replace(resume=resume and resume.absolute())
+    request = request_of(call, easyconfigs).replace(resume=resume and resume.absolute())
     if detach and request.options.executor == "local":
         raise UsageError("--detach works only with Slurm.", "Add --executor slurm.")
     if detach and with_its_executor(request).options.executor != "local":
@@ -80,7 +80,7 @@ def plan(call: Invocation, easyconfigs: options.Easyconfigs = None) -> None:
     from ebrig.builds.plan_only import plan as make_plan
     from ebrig.cli.console.plan import show_plan
 
-    request = _request(call, easyconfigs)
+    request = request_of(call, easyconfigs)
     with call.progress() as progress:
         summary = make_plan(request, progress)
     call.finish(summary, lambda _: show_plan(summary, everything=call.verbose), summary.exit_code)
@@ -121,7 +121,7 @@ class ShellCommand(TyperCommand):
         return super().parse_args(ctx, words)
 
 
-def _request(call: Invocation, easyconfigs: list[str] | None) -> "BuildRequest":
+def request_of(call: Invocation, easyconfigs: list[str] | None) -> "BuildRequest":
     from ebrig.core.request import BuildRequest
 
     return BuildRequest(

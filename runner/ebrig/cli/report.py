@@ -27,9 +27,11 @@ def show(
     from ebrig.cache.commands import pruned_from
     from ebrig.matrix import views
     from ebrig.reports import VIEWS
+    from ebrig.site import sbom
 
     report = load_report(run)
-    print((VIEWS | {"html": views.of_run})["json" if call.as_json else view](report), end="")
+    others = {"html": views.of_run, "cyclonedx": lambda _: sbom.of_run(report, run)}
+    print((VIEWS | others)["json" if call.as_json else view](report), end="")
     with call.progress(live=False) as progress:
         if pruned := pruned_from(report, run, call.options()):
             progress.warning(pruned)

@@ -331,6 +331,11 @@ class BuildRequest(Model, frozen=True):
     earlier_image: ImageInfo | None = Field(default=None, exclude=True)  # used if the engine still has it
     pins: Pins = Field(default=Pins(), exclude=True)
 
+    @property
+    def names_something(self) -> bool:
+        naming = ("--from-pr", "--from-commit", "--easystack")
+        return bool(self.easyconfigs) or any(word.startswith(naming) for word in self.eb_args)
+
     def with_options(self, **changes: object) -> Self:
         return self.replace(options=self.options.replace(**changes))
 

@@ -101,7 +101,7 @@ class Matrix:
             return []
         for words in {cell.request.eb_args for cell in cells}:
             arguments.parse(words)
-        if not (may_name_nothing or all(map(names_something, cells))):
+        if not (may_name_nothing or all(cell.request.names_something for cell in cells)):
             where = f" in {self._place('matrix')}" if self._file else ""
             raise UsageError(
                 f"The matrix is empty: no easyconfig is named{where}.",
@@ -260,8 +260,3 @@ def _check_images(cells: Sequence[Cell]) -> None:
                 f"{image} cannot be both {systems[image]} and {options.os}.",
                 f'Name it for one OS alone, under [systems."{options.os}"].',
             )
-
-
-def names_something(cell: Cell) -> bool:
-    naming = ("--from-pr", "--from-commit", "--easystack")
-    return bool(cell.request.easyconfigs) or any(word.startswith(naming) for word in cell.request.eb_args)

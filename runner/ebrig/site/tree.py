@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-from ebrig.builds.stacks.record import record_beside
+from ebrig.builds.stacks.record import Summary, record_beside, summary_beside
 from ebrig.bundle import modulefiles
 from ebrig.bundle.manifest import OWN_NAMES
 from ebrig.core.errors import UsageError, unknown
@@ -32,6 +32,15 @@ class SiteModule:
     @property
     def load_as(self) -> str:
         return self.name.removeprefix(f"{self.folder}/")
+
+    @property
+    def software(self) -> str:
+        return posixpath.basename(posixpath.dirname(self.name)) or self.name
+
+    @cached_property
+    def summary(self) -> Summary:
+        """It is empty for what plain eb has installed."""
+        return (summary_beside(self.installation) if self.installation else None) or Summary()
 
 
 class SiteTree:
@@ -139,6 +148,20 @@ class SiteTree:
                 opened = sorted((f for each in opening for f in each.opens), key=len, reverse=True)
                 found = look_up(name, [module.folder, *opened, "Core", ""])
                 module.dependencies += [m for m in found if m is not module and m not in module.dependencies]
+
+
+def tree_with_modules(prefix: Path, module_paths: Sequence[str]) -> SiteTree:
+    """A wrong folder must not pass for a tree in which nothing uses anything. An empty one is a new tree."""
+    tree = SiteTree(prefix, module_paths)
+    has_folder = any(
+        reached_without_links(prefix, path) and (prefix / path).is_dir() for path in module_paths
+    )
+    if not has_folder and not all(name.startswith(".") for name in os.listdir(prefix)):
+        raise UsageError(
+            f"{prefix} has no folder {module_paths[0]}, or it is behind a link.",
+            "Give the prefix of an EasyBuild tree, or name its folder of modules with --stack-module-path.",
+        )
+    return tree
 
 
 def _opens(module: SiteModule) -> bool:

@@ -48,24 +48,24 @@ class Edit:
     old: str = "good"
     new: str = "evil"
     kept_as: str | None = None  # what --keep-deps says of it, if it keeps `lib` all the same
-    is_of_lib_alone: bool = False  # then a stack's `lib` is out of date too
+    outdates: bool = False  # then a stack's `lib` is out of date too
 
 
 EDITS = [
-    Edit("easyconfig", "e/lib-1.0.eb", "OWN=good", "OWN=evil", is_of_lib_alone=True),
-    Edit("patch", "e/fix.patch", is_of_lib_alone=True),
-    Edit("source", "e/lib.tar", is_of_lib_alone=True),
-    Edit("source", "sources/.hidden.tar", is_of_lib_alone=True),
-    Edit("file", "sources/late.txt", is_of_lib_alone=True),
-    Edit("easyblock", "blocks/lib.py", is_of_lib_alone=True),
-    Edit("easyblock", "blocks/checks.py", is_of_lib_alone=True),
+    Edit("easyconfig", "e/lib-1.0.eb", "OWN=good", "OWN=evil", outdates=True),
+    Edit("patch", "e/fix.patch", outdates=True),
+    Edit("source", "e/lib.tar", outdates=True),
+    Edit("source", "sources/.hidden.tar", outdates=True),
+    Edit("file", "sources/late.txt", outdates=True),
+    Edit("easyblock", "blocks/lib.py", outdates=True),
+    Edit("easyblock", "blocks/checks.py", outdates=True),
     Edit("hooks", "hooks/hooks.py", kept_as="hooks"),
     Edit("hooks", "hooks/policy.py", kept_as="hooks"),
     Edit("option file", "footer.txt"),
     Edit("mount", "data/target", kept_as="mounts"),
     Edit("mount", "writable/file", kept_as="mounts"),
     Edit("stack", "stack/modules/all/inner/1.0.lua"),
-    Edit("dependencies", "e/base-1.0.eb"),
+    Edit("dependencies", "e/base-1.0.eb", outdates=True),
     Edit("environment", "ebrig.toml", "SITE=good", "SITE=evil"),
     Edit("command", "ebrig.toml", "--umask=022", "--umask=002"),
     Edit("outputs", "ebrig.toml", "--disable-rpath", "--subdir-software=apps"),

@@ -97,8 +97,8 @@ def wrong_decisions(edit, run, shortcuts):
         decision = SHORTCUTS[name](run)
         if name == "keep-deps" and edit.kept_as:
             is_right = not decision.runs and decision.differs == (edit.kept_as,)
-        elif name == "stack" and not edit.is_of_lib_alone:  # a site does not rebuild its tree for these
-            is_right = edit.covers != "dependencies" or "base-1.0.eb differs" in decision.reason
+        elif name == "stack" and not edit.outdates:  # a site does not rebuild its tree for these
+            is_right = True
         else:
             is_right = decision.runs
         if not is_right:

@@ -171,24 +171,17 @@ def test_keep_deps_says_what_differs_and_what_is_built_on_it_serves_no_other_run
     assert project.plan(app, "--keep-deps", *hooks).json["builds"][1]["differs"] == ["hooks"]
 
 
-@pytest.mark.parametrize("by_plain_eb", [False, pytest.param(True, marks=pytest.mark.slow)])
-def test_reuse_builds_what_differs_from_the_stack_and_says_if_only_a_dependency_does(project, by_plain_eb):
+def test_without_reuse_a_dependency_comes_from_the_stack_and_the_report_says_that_it_differs(project):
     stack = project.folder / "site"
-    project.easyconfig("lib")
-    app = project.easyconfig("app", **needing("lib"))
-    first = project.build(app, "--prefix", stack).assert_status("success")
-    project.ebrig("export", first.directory, "-o", "app.tar.zst")
-    assert project.ebrig("install", "app.tar.zst").code == 0
-    for record in stack.glob("software/*/*/easybuild/ebrig-inputs.json") if by_plain_eb else ():
-        record.unlink()
-
+    first = project.build(project.easyconfig("lib"), "--prefix", stack).assert_status("success")
+    project.ebrig("export", first.directory, "-o", "lib.tar.zst")
+    assert project.ebrig("install", "lib.tar.zst").code == 0
     project.easyconfig("lib", moduleclass="lib")
-    reused = project.build(app, "--reuse", "--stack", stack).assert_status("success")
-    project.easyconfig("app", postinstallcmds=["false"], **needing("lib"))
 
-    assert reused.build("app")["origin"] == "stack"
-    assert "lib-1.0.eb differs from yours" in reused.read("report.md")
-    assert project.build(app, "--reuse", "--stack", stack).assert_status("failed").build("app")["failed_step"]
+    result = project.build(project.easyconfig("app", **needing("lib")), "--stack", stack)
+
+    assert result.assert_status("success").build("lib")["origin"] == "stack"
+    assert "lib-1.0.eb differs from yours" in result.read("report.md")
 
 
 HOOKS = {

@@ -17,7 +17,6 @@ from ebrig.matrix.cell import Cell, MatrixRequest
 from ebrig.matrix.ci import portable
 from ebrig.matrix.ci.job_settings import GitHubJob
 from ebrig.matrix.ci.portable import OUT
-from ebrig.matrix.expansion import names_something
 
 _MOST_JOBS = 256
 _MOST_SUMMARY_BYTES = 1_000_000
@@ -40,7 +39,7 @@ class Workflow:
 
     def render(self, cells: Sequence[Cell]) -> str:
         events: dict[str, Any] = {"pull_request": {}}
-        if all(map(names_something, cells)):
+        if all(cell.request.names_something for cell in cells):
             branches = list(self.settings.of("x86_64", False).branches)
             events |= {"push": {"branches": branches}, "workflow_dispatch": {}}
         jobs = {
