@@ -4,9 +4,15 @@ import shutil
 import pytest
 
 from tests.support.bundles import members_of
+from tests.support.projects import archive
 
 HIERARCHY = ["--", "--module-naming-scheme=HierarchicalMNS", "--module-syntax=Tcl"]
 PATCH = "--- a/note\n+++ b/note\n@@ -1 +1 @@\n-old\n+%s\n"
+NOTHING = """\
+from easybuild.framework.extensioneasyblock import ExtensionEasyBlock
+class Nothing(ExtensionEasyBlock):
+    pass
+"""
 
 
 def needing(*names):
@@ -98,13 +104,16 @@ def test_reuse_builds_exactly_what_status_calls_missing_or_outdated(project, mor
 @pytest.mark.slow
 def test_a_tree_as_plain_eb_leaves_it_is_compared_by_its_copies(project, release):
     tree = project.folder / "apps"
-    extensions = {"exts_defaultclass": "Extension", "exts_list": [("six", "1.16", {"nosource": True})]}
+    project.write("six.tar", archive({"six": ""}))
+    six = {"source_tmpl": "six.tar", "modulename": False}
+    extensions = {"exts_defaultclass": "Nothing", "exts_list": [("six", "1.16", six)]}
+    project.write("nothing.py", NOTHING)
     project.easyconfig("tool")
     project.software("lib", files={"note": "old\n"}, patches=["fix.patch"], **extensions)
     project.write("fix.patch", PATCH % "new")
     project.write("hooks.py", "EDITION = 1\n")
     app = project.easyconfig("app", builddependencies=[("tool", "1.0")], **needing("lib"))
-    given = ["--easybuild", release, "--", "--hooks=hooks.py"]
+    given = ["--easybuild", release, "--", "--hooks=hooks.py", "--include-easyblocks=nothing.py"]
     first = project.build("tool-1.0.eb", "lib-1.0.eb", app, "--prefix", tree, *given)
     install(project, first)
     assert set(status(project, tree, app, *given, code=0).values()) == {("current", "")}
