@@ -85,7 +85,8 @@ class StackModules:
 def _files_at(path: str) -> Iterator[str]:
     """A name without a version stands for every version, and a version without a file for an alias."""
     if os.path.isdir(path):
-        yield from filter(os.path.isfile, (f"{path}/{name}" for name in sorted(os.listdir(path))))
+        names = (name for name in sorted(os.listdir(path)) if not name.endswith("~"))  # as the tools do
+        yield from filter(os.path.isfile, (f"{path}/{name}" for name in names))
     elif files := list(filter(os.path.isfile, [f"{path}.lua", path])):
         yield from files
     else:

@@ -74,9 +74,10 @@ class StagedInputs:
                 if folder in self._folders and relative.endswith(".eb"):
                     self._offer(folder, relative)
         # EasyBuild needs the easyconfigs of a stack's toolchains, and in a hierarchy those of all of it.
+        # A folder whose name ends in ~ is kept only for a rollback.
         subdirs = {arguments.value_of(target.arguments, "subdir-software") for target in targets} - {None}
         places = [stack / str(name) for stack in options.stack[::-1] for name in subdirs or ["software"]]
-        built_from = [path for place in places for path in place.glob("*/*/easybuild/*.eb")]
+        built_from = [path for place in places for path in place.glob("*/*[!~]/easybuild/*.eb")]
         for path in filter(is_readable, built_from):
             self._copy_text(path, f"stack/{path.name}")
 
