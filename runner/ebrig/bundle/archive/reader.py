@@ -8,9 +8,10 @@ import tempfile
 from collections.abc import Callable, Container, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
-from typing import IO
+from typing import IO, TYPE_CHECKING
 
 from ebrig.bundle import manifest
+from ebrig.bundle.archive.signature import LARGEST_SIGNATURE, SIGNATURE, check_signature
 from ebrig.bundle.archive.writer import check_limits
 from ebrig.bundle.manifest import File
 from ebrig.core.archive import compression
@@ -21,11 +22,14 @@ from ebrig.core.files.reading import missing
 from ebrig.core.lock import LOCK, Lock
 from ebrig.core.text import at_most
 
+if TYPE_CHECKING:
+    from ebrig.cache.remote.signing import Keyring
+
 _ANOTHER_COPY = "Get a complete copy of the file that ebrig export wrote. Nothing was written."
 
 
 @contextmanager
-def opened(path: Path, tick: Callable[[], None]) -> Iterator["Bundle"]:
+def opened(path: Path, tick: Callable[[], None], trusted: "Keyring | None" = None) -> Iterator["Bundle"]:
     """A path of `-` is standard input."""
     with ExitStack() as stack:
         try:
@@ -38,12 +42,16 @@ def opened(path: Path, tick: Callable[[], None]) -> Iterator["Bundle"]:
         if not file.seekable():  # it is read twice
             pipe, file = file, stack.enter_context(tempfile.TemporaryFile())
             shutil.copyfileobj(pipe, file)
-        yield Bundle(file, "Standard input" if str(path) == "-" else str(path), tick)
+        yield Bundle(file, "Standard input" if str(path) == "-" else str(path), tick, trusted)
 
 
 class Bundle:
-    def __init__(self, file: IO[bytes], name: str, tick: Callable[[], None]) -> None:
+    def __init__(
+        self, file: IO[bytes], name: str, tick: Callable[[], None], trusted: "Keyring | None" = None
+    ) -> None:
         self.name = name
+        self._is_trusted = bool(trusted)
+        self._signature: bytes | None = None
         self._file = file
         self._tick = tick
         self._offsets: dict[str, tuple[int, int]] = {}  # where each file starts, and its size
@@ -54,6 +62,8 @@ class Bundle:
             found, described = self._scan(stream)
         if described is None:
             raise UsageError(f"{name} is not a bundle, or is damaged: it has no manifest.", _ANOTHER_COPY)
+        if trusted:
+            check_signature(self._signature, described, trusted, name)
         self.manifest = manifest.decode(described, name)
         self._compare(found)
 
@@ -63,9 +73,22 @@ class Bundle:
             for path, (offset, size) in self._offsets.items():
                 if path in wanted:
                     stream.skip(offset - stream.position)
-                    yield path, stream.pieces(size)
+                    pieces = stream.pieces(size)
+                    yield path, self._checked(path, pieces) if self._is_trusted else pieces
         if self._file_stamp() != self._stamp:
-            raise UsageError(f"{self.name} changed while it was being read.", "Try again.")
+            raise self._changed()
+
+    def _checked(self, path: str, pieces: Iterator[memoryview]) -> Iterator[memoryview]:
+        """Whoever can write to the bundle could exchange it after the first reading, and keep its time."""
+        digest = hashlib.sha256()
+        for piece in pieces:
+            digest.update(piece)
+            yield piece
+        if digest.hexdigest() != self.manifest.files[path].sha256:
+            raise self._changed()
+
+    def _changed(self) -> UsageError:
+        return UsageError(f"{self.name} changed while it was being read.", "Try again.")
 
     def lock(self) -> Lock | None:
         """A bundle of an earlier release has none."""
@@ -88,7 +111,7 @@ class Bundle:
         for member in members(stream):
             path = member.name.removeprefix("./").removesuffix("/")
             names += len(path) + len(member.linkname)
-            check_limits(len(seen) - 3, stream.position + member.size)
+            check_limits(len(seen) - 4, stream.position + member.size)
             if max(names, member.size * (path in (manifest.MANIFEST, LOCK))) > manifest.LARGEST_MANIFEST:
                 limit = f"the limit of {manifest.LARGEST_MANIFEST >> 20} MiB"
                 raise UsageError(f"The manifest of {self.name} is over {limit}.", _ANOTHER_COPY)
@@ -97,6 +120,8 @@ class Bundle:
             seen.add(path)
             if member.isfile() and path == manifest.MANIFEST:
                 described = stream.read(member.size)
+            elif member.isfile() and path == SIGNATURE and member.size < LARGEST_SIGNATURE:
+                self._signature = stream.read(member.size)
             elif member.isfile():
                 self._offsets[path] = stream.position, member.size
                 digest = hashlib.sha256()

@@ -7,9 +7,10 @@ import stat
 import tarfile
 from collections.abc import Callable
 from pathlib import Path
-from typing import IO
+from typing import IO, TYPE_CHECKING
 
 from ebrig.bundle import elf, manifest
+from ebrig.bundle.archive.signature import SIGNATURE, signature_of
 from ebrig.bundle.manifest import Contents, File, Manifest, as_name
 from ebrig.core.archive import members
 from ebrig.core.archive.compression import CHUNK
@@ -17,6 +18,9 @@ from ebrig.core.errors import HostError, UsageError
 from ebrig.core.lock import LOCK
 from ebrig.easybuild import bytecode
 from ebrig.easybuild.layout import SOURCE_DATE_EPOCH
+
+if TYPE_CHECKING:
+    from ebrig.cache.remote.signing import Keyring
 
 _SPLIT_IT = "Export the dependencies and the software separately, with --no-deps."
 
@@ -96,7 +100,9 @@ class Writer:
         self._write(members.padding(size))
         self.contents.files[name] = File(digest.hexdigest(), size, executable)
 
-    def finish(self, description: Manifest, lock: bytes | None = None) -> None:
+    def finish(
+        self, description: Manifest, lock: bytes | None = None, signer: "Keyring | None" = None
+    ) -> None:
         """The manifest comes last, since it holds the hashes of all else."""
         if lock and not self.holds(LOCK):
             self._add_bytes(LOCK, lock)
@@ -105,6 +111,8 @@ class Writer:
         if len(encoded) > manifest.LARGEST_MANIFEST:
             raise UsageError(f"The manifest is over {manifest.LARGEST_MANIFEST >> 20} MiB.", _SPLIT_IT)
         self._add_bytes(manifest.CHECKSUMS, description.checksums())
+        if signer:
+            self._add_bytes(SIGNATURE, signature_of(encoded, signer))
         self._add_bytes(manifest.MANIFEST, encoded)
         self._write(members.END)
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from ebrig.builds import journal
 from ebrig.builds.finished_run import FinishedRun
+from ebrig.bundle.archive.signature import keyring_of
 from ebrig.bundle.export.packing import Packer, is_installed
 from ebrig.cache.builds import BuildCache
 from ebrig.core.archive import compression
@@ -41,12 +42,16 @@ class Exported:
     left_out: list[str]
     needs: dict[str, Any]
     image: str | None = None  # the name that an engine gives it
+    is_signed: bool = False
     findings: list[Finding] = field(default_factory=list)
 
 
 def export(folder: Path, request: ExportRequest, flags: Mapping[str, Any], progress: Progress) -> Exported:
     form = _checked_format(request)
     run, here = _opened(folder, request), load_options(flags)
+    if form != "bundle" and "sign_key" in flags:
+        raise UsageError("Only a bundle can be signed.", "Sign the image with the tools of its engine.")
+    signer = keyring_of(here.replace(trust=())) if here.sign_key and form == "bundle" else None
     cache = BuildCache(cache_directory(here if here.cache_dir else run.options))
     watchdog = Watchdog(here.timeout)
     progress.phase("Packing")
@@ -59,7 +64,7 @@ def export(folder: Path, request: ExportRequest, flags: Mapping[str, Any], progr
             compression.compressing(file, str(method)) as stream,
         ):
             packer = Packer(run, cache, stream, watchdog.check)
-            manifest = packer.pack(request.with_dependencies)
+            manifest = packer.pack(request.with_dependencies, signer)
         findings = list(packer.findings(manifest))
         exported = Exported(
             file=str(request.output),
@@ -67,6 +72,7 @@ def export(folder: Path, request: ExportRequest, flags: Mapping[str, Any], progr
             software=[each.module for each in manifest.software],
             left_out=[each.module for each in manifest.left_out],
             needs=manifest.needs.model_dump(exclude={"libraries"}),
+            is_signed=bool(signer),
             findings=findings,
         )
         if form != "bundle":

@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import IO
+from typing import IO, TYPE_CHECKING
 
 from ebrig.builds.finished_run import FinishedRun
 from ebrig.builds.tree import Tree
@@ -34,6 +34,9 @@ from ebrig.core.report import Finding
 from ebrig.core.text import at_most
 from ebrig.easybuild import layout
 
+if TYPE_CHECKING:
+    from ebrig.cache.remote.signing import Keyring
+
 _ONLY_IN_A_BUILD = ("/ebrig", "/tmp")
 
 
@@ -58,7 +61,7 @@ class Packer:
         self._packed: dict[str, Software] = {}  # by the node's id
         self._linked_to: list[PlannedNode] = []  # declared as needed only to build, but needed to run
 
-    def pack(self, with_dependencies: bool) -> Manifest:
+    def pack(self, with_dependencies: bool, signer: "Keyring | None") -> Manifest:
         run, writer = self._run, self._writer
         requested = [node for node in run.plan.nodes if node.requested and is_installed(run, node)]
         needed: list[PlannedNode] = []
@@ -79,7 +82,7 @@ class Packer:
         self._add_modules()
         pairs = [(node, self._packed[node.id]) for node in needed if node.id in self._packed]
         manifest = description.manifest(run, pairs, left_out, uses, writer.contents)
-        writer.finish(manifest, self._lock(requested))
+        writer.finish(manifest, self._lock(requested), signer)
         for node, _ in pairs:
             if (entry := self._entry(node)) and (faults := entry.check(tick=self._tick)):
                 message = f"The installation of {node.easyconfig} in the cache is damaged."

@@ -25,7 +25,8 @@ _MAKE_ONE = "Make a key with: ssh-keygen -t ed25519 -N '' -f ebrig-key"
 class Keyring:
     """Making one reads the keys, and raises UsageError for any that cannot be used."""
 
-    def __init__(self, options: RemoteOptions) -> None:
+    def __init__(self, options: RemoteOptions, context: bytes = _CONTEXT) -> None:
+        self._context = context
         self._private = _private_key(options.sign_key) if options.sign_key else None
         self._trusts_any = TRUST_ANY in options.trust
         listed = [each for path in options.trust if path != TRUST_ANY for each in _public_keys(Path(path))]
@@ -42,7 +43,7 @@ class Keyring:
         if not self._private:
             return SignedStatement(statement=text)
         public = self._private.public_key()
-        signature = self._private.sign(_CONTEXT + text.encode(), *_scheme(public))
+        signature = self._private.sign(self._context + text.encode(), *_scheme(public))
         return SignedStatement(
             statement=text, public_key=_as_text(public), signature=base64.b64encode(signature).decode()
         )
@@ -60,7 +61,7 @@ class Keyring:
             return "it is signed with a key that you do not trust"
         try:
             key.verify(
-                base64.b64decode(signed.signature), _CONTEXT + signed.statement.encode(), *_scheme(key)
+                base64.b64decode(signed.signature), self._context + signed.statement.encode(), *_scheme(key)
             )
         except (InvalidSignature, ValueError):
             return "its signature is not valid"
