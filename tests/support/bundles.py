@@ -4,6 +4,8 @@ import gzip
 import hashlib
 import io
 import json
+import os
+import re
 import shlex
 import subprocess
 import tarfile
@@ -141,3 +143,15 @@ def run_with_lmod(prefix, module, command, *other_prefixes):
     result = subprocess.run(["bash", "-c", script], env=variables, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
     return result.stdout
+
+
+def state_of(prefix, with_hidden=False):
+    """Each path with its mode and content. What ebrig keeps for a rollback counts only `with_hidden`."""
+    state = {}
+    for path in prefix.rglob("*"):
+        name = str(path.relative_to(prefix))
+        if with_hidden or not re.search(r"\.ebrig-|\.ebrig\.(change|lock)", name):
+            content = os.readlink(path) if path.is_symlink() else path.is_file() and path.read_bytes()
+            is_record = re.fullmatch(r"\.ebrig\..*\.json", path.name)  # it says when it was written
+            state[name] = path.lstat().st_mode, json.loads(content)["files"] if is_record else content
+    return state

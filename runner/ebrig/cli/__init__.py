@@ -8,7 +8,20 @@ from typing import Annotated
 
 import typer
 
-from ebrig.cli import build, bundle, cache, host, image, isolate, matrix, report, reproduce, site, streams
+from ebrig.cli import (
+    build,
+    bundle,
+    cache,
+    host,
+    image,
+    isolate,
+    matrix,
+    report,
+    reproduce,
+    site,
+    site_changes,
+    streams,
+)
 from ebrig.cli.invocation import PassingCommand
 from ebrig.core.errors import EbrigError, as_host_error
 from ebrig.core.resources import VERSION
@@ -32,6 +45,8 @@ app.command()(host.doctor)
 app.add_typer(image.app, name="image")
 app.add_typer(cache.app, name="cache")
 app.add_typer(report.app, name="report")
+site.app.command()(site_changes.remove)
+site.app.command()(site_changes.rollback)
 app.add_typer(site.app, name="site")
 app.add_typer(matrix.ci, name="ci")
 

@@ -1,5 +1,6 @@
 """`ebrig export`, `ebrig verify` and `ebrig install`."""
 
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -22,7 +23,7 @@ _OF_A_SITE = (
 Bundle = Annotated[Path, argument("BUNDLE", "A file that ebrig export wrote, or - for standard input.")]
 
 
-@taking(*(name for name in _OF_A_SITE if name != "arch"), *options.OUTPUT)
+@taking(*(name for name in _OF_A_SITE if name != "arch"), "sign_key", *options.OUTPUT)
 def export(
     call: Invocation,
     run: options.RunPath,
@@ -75,18 +76,35 @@ def verify(
     call.finish(report, show_verification, report.exit_code, always=True)
 
 
-@taking("prefix", "cache_dir", "as_json", "yes")
+@taking("prefix", "trust", "stack_module_path", "cache_dir", "as_json", "yes")
 def install(
     call: Invocation,
     bundle: Bundle,
     root: Annotated[Path | None, option("DIR", "Put the prefix below this folder, for staging.")] = None,
     force: Annotated[bool, switch("--force", "Replace existing files that differ.")] = False,
     no_host_check: Annotated[bool, switch("--no-host-check", "Install even if it cannot run here.")] = False,
+    dry_run: Annotated[bool, switch("--dry-run", "Say what would change, and write nothing.")] = False,
 ) -> None:
     """Install a bundle at the prefix that it was built for, after checking it and this host."""
-    from ebrig.bundle.install.installing import install as install_bundle
-    from ebrig.cli.console.bundles import show_installed
+    from ebrig.bundle.install import installing
+    from ebrig.cli.console.bundles import exit_code_after, show_installed
 
-    with call.progress() as progress:
-        installed = install_bundle(bundle, call.flags, root, force, not no_host_check, progress)
-    call.finish(installed, show_installed, int(installed.status == "failed"), always=True)
+    request = installing.InstallRequest(root, force, not no_host_check, dry_run)
+    with call.progress(live=not call.options().after_install) as progress:
+        installed = installing.install(bundle, request, call.flags, progress)
+    if dry_run and installed.changes.replaced:
+        from ebrig.site.tree import SiteTree
+
+        tree = SiteTree(Path(installed.directory), call.options().stack_module_path)
+        replaced = filter(None, map(tree.modules.get, installed.changes.replaced))
+        installed.dependants = sorted(each.name for each in tree.dependants(replaced))
+    code = int(installed.status == "failed") or exit_code_after(installed.findings)
+    call.finish(installed, show_installed, code, always=True)
+
+
+def finish_first(prefix: Path) -> None:
+    """A command that reads a tree should not find it halfway through a change that was killed."""
+    from ebrig.bundle.install.changing import finish_interrupted
+
+    for finding in finish_interrupted(prefix):
+        print(f"{finding.message} {finding.advice or ''}".strip(), file=sys.stderr)

@@ -146,9 +146,11 @@ _SETTINGS: dict[str, Any] = {
     "remote_cache": _values(
         "URL|DIR", "Pull missing builds from here: oci://REGISTRY/NAME, https:// or a folder."
     ),
-    "trust": _values("FILE|any", "Use remote entries that one of these OpenSSH public keys has signed."),
+    "trust": _values(
+        "FILE|any", "Use remote entries and bundles that one of these OpenSSH public keys signed."
+    ),
     "push": _switch("Upload each finished build to the first remote cache."),
-    "sign_key": _value("FILE", "Sign what is pushed with this OpenSSH private key. It is trusted too."),
+    "sign_key": _value("FILE", "Sign pushes and bundles with this OpenSSH private key. Pulls trust it too."),
     "push_licensed": _values("NAME", "Push this software although its licence may forbid that."),
     "own_image": _switch("Use this host's image, not the remote cache's. With --push, it replaces that one."),
     "baseline": _switch("If an easyconfig fails, also build its version from before the change."),

@@ -7,6 +7,7 @@ import typer
 
 from ebrig.cli import options
 from ebrig.cli.build import request_of
+from ebrig.cli.bundle import finish_first
 from ebrig.cli.invocation import Invocation, PassingCommand
 from ebrig.cli.options import argument, switch, taking
 
@@ -74,4 +75,5 @@ def sbom(call: Invocation, prefix: Prefix) -> None:
 def _tree(call: Invocation, prefix: Path) -> "SiteTree":
     from ebrig.site.tree import tree_with_modules
 
+    finish_first(prefix)
     return tree_with_modules(prefix, call.options().stack_module_path)

@@ -137,6 +137,12 @@ def _as_list(value: Any) -> Any:
     return [value] if isinstance(value, str | Path) else value
 
 
+def _words(value: Any) -> Any:
+    if isinstance(value, str):
+        raise ValueError('Write the command as a list of words, such as ["update-cache", "/apps"].')
+    return value
+
+
 class UserMount(BaseModel, frozen=True):
     """A `--mount SRC[:DST][:rw]`."""
 
@@ -301,12 +307,18 @@ class RunOptions(HostOptions):
     is_varied: bool = Field(default=False, exclude=True)  # this is the second build of --check
 
 
-class Options(RunOptions, RemoteOptions, ReachOptions, InputOptions, GitOptions, TargetOptions):
+class SiteOptions(HostOptions):
+    # A run never uses it, so it is not stored with one.
+    after_install: Annotated[tuple[str, ...], BeforeValidator(_words)] = Field(default=(), exclude=True)
+
+
+class Options(RunOptions, SiteOptions, RemoteOptions, ReachOptions, InputOptions, GitOptions, TargetOptions):
     """A field's name is its key in ebrig.toml, its flag with dashes, and its variable after EBRIG_."""
 
 
-# An excluded field is no setting. A matrix, or the command that submits a run, gives it to its jobs.
-SETTING_NAMES = tuple(name for name, field in Options.model_fields.items() if not field.exclude)
+# Any other excluded field is no setting. A matrix, or the command that submits a run, gives it to its jobs.
+SETTINGS_OF_A_RUN = tuple(name for name, field in Options.model_fields.items() if not field.exclude)
+SETTING_NAMES = (*SETTINGS_OF_A_RUN, "after_install")
 
 
 class TheirBuilds(Model, frozen=True):
@@ -347,7 +359,7 @@ class BuildRequest(Model, frozen=True):
             *self.easyconfigs,
             *(["--resume", str(self.resume)] if self.resume else []),
         ]
-        for name in SETTING_NAMES:
+        for name in SETTINGS_OF_A_RUN:
             value, field = getattr(self.options, name), Options.model_fields[name]
             # Another release of ebrig may have another default EasyBuild.
             if name == "out" or (value == field.default and name != "easybuild"):

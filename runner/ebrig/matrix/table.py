@@ -9,13 +9,13 @@ from typing import Any
 from ebrig.core.choices import AXES
 from ebrig.core.errors import UsageError
 from ebrig.core.files.reading import missing
-from ebrig.core.request import SETTING_NAMES, Options
+from ebrig.core.request import SETTINGS_OF_A_RUN, Options
 from ebrig.core.settings.toml import Keys, TomlFile, table_at, validated
 
 Axes = dict[str, list[str | None]]
 # Given an axis, a value and the folder that it is relative to, gives its usual spelling or raises UsageError.
 Speller = Callable[[str, str, str], str | None]
-_OF_A_CELL = ("easyconfigs", "eb_args", "allow_failure", *SETTING_NAMES)
+_OF_A_CELL = ("easyconfigs", "eb_args", "allow_failure", *SETTINGS_OF_A_RUN)
 
 
 @dataclass(frozen=True)

@@ -379,40 +379,6 @@ def test_a_bundle_comes_through_a_pipe(export, prefix):
     assert (prefix / APP / "done").exists()
 
 
-@pytest.mark.parametrize("replacing", [False, True])
-def test_a_kill_at_any_step_leaves_no_module_without_its_software(ebrig, run, export, prefix, replacing):
-    old = export("old.tar.zst")
-    write(run.app / "done", "new")
-    write(run.app / "more", "new")
-    new = export()
-
-    def install_until(step):
-        def rename(source, place, steps=iter(range(step))):  # noqa: B008
-            if next(steps, None) is None:
-                os.kill(os.getpid(), signal.SIGKILL)
-            os.rename(source, place)
-
-        if not (child := os.fork()):
-            Path.rename = rename
-            os._exit(ebrig("install", new, "--force").code)
-        return os.waitpid(child, 0)[1]
-
-    for step in range(99):
-        subprocess.run(["rm", "-rf", prefix], check=True)
-        if replacing:
-            assert ebrig("install", old).code == 0
-            write(prefix / APP / "bin/license.dat", "ours")
-        if install_until(step) == 0:
-            break
-        if list(prefix.glob("modules/all/app/1.0*")):
-            assert sorted(os.listdir(prefix / APP)) == ["bin", "done", "more"]
-            assert (prefix / "modules/all/lib/1.0.lua").exists()
-        assert ebrig("install", new, "--force").code == 0
-        assert not list(prefix.rglob(".ebrig-*"))
-        assert (prefix / APP / "bin/license.dat").exists() == replacing
-    assert 3 <= step < 98
-
-
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 def test_a_signal_leaves_nothing_half_written(run, export, here, prefix, number):
     with (run.app / "large").open("wb") as file:

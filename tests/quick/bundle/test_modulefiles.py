@@ -42,7 +42,7 @@ append-path\tLD_LIBRARY_PATH\t\t"/usr/lib/a:/usr/lib/b"
 
 
 def modules_in(prefix):
-    paths = (prefix / "modules").rglob("*")
+    paths = (prefix / "modules").rglob("*[!~]")
     return sorted(str(path.relative_to(prefix / "modules")) for path in paths if not path.is_dir())
 
 

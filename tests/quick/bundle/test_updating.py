@@ -101,6 +101,17 @@ def test_what_the_site_edited_or_has_no_room_is_set_aside(ebrig, run, export, pr
     assert (mode_of(aside), os.listdir(tmp_path / "outside")) == (0o700, [])
 
 
+def test_an_edited_module_file_is_set_aside(ebrig, export, prefix):
+    ebrig("install", bundle := export())
+    as_built = (module := prefix / "modules/all/app/1.0.lua").read_text()
+    write(module, "edited")
+
+    assert ebrig("install", bundle, "--force").code == 0
+
+    (aside,) = prefix.glob("software/app/*aside*")
+    assert (files_in(aside), module.read_text()) == ({"modules/all/app/1.0.lua": "edited"}, as_built)
+
+
 @pytest.mark.parametrize("record", [None, "{cut"])
 def test_without_a_record_nothing_is_deleted(ebrig, run, export, prefix, record):
     write(run.app / "old", "old")

@@ -3,7 +3,7 @@ import shlex
 import pytest
 
 from ebrig.core.errors import UsageError
-from ebrig.core.request import SETTING_NAMES, BuildRequest
+from ebrig.core.request import SETTINGS_OF_A_RUN, BuildRequest
 from ebrig.core.settings import load_options
 from ebrig.images.selection import options_with_system
 
@@ -119,7 +119,7 @@ def test_a_mount_source_may_hold_a_colon(here):
 def test_every_setting_is_a_flag_of_build(ebrig):
     usage = ebrig("build", "--help").out
 
-    assert [name for name in SETTING_NAMES if f"--{name.replace('_', '-')} " not in usage] == []
+    assert [name for name in SETTINGS_OF_A_RUN if f"--{name.replace('_', '-')} " not in usage] == []
 
 
 def test_a_request_turns_back_into_its_command():

@@ -2,53 +2,60 @@
 
 import os
 import shlex
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
 from ebrig.bundle import warnings
 from ebrig.bundle.archive.reader import Bundle, opened
+from ebrig.bundle.archive.signature import keyring_of
+from ebrig.bundle.install.changing import changing
+from ebrig.bundle.install.journal import is_interrupted, is_settled
+from ebrig.bundle.install.loading import how_to_load
 from ebrig.bundle.install.placement import Placement
+from ebrig.bundle.install.preview import Changes, changes_in
 from ebrig.bundle.install.survey import Survey
-from ebrig.bundle.manifest import OWN_NAMES, Manifest
-from ebrig.bundle.unpacking import readable_by_all
+from ebrig.bundle.manifest import Manifest
 from ebrig.bundle.verify import host
 from ebrig.bundle.verify.results import Results, Verification
 from ebrig.core.errors import HostError, UsageError
-from ebrig.core.files.publishing import locked
 from ebrig.core.process import Watchdog
 from ebrig.core.progress import Progress
 from ebrig.core.report import Finding
 from ebrig.core.settings import load_options
 from ebrig.core.text import at_most, counted, printable
 
-Status = Literal["installed", "unchanged", "failed"]
+Status = Literal["installed", "unchanged", "failed", "planned"]
 
 
 @dataclass(frozen=True)
+class InstallRequest:
+    root: Path | None
+    replaces: bool
+    checks_host: bool
+    is_dry: bool
+
+
+@dataclass
 class Installed:
     status: Status  # failed: it would not run on this host, and nothing was written
     directory: str
     modules: list[str]  # the requested ones, as they are loaded
-    module_paths: list[str]
     findings: list[Finding]
+    module_paths: list[str] = field(default_factory=list)
+    load: list[list[str]] = field(default_factory=list)  # the words of each `module load`
+    changes: Changes = field(default_factory=Changes)
+    dependants: list[str] = field(default_factory=list)  # of what a dry run would replace
 
 
-def install(
-    path: Path,
-    flags: Mapping[str, Any],
-    root: Path | None,
-    force: bool,
-    checks_host: bool,
-    progress: Progress,
-) -> Installed:
-    options, watchdog = load_options(flags), Watchdog()
+def install(path: Path, request: InstallRequest, flags: Mapping[str, Any], progress: Progress) -> Installed:
+    options, watchdog, root = load_options(flags), Watchdog(), request.root
     if root and os.path.lexists(root) and not root.is_dir():
         raise UsageError(f"--root {root} is not a folder.", "Give a folder, or a path that is free.")
+    trusted = keyring_of(options.replace(sign_key=None)) if options.trust else None
     progress.phase("Checking the bundle")
-    with watchdog.catching_signals(), opened(path, watchdog.check) as bundle:
+    with watchdog.catching_signals(), opened(path, watchdog.check, trusted) as bundle:
         manifest = bundle.manifest
         if "prefix" in options.model_fields_set and options.prefix != manifest.needs.prefix:
             raise UsageError(
@@ -57,22 +64,28 @@ def install(
             )
         destination = _destination(manifest.needs.prefix, root)
         results = Results(Verification(bundle=bundle.name))
-        if checks_host:
+        if request.checks_host:
             host.check(manifest, results, root)
-        status: Status = "failed"
-        if not results.faults:
-            placement = _place(bundle, destination, force, progress, watchdog)
-            status = "installed" if placement else "unchanged"
-            results.notes += _on_files_set_aside(placement) if placement else []
-    requested = [each for each in manifest.software if each.requested]
-    closure = [each for software in requested for each in manifest.closure(software)]
-    return Installed(
-        status=status,
-        directory=str(destination),
-        modules=[each.load_as for each in requested],
-        module_paths=list(dict.fromkeys(each.module_path for each in closure)),
-        findings=[*results.faults, *warnings.on_contents(manifest), *results.notes],
-    )
+        installed = Installed(
+            status="failed",
+            directory=str(destination),
+            modules=[each.load_as for each in manifest.software if each.requested],
+            findings=[*results.faults, *warnings.on_contents(manifest), *results.notes],
+        )
+        try:
+            if request.is_dry:
+                survey = Survey(bundle, destination, request.replaces, watchdog.check)
+                installed.status, installed.changes = "planned", changes_in(survey, manifest)
+                installed.findings += _on_a_dry_run(survey, request)
+            elif not results.faults:
+                _place(bundle, installed, request, options.after_install, progress, watchdog)
+        except OSError as error:
+            remedy = "Check that this user may read it."
+            raise HostError(
+                f"Could not read {destination}: {error.strerror}.", remedy, [str(error)]
+            ) from None
+    installed.module_paths, installed.load = how_to_load(manifest, destination)
+    return installed
 
 
 def _destination(prefix: str, root: Path | None) -> Path:
@@ -85,63 +98,57 @@ def _destination(prefix: str, root: Path | None) -> Path:
 
 
 def _place(
-    bundle: Bundle, destination: Path, force: bool, progress: Progress, watchdog: Watchdog
-) -> Placement | None:
-    """None if there was nothing to do."""
+    bundle: Bundle,
+    installed: Installed,
+    request: InstallRequest,
+    after_install: Sequence[str],
+    progress: Progress,
+    watchdog: Watchdog,
+) -> None:
+    destination = Path(installed.directory)
 
-    def look() -> Placement:
-        survey = Survey(bundle, destination, force, watchdog.check)
-        if (different := sorted(survey.different)) and not force:
+    def look() -> Survey | None:
+        """None if there is nothing to do."""
+        survey = Survey(bundle, destination, request.replaces, watchdog.check)
+        if (different := sorted(survey.different)) and not request.replaces:
             raise UsageError(
                 f"{destination} already has different content at {counted(len(different), 'path')}.",
                 "Nothing was changed. Add --force to replace it.",
                 different[:10],
             )
-        return Placement(bundle, survey, watchdog.check)
+        installed.status, installed.changes = "unchanged", changes_in(survey, bundle.manifest)
+        return survey if survey.missing or survey.different else None
 
-    try:
-        if not look().is_needed:
-            return None
-        progress.phase(f"Installing into {destination}")
-        with readable_by_all(), _alone_in(destination, watchdog):
-            if (placement := look()).left_over:
-                placement.clear(placement.left_over)
-                placement = look()
-            elif not placement.is_needed:  # another installation has just done it
-                return None
-            placement.carry_out()
-    except OSError as error:
-        remedy = "Check that it has room and that this user may write there, or stage it with --root DIR."
-        raise HostError(
-            f"Could not install into {destination}: {error.strerror}.", remedy, [str(error)]
-        ) from None
-    return placement
+    # Without the lock, so that a tree which has it all need not be writable.
+    if is_settled(destination) and not look():
+        return
+    progress.phase(f"Installing into {destination}")
+    with changing(destination, after_install, watchdog) as tree:
+        if survey := look():  # or another installation has just done it
+            placement = Placement(bundle, survey, watchdog.check)
+            with tree.carrying_out(placement.transaction):
+                placement.write_drafts()
+            installed.status = "installed"
+            installed.findings += [aside.finding for aside in placement.asides]
+    installed.findings += tree.findings
 
 
-def _on_files_set_aside(placement: Placement) -> Iterator[Finding]:
-    for folder, paths in placement.set_aside.items():
-        yield Finding(
-            kind="set-aside",
-            message=printable(f"{counted(len(paths), 'file')} that may be the site's own went to {folder}."),
-            evidence=at_most(10, list(map(printable, paths))),
-            advice="Copy back what you need, and then remove that folder.",
+def _on_a_dry_run(survey: Survey, request: InstallRequest) -> Iterator[Finding]:
+    if is_interrupted(survey.destination):
+        message = (
+            "A change to this tree is under way, or was interrupted. The result may differ once it is done."
         )
+        yield Finding(kind="interrupted", message=message)
+    if survey.different and not request.replaces:
+        message = f"It needs --force, because the tree differs at {counted(len(survey.different), 'path')}."
+        yield Finding(kind="different", message=message, evidence=_some(survey.different))
+    if paths := [path for each in survey.in_doubt.values() for path in each]:
+        message = f"{counted(len(paths), 'file')} that may be the site's own would be set aside."
+        yield Finding(kind="set-aside", message=message, evidence=_some(paths))
 
 
-@contextmanager
-def _alone_in(destination: Path, watchdog: Watchdog) -> Iterator[None]:
-    """The lock goes afterwards, and so do the folders that were made for an installation that failed."""
-    made = [folder for folder in [destination, *destination.parents] if not os.path.lexists(folder)]
-    try:
-        with locked(destination / OWN_NAMES.removeprefix("."), watchdog.check):
-            try:
-                yield
-            finally:
-                (destination / f"{OWN_NAMES}.lock").unlink(missing_ok=True)
-    finally:
-        with suppress(OSError):
-            for folder in made:
-                folder.rmdir()  # raises at the first that holds something
+def _some(paths: Iterable[str]) -> list[str]:
+    return at_most(10, [printable(path) for path in sorted(paths)])
 
 
 def _rebuilding(manifest: Manifest, prefix: str) -> str:

@@ -15,7 +15,6 @@ from ebrig.builds.stacks.record import BuiltOn, Summary, packages_digest, record
 from ebrig.bundle.archive.reader import Bundle
 from ebrig.bundle.manifest import LARGEST_MANIFEST, Contents, Manifest, uses_of_the_os
 from ebrig.bundle.modulefiles import LUA
-from ebrig.core.files.publishing import write_atomically
 from ebrig.core.files.trees import read_regular
 from ebrig.core.lock import Lock, LockedBuild
 from ebrig.easybuild.easyconfig import code_digest
@@ -35,12 +34,12 @@ class Record(Contents, Summary):
             return cls.model_validate(json.loads(read_regular(record_beside(installation), LARGEST_MANIFEST)))
         return None
 
-    def write_beside(self, installation: Path) -> None:
+    def write(self, draft: Path) -> None:
         """It has the names and hashes of all files, so it is as closed as the most closed of them."""
         previous = os.umask(0o077)
         os.umask(reduce(lambda mask, mode: mask | ~mode & 0o044, self.modes.values(), previous))
         try:
-            write_atomically(record_beside(installation), self.encode())
+            draft.write_text(self.encode())
         finally:
             os.umask(previous)
 

@@ -116,7 +116,12 @@ class Survey:
     def _look_for_dropped_modules(self, installation: str, earlier: Contents | None) -> None:
         paths = [*earlier.files, *earlier.links] if earlier else self._in_the_other_language(installation)
         for path in paths:
-            if path in self._manifest.files or path in self._manifest.links or not self._is_leaf(path):
+            if path in self._manifest.files or path in self._manifest.links:
+                is_replaced = earlier and path in earlier.files and path in self.different
+                if earlier and is_replaced and self._is_leaf(path) and not self._is_as_in(earlier, path):
+                    self.in_doubt[installation].append(path)
+                continue
+            if not self._is_leaf(path):
                 continue
             if not earlier or not self._is_as_in(earlier, path):
                 if earlier and path in earlier.links:  # such as the default, which is now another version

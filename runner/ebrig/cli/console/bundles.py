@@ -4,12 +4,15 @@ import shlex
 from typing import TYPE_CHECKING
 
 from ebrig.cli.console.results import lines_of, say, show_report
-from ebrig.core.report import Report
+from ebrig.core.errors import HostError
+from ebrig.core.report import Finding, Report
 
 if TYPE_CHECKING:
     from ebrig.bundle.comparison import BundleComparison
     from ebrig.bundle.export.exporting import Exported
     from ebrig.bundle.install.installing import Installed
+    from ebrig.site.removing import Removed
+    from ebrig.site.rollback import RolledBack
 
 _MOST_DIFFERENCES = 200
 _MOST_LIBRARIES = 30
@@ -40,7 +43,7 @@ def show_exported(exported: "Exported") -> None:
     }
     lines = [f"  {name}: {', '.join(filter(None, values))}" for name, values in rows.items() if any(values)]
     warnings = [each.replace(message=f"Warning: {each.message}") for each in exported.findings]
-    say([f"Wrote {exported.file}", *lines, *lines_of(warnings)])
+    say([f"Wrote {exported.file}{', signed' * exported.is_signed}", *lines, *lines_of(warnings)])
 
 
 def show_verification(report: Report) -> None:
@@ -53,15 +56,48 @@ def show_verification(report: Report) -> None:
 def show_installed(installed: "Installed") -> None:
     names = ", ".join(installed.modules)
     loading = [f"  module use {shlex.quote(path)}" for path in installed.module_paths]
-    loading.append(f"  module load {shlex.join(installed.modules)}")
+    loading += [f"  module load {shlex.join(words)}" for words in installed.load]
+    rows = {
+        "Add": installed.changes.added,
+        "Replace": installed.changes.replaced,
+        "Leave": installed.changes.left,
+        "Depend on what is replaced": installed.dependants,
+    }
     closing = {
         "installed": [f"Installed {names} in {installed.directory}. To use it:", *loading],
         "unchanged": [f"Nothing to do: {names} is already installed in {installed.directory}."],
+        "planned": [
+            f"Nothing was written. This is what would happen in {installed.directory}:",
+            *(f"  {title}: {', '.join(modules)}" for title, modules in rows.items() if modules),
+        ],
         "failed": [
             "It would not run on this host, so nothing was installed. For other nodes, add --no-host-check."
         ],
     }
-    say([*lines_of(installed.findings), *[""] * bool(installed.findings), *closing[installed.status]])
+    _close(installed.findings, *closing[installed.status])
+
+
+def show_removed(removed: "Removed") -> None:
+    done = f"Removed {', '.join(removed.modules)}. Until the next change, ebrig site rollback brings it back."
+    _close(removed.findings, done if removed.modules else "Nothing was removed.")
+
+
+def show_rolled_back(result: "RolledBack") -> None:
+    closing = {
+        "rolled-back": f"Took back the last change, of {', '.join(result.modules)}.",
+        "forgotten": "Freed what was kept. The last change can no longer be taken back.",
+        "unchanged": "Nothing was changed.",
+    }
+    _close(result.findings, closing[result.status])
+
+
+def exit_code_after(findings: list[Finding]) -> int:
+    """Of a change to a tree, which is made even if the command that follows it fails."""
+    return HostError.exit_code * any(each.kind == "after-install" for each in findings)
+
+
+def _close(findings: list[Finding], *lines: str) -> None:
+    say([*lines_of(findings), *[""] * bool(findings), *lines])
 
 
 def show_differences(comparison: "BundleComparison") -> None:

@@ -1,0 +1,303 @@
+"""A dry run, signatures, after_install, the modules to load, site remove and site rollback."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from ebrig.bundle.archive.reader import opened
+from ebrig.bundle.archive.signature import keyring_of
+from ebrig.core.errors import UsageError
+from ebrig.core.request import RemoteOptions
+from tests.support.bundles import LaidOutRun, forge, member, members_of, repack, state_of, write
+from tests.support.remotes import key_pair
+
+APP = "software/app/1.0"
+
+
+@pytest.fixture
+def site(ebrig, prefix):
+    return lambda command, *words: ebrig("site", command, prefix, *words, "--yes")
+
+
+def by_plain_eb(prefix, name, version="1.0", needs=(), root=None):
+    root = root or prefix / f"software/{name}/{version}"
+    write(root / "bin/program", name)
+    write(root / "easybuild/build.log", "")
+    lines = [f'local root = "{root}"', *(f'load("{each}")' for each in needs)]
+    write(prefix / f"modules/all/{name}/{version}.lua", "\n".join(lines))
+    return root
+
+
+def test_a_dry_run_names_the_changes_and_the_dependants(ebrig, run, export, prefix):
+    first = export()
+    fresh = json.loads(ebrig("install", first, "--dry-run", "--json").out)
+    assert (fresh["changes"]["added"], prefix.parent.exists()) == (["lib/1.0", "app/1.0"], False)
+    ebrig("install", first)
+    by_plain_eb(prefix, "tool", needs=["app/1.0"])
+    by_plain_eb(prefix, "top", needs=["tool/1.0"])
+    write(prefix / APP / "bin/app", "edited")
+    write(run.app / "done", "changed")
+    run.add("extra")
+    before = state_of(prefix, with_hidden=True)
+
+    printed = ebrig("install", export("second.tar.zst"), "--dry-run", "--json")
+
+    planned = json.loads(printed.out)
+    assert planned["changes"] == {"added": ["extra/1.0"], "replaced": ["app/1.0"], "left": ["lib/1.0"]}
+    assert (planned["status"], planned["dependants"]) == ("planned", ["tool/1.0", "top/1.0"])
+    assert all(words in printed.err for words in ("needs --force", "would be set aside", "Replace: app/1.0"))
+    assert (printed.code, state_of(prefix, with_hidden=True)) == (0, before)
+
+
+def test_only_a_bundle_that_a_trusted_key_signed_is_installed(ebrig, export, here, prefix):
+    for name in ("ours", "theirs"):
+        key_pair(here / name)
+    signed = export("signed.tar.zst", "--sign-key", "ours")
+    members = members_of(signed)
+    claimed = json.loads(members_of(export("theirs.tar.zst", "--sign-key", "theirs"))["manifest.sig"][1])
+    claimed["public_key"] = json.loads(members["manifest.sig"][1])["public_key"]
+
+    def with_signature(name, text):
+        return repack(here / name, (members | {"manifest.sig": member("manifest.sig", text)}).values())
+
+    for bundle, words in {
+        export(): "it is not signed",
+        "theirs.tar.zst": "a key that you do not trust",
+        forge(signed, here / "forged.tgz", member(f"{APP}/extra")): "changed after it was signed",
+        with_signature("claimed.tgz", json.dumps(claimed).encode()): "is not valid",
+        with_signature("cut.tgz", b"{"): "signature is damaged",
+    }.items():
+        printed = ebrig("install", bundle, "--trust", "ours.pub")
+        assert (printed.code, words in printed.err, prefix.parent.exists()) == (2, True, False), printed
+
+    assert ebrig("install", signed, "--trust", "ours.pub").code == 0
+    assert sorted(name for name in os.listdir(prefix) if name[0] != ".") == ["modules", "software"]
+    assert ebrig("install", signed, "--root", "unchecked").code == 0
+    assert ebrig("install", "app.tar.zst", "--root", "any", "--trust", "any").code == 0
+    assert ebrig("export", "run", "-o", "app.sif", "--sign-key", "ours").code == 2
+    assert ebrig("export", "run", "-o", "x.tar.gz", "--sign-key", "ours.pub").code == 2
+
+
+def test_a_signed_bundle_cannot_be_exchanged_after_its_check(export, here):
+    key_pair(here / "key")
+    members, done = members_of(export("signed.tar.zst", "--sign-key", "key")), f"{APP}/done"
+    signed = repack(here / "signed.tgz", members.values())
+    other = repack(here / "other.tgz", (members | {done: member(done, b"app/6.6")}).values())
+
+    with opened(signed, lambda: None, keyring_of(RemoteOptions(trust=("key.pub",)))) as bundle:
+        signed.write_bytes(other.read_bytes())
+        _, pieces = next(contents := bundle.contents({done}))
+        with pytest.raises(UsageError, match="changed while"):
+            list(pieces)
+        contents.close()
+
+
+def test_after_install_runs_once_for_each_change_and_without_the_lock(ebrig, export, site, here, prefix):
+    script = 'test ! -e "$EBRIG_TREE/.ebrig.lock" && echo $(/bin/ls "$EBRIG_TREE/modules/all") >> calls'
+    write(here / "ebrig.toml", f"after_install = {json.dumps(['/bin/sh', '-c', script])}")
+    bundle = export()
+
+    printed = [ebrig("install", bundle, *more) for more in (["--dry-run"], [], [])]
+    printed += [site("remove", "lib/1.0"), site("remove", "app/1.0"), site("rollback"), site("rollback")]
+
+    assert [each.code for each in printed] == [0, 0, 0, 2, 0, 0, 2]
+    assert (here / "calls").read_text().splitlines() == ["app lib", "lib", "app lib"]
+
+
+def test_the_output_of_after_install_leaves_the_json_alone(export):
+    variables = os.environ | {"EBRIG_AFTER_INSTALL": "/bin/echo published"}
+    command = [sys.executable, "-m", "ebrig", "install", export(), "--json"]
+
+    ran = subprocess.run(command, env=variables, capture_output=True, text=True, check=True)
+
+    assert (json.loads(ran.stdout)["status"], "published" in ran.stderr) == ("installed", True)
+
+
+@pytest.mark.parametrize(
+    ("command", "code", "words"),
+    [
+        ('["/bin/false"]', 3, "with code 1"),
+        ('["./absent"]', 3, "not be started"),
+        ('"a b"', 2, "list of words"),
+    ],
+)
+def test_a_faulty_after_install_is_named(ebrig, export, here, prefix, command, code, words):
+    bundle = export()
+    write(here / "ebrig.toml", f"after_install = {command}")
+
+    printed = ebrig("install", bundle)
+
+    assert (printed.code, words in printed.out + printed.err, prefix.exists()) == (code, True, code == 3)
+
+
+def test_a_hierarchy_is_loaded_from_the_top(ebrig, export, here, prefix):
+    run, needs = LaidOutRun(here / "hierarchy", prefix), []
+    folders = ["Core", "Compiler/GCC/1.0", "MPI/GCC/1.0/OpenMPI/1.0", "unused"]
+    for name, folder, opened_folder in zip(["GCC", "OpenMPI", "app"], folders, folders[1:], strict=False):
+        footer = f'prepend_path("MODULEPATH", "{prefix}/modules/all/{opened_folder}")'
+        tree = run.add(name, needs=needs, requested=name == "app", footer=footer).parents[2]
+        (tree / "modules/all" / folder).mkdir(parents=True)
+        (tree / "modules/all" / name).rename(tree / "modules/all" / folder / name)
+        places = {"module_file": f"modules/all/{folder}/{name}/1.0", "module_folder": f"modules/all/{folder}"}
+        run.nodes[-1], needs = run.nodes[-1].replace(**places), [f"{name}/1.0"]
+
+    printed = ebrig("install", export(source=run))
+
+    expected = [f"  module use {prefix}/modules/all/Core", "  module load GCC/1.0 OpenMPI/1.0 app/1.0"]
+    assert printed.out.splitlines()[-2:] == expected
+
+
+def test_a_rollback_moves_back_the_very_files_and_works_once(ebrig, run, export, site, prefix):
+    ebrig("install", export())
+    write(prefix / APP / "license.dat", "ours")
+    write(prefix / APP / "bin/app", "edited")
+    before, files = state_of(prefix), {path: path.stat().st_ino for path in (prefix / APP).rglob("*")}
+    write(run.app / "done", "changed")
+    (run.app / "link").symlink_to("done")
+    run.add("helper", requested=False)
+    run.add("extra", needs=["helper/1.0"])
+    assert ebrig("install", export("second.tar.zst"), "--force").code == 0
+
+    unasked = ebrig("site", "rollback", prefix)
+    assert (unasked.code, "the install of app/1.0, extra/1.0" in unasked.err) == (2, True)
+    assert site("rollback").code == 0
+
+    assert state_of(prefix, with_hidden=True) == before
+    assert {path: path.stat().st_ino for path in files} == files
+    assert "no change to take back" in site("rollback").err
+
+
+def test_a_rollback_sets_aside_what_the_site_has_done_since(ebrig, export, site, prefix):
+    ebrig("install", export())
+    the_sites = {f"{APP}/license.dat": "ours", f"{APP}/done": "edited", "modules/all/app/1.0.lua": "edited"}
+    for path, text in the_sites.items():
+        write(prefix / path, text)
+    (prefix / "modules/all/lib/1.0.lua").unlink()
+
+    assert "3 files that may be the site's own" in site("rollback").out
+
+    (aside,) = prefix.iterdir()
+    assert {str(p.relative_to(aside)): p.read_text() for p in aside.rglob("*") if p.is_file()} == the_sites
+
+
+def test_only_the_last_change_is_kept_until_it_is_forgotten(ebrig, run, export, site, prefix):
+    for text in "123":
+        write(run.app / "done", text)
+        ebrig("install", export(f"{text}.tar.zst"), "--force")
+    assert sorted(path.read_text() for path in prefix.glob("software/app/*/done")) == ["2", "3"]
+    site("remove", "app/1.0")
+    assert [path.read_text() for path in prefix.glob("software/*~/*/done")] == ["3"]
+    shown = state_of(prefix)
+
+    assert (site("rollback", "--forget").code, state_of(prefix, with_hidden=True)) == (0, shown)
+    assert site("rollback").code == 2
+
+
+def test_a_rollback_respects_what_plain_eb_has_installed_since(ebrig, export, site, prefix):
+    ebrig("install", export())
+    by_plain_eb(prefix, "tool", needs=["lib/1.0"])
+    write(prefix / "modules/all/twin/1.0.lua", f'local root = "{prefix}/software/lib/1.0"')
+    refused = site("rollback")
+    assert (refused.code, "tool/1.0 needs lib/1.0" in refused.err) == (2, True)
+    assert f"twin/1.0 needs {prefix}/software/lib/1.0" in refused.err
+    before = state_of(prefix)
+    site("remove", "app/1.0")
+    by_plain_eb(prefix, "app", "2.0")
+    in_the_way = by_plain_eb(prefix, "app")
+    refused = site("rollback")
+    assert (refused.code, "is in the way" in refused.err) == (2, True)
+    shutil.rmtree(in_the_way)
+    (prefix / "modules/all/app/1.0.lua").unlink()
+
+    assert site("rollback").code == 0
+
+    after = state_of(prefix, with_hidden=True)
+    assert {path: each for path, each in after.items() if "app/2.0" not in path} == before
+    assert "software/app/2.0/bin/program" in after
+
+
+def test_a_rollback_whose_files_are_gone_changes_nothing(ebrig, export, site, prefix):
+    ebrig("install", export())
+    site("remove", "app/1.0")
+    shutil.rmtree(next(prefix.glob("software/*~")))
+    before = state_of(prefix, with_hidden=True)
+
+    printed = site("rollback")
+
+    assert (printed.code, "is gone" in printed.err, state_of(prefix, with_hidden=True)) == (2, True, before)
+
+
+@pytest.mark.parametrize("is_staged", [False, True])
+def test_a_removal_takes_software_modules_links_and_aliases(ebrig, run, export, here, prefix, is_staged):
+    modules = run.app.parents[2] / "modules"
+    (modules / "bio/app").mkdir(parents=True)
+    (modules / "bio/app/1.0.lua").symlink_to(prefix / "modules/all/app/1.0.lua")
+    (modules / "all/app/default").symlink_to("1.0.lua")
+    write(modules / "all/app/.modulerc.lua", 'module_version("app/1.0", "1")\n')
+    ebrig("install", export(), *["--root", "stage"] * is_staged)
+    prefix = here / f"stage{prefix}" if is_staged else prefix
+    before = state_of(prefix)
+
+    needed, unknown, unasked = (ebrig("site", "remove", prefix, n) for n in ("lib/1.0", "ap/1.0", "app/1.0"))
+    assert ({needed.code, unknown.code, unasked.code}, state_of(prefix)) == ({2}, before)
+    assert ("app/1.0 needs lib/1.0" in needed.err, "Did you mean 'app/1.0'" in unknown.err) == (True, True)
+    assert ebrig("site", "remove", prefix, "app/1.0", "--yes").code == 0
+
+    assert state_of(prefix) == {path: each for path, each in before.items() if "/app" not in path}
+    assert (ebrig("site", "rollback", prefix, "--yes").code, state_of(prefix, True)) == (0, before)
+
+
+def test_a_removal_leaves_the_aliases_of_other_versions(site, prefix):
+    guarded = (
+        'if {{"Java/{0}" eq [module-info version Java/{0}]}} {{\n    module-version Java/{0}.0 {0}\n}}\n'
+    )
+    for version in ("11.0", "17.0"):
+        by_plain_eb(prefix, "Java", version)
+    write(
+        shared := prefix / "modules/all/Java/.modulerc", f"#%Module\n{guarded.format(11)}{guarded.format(17)}"
+    )
+    write(shared.with_name(".version"), "#%Module\nset ModulesVersion 11.0\n")
+
+    assert site("remove", "Java/11.0").code == 0
+
+    assert shared.read_text() == f"#%Module\n{guarded.format(17)}"
+    assert (shared.with_name(".version").exists(), (prefix / "software/Java/11.0").exists()) == (False, False)
+
+
+def test_a_removal_leaves_the_sites_files_for_the_next_install(ebrig, run, export, site, prefix):
+    (run.app / "bin").chmod(0o750)
+    ebrig("install", bundle := export())
+    write(prefix / APP / "bin/license.dat", "ours")
+    write(prefix / APP / "__pycache__/m.cpython-311.pyc", "")
+    first_time = (prefix / APP / "done").stat().st_mtime
+
+    assert f"{APP}/bin/license.dat" in site("remove", "app/1.0").out
+    site("rollback", "--forget")
+
+    left = {path: mode & 0o777 for path, (mode, _) in state_of(prefix / APP).items()}
+    assert left == {"bin": 0o750, "bin/license.dat": 0o755}
+    write(run.app / "done", "app/1.1")
+    assert ebrig("install", export("second.tar.zst")).code == 0
+    assert (prefix / APP / "bin/license.dat").read_text() == "ours"
+    assert ((prefix / APP / "done").stat().st_mtime > first_time, ebrig("install", bundle).code) == (True, 2)
+
+
+def test_a_removal_takes_only_what_is_shown_to_be_the_modules(site, prefix, tmp_path):
+    outside = by_plain_eb(prefix, "outside", root=tmp_path / "outside")
+    shared = by_plain_eb(prefix, "twin", root=by_plain_eb(prefix, "shared"))
+    shutil.rmtree((by_hand := by_plain_eb(prefix, "by-hand")) / "easybuild")
+    write(added := by_plain_eb(prefix, "plain") / "license.dat", "ours")
+    os.utime(added, (added.stat().st_mtime + 60,) * 2)
+    (prefix / "software/linked").symlink_to(tmp_path)
+    by_plain_eb(prefix, "linked", root=prefix / "software/linked/behind")
+
+    assert site("remove", *(f"{n}/1.0" for n in ("outside", "twin", "by-hand", "plain", "linked"))).code == 0
+    site("rollback", "--forget")
+
+    assert os.listdir(prefix / "modules/all") == ["shared"]
+    assert all((each / "bin/program").exists() for each in (outside, shared, by_hand, tmp_path / "behind"))
+    assert os.listdir(added.parent) == ["license.dat"]
