@@ -108,7 +108,6 @@ class Module(BaseModel):
 class Software(Module):
     requested: bool
     sha256: Sha256 | None  # of the easyconfig
-    key: Text | None = None  # of its action
     commit: Text | None = None  # of the git repository that held the easyconfig
     edited: bool = False  # the easyconfig or a patch was not as in that commit
     sources: list[FileHash] = []

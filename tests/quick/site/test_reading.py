@@ -35,7 +35,7 @@ def prefix(tmp_path):
 def run(here, prefix):
     run = LaidOutRun(here / "run", prefix)
     files = {"bin/true": Path("/bin/true").read_bytes(), "lib/libown.so.1": ""}
-    run.add("base", files=files, requested=False, key="base-1.0-abc", commit="c" * 40, edited=True)
+    run.add("base", files=files, requested=False, commit="c" * 40, edited=True)
     run.builds[0].sources = [FileHash(name="base 1.0.tar", sha256="5" * 64)]
     run.add("app", needs=["base/1.0"], footer=EXTENSIONS, files={"easybuild/app-1.0.eb": BUNDLE})
     run.add("top", needs=["app/1.0"])
@@ -69,7 +69,7 @@ def test_list_shows_what_install_recorded_and_null_for_the_rest(site, prefix):
     listed = site("list")
 
     base = listed.pop("base/1.0")
-    assert (base["key"], base["commit"], base["edited"]) == ("base-1.0-abc", "c" * 40, True)
+    assert (base["commit"], base["edited"]) == ("c" * 40, True)
     assert base["installed_at"] and base["installed_by"] in (getpass.getuser(), os.environ.get("SUDO_USER"))
     assert {name: set(row.values()) for name, row in listed.items()} == {
         name: {None} for name in ("alone/1.0", "app/1.0", "top/1.0")
@@ -162,7 +162,7 @@ def test_no_link_is_followed_out_of_the_tree(site, prefix, tmp_path):
 
     listed = site("list")
 
-    assert (list(listed), listed["base/1.0"]["key"]) == (
+    assert (list(listed), listed["base/1.0"]["commit"]) == (
         ["alone/1.0", "app/1.0", "base/1.0", "top/1.0"],
         None,
     )

@@ -65,6 +65,7 @@ def test_reuse_builds_exactly_what_status_calls_missing_or_outdated(project, mor
     bundle = install(project, project.build("stack.yml", "--prefix", tree, *more))
     project.write("e/fix.patch", PATCH % "newer")
     project.write("stack.yml", "easyconfigs:\n  - e/app-1.0.eb\n  - e/new-1.0.eb\n")
+    before = project.ebrig("site", "list", tree, "--json").json["modules"]
     at = "Core/" * bool(more)
 
     assert commit.encode() not in members_of(bundle)["lock.json"][1]
@@ -90,7 +91,7 @@ def test_reuse_builds_exactly_what_status_calls_missing_or_outdated(project, mor
     assert [(each["commit"], each["edited"], each["os"]) for each in listed] == [
         (commit, name == "lib", "debian-12") for name in ("app", "base", "lib", "new")
     ]
-    assert listed[2]["key"] == update.build("lib")["cache_key"]
+    assert listed[1]["key"] == before[1]["key"] and listed[2]["key"] not in (None, before[2]["key"])
     users = project.ebrig("site", "uses", moved, "lib", "--json").json["modules"]
     assert users == [{"module": f"{at}app/1.0", "through": f"{at}lib/1.0"}]
     for words in (["site", "sbom", moved], ["report", "show", update.directory, "--format=cyclonedx"]):

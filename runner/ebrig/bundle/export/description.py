@@ -5,7 +5,6 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from ebrig.builds.actions import action
 from ebrig.builds.finished_run import FinishedRun
 from ebrig.bundle import modulefiles
 from ebrig.bundle.linking import newest
@@ -22,7 +21,7 @@ from ebrig.bundle.manifest import (
 )
 from ebrig.core import easybuild_options
 from ebrig.core.host import cpu
-from ebrig.core.plan import KeyedNode, PlannedNode
+from ebrig.core.plan import PlannedNode
 from ebrig.core.report import Build, Report
 from ebrig.core.request import InputOptions
 from ebrig.core.text import version_numbers
@@ -39,7 +38,6 @@ def software(node: PlannedNode, build: Build, module: Module) -> Software:
         **dict(module),
         requested=node.requested,
         sha256=node.sha256,
-        key=_key(node),
         commit=node.commit,
         edited=node.edited,
         sources=build.sources,
@@ -48,15 +46,6 @@ def software(node: PlannedNode, build: Build, module: Module) -> Software:
         sanity_commands_left_out=[_OF_THE_BUILD.sub("...", command) for command in unusable],
         os_packages=node.declared_os_packages,
     )
-
-
-def _key(node: PlannedNode) -> str | None:
-    """With an explicit CPU target, a bundle does not tell which CPU has built it."""
-    if not isinstance(node, KeyedNode):
-        return None
-    if node.lineage and action.CPU_TARGET in node.inputs and not action.is_native(node.inputs):
-        return action.key_of(node, node.lineage.digest, "")
-    return node.key or None
 
 
 def manifest(

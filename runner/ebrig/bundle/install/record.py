@@ -5,6 +5,7 @@ import hashlib
 import json
 import os
 import posixpath
+from collections.abc import Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
 from functools import reduce
@@ -15,6 +16,7 @@ from ebrig.builds.stacks.record import BuiltOn, Summary, packages_digest, record
 from ebrig.bundle.archive.reader import Bundle
 from ebrig.bundle.manifest import LARGEST_MANIFEST, Contents, Manifest, uses_of_the_os
 from ebrig.bundle.modulefiles import LUA
+from ebrig.core.files.hashing import short_digest, text_digest
 from ebrig.core.files.trees import read_regular
 from ebrig.core.lock import Lock, LockedBuild
 from ebrig.easybuild.easyconfig import code_digest
@@ -56,13 +58,17 @@ def records_of(bundle: Bundle) -> dict[str, Record]:
         for place, modules in _modules_of(manifest).items()
     }
     lock = bundle.lock()
-    builds = {each.module: each for each in lock.builds} if lock else {}
+    builds = {str(each.module): each for each in lock.builds} if lock else {}
+    actions = {name: _action(build, lock) for name, build in builds.items() if lock}
+    digests = {name: text_digest(json.dumps(action, sort_keys=True)) for name, action in actions.items()}
     for each in manifest.software:
         if record := records.get(manifest.place_of(each)):
-            record.key, record.commit, record.edited = each.key, each.commit, each.edited
+            record.commit, record.edited = each.commit, each.edited
             record.sources, record.patches = each.sources, each.patches
             if lock and each.module in builds:
-                _add_action(record, builds[each.module], lock)
+                record.action, record.key = actions[each.module], _key(each.module, builds, digests)
+                record.hooks = _hooks(builds[each.module], lock)
+                record.image = packages_digest(lock.image.packages)
     for use in uses_of_the_os(manifest.needs.libraries, manifest.left_out):
         for place in set(map(manifest.installation_of, use.files)):
             if (record := records.get(place or "")) and not use.may_be_loaded_already:
@@ -80,17 +86,34 @@ def records_of(bundle: Bundle) -> dict[str, Record]:
     return records
 
 
-def _add_action(record: Record, build: LockedBuild, lock: Lock) -> None:
-    names = [name for name in (build.file, *build.patches, *build.option_files) if name in lock.files]
-    texts = {name: lock.files[name].content for name in names if name}
-    hooks = (name for name in texts if name in build.option_files and name.split("/")[1:2] == ["hooks"])
-    record.hooks = sorted(code_digest(texts[name]) for name in hooks)
-    record.image = packages_digest(lock.image.packages)
-    shared = {"builds": True, "files": True, "image": {"packages"}}
-    record.action = lock.model_dump(exclude=shared, exclude_defaults=True) | {  # type: ignore[arg-type]
-        "build": build.model_dump(exclude={"outputs", "requested"}, exclude_defaults=True),
-        "files": {name: hashlib.sha256(text).hexdigest() for name, text in texts.items()},
+def _action(build: LockedBuild, lock: Lock) -> dict[str, Any]:
+    names = [
+        name for name in (build.file, *build.patches, *build.option_files) if name and name in lock.files
+    ]
+    shared = lock.model_dump(
+        exclude={"builds": True, "files": True, "image": {"packages"}}, exclude_defaults=True
+    )
+    return shared | {
+        "packages": packages_digest(lock.image.packages),
+        "build": build.model_dump(
+            exclude={"outputs", "requested", "result", "tree_sha256"}, exclude_defaults=True
+        ),
+        "files": {name: hashlib.sha256(lock.files[name].content).hexdigest() for name in names},
     }
+
+
+def _key(module: str, builds: Mapping[str, LockedBuild], digests: Mapping[str, str]) -> str:
+    """The cache's key tells apart runs that have equal locks, so no bundle can carry that one."""
+    needed = {module}
+    for name in (pending := [module]):
+        pending += (found := (set(builds[name].dependencies) & builds.keys()) - needed)
+        needed |= found
+    return short_digest(*sorted(digests[name] for name in needed))
+
+
+def _hooks(build: LockedBuild, lock: Lock) -> list[str]:
+    names = (name for name in build.option_files if name in lock.files and name.split("/")[1:2] == ["hooks"])
+    return sorted(code_digest(lock.files[name].content) for name in names)
 
 
 def _user() -> str:
