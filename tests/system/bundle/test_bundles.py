@@ -190,6 +190,7 @@ def test_two_builds_export_the_same_bytes(project, release):
     arguments = [program(project, "stamp", stamped, "-g", **parameters), "--easybuild", release]
     arguments += ["--robot-path", (project.folder / hello(project)).parent]
     first = export(project, project.build(*arguments, "--env", "API_TOKEN=never-in-a-bundle"), "1.tar.zst")
+    arguments += ["--env", "API_TOKEN=nor-is-this-one"]
     second = export(project, project.build(*arguments, "--no-cache", umask=0o077), "2.tar.zst")
 
     same = project.ebrig("compare", first.file, second.file)
