@@ -1,6 +1,6 @@
 """Time `ebrig site list`, `uses`, `sbom` and `status` on a generated tree.
 
-Usage: python benchmarks/site.py [--modules N] [--files N] [--rounds N] [--folder DIR] [-- OPTIONS]
+Usage: python benchmarks/site_tree.py [--modules N] [--files N] [--rounds N] [--folder DIR] [-- OPTIONS]
 The OPTIONS are for `site status`, which plans in a container, as in: -- --os debian-12 --bootstrap
 """
 
