@@ -1,6 +1,7 @@
 """Whether the files of an installation are still those that its record lists."""
 
 import os
+import stat
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -13,6 +14,9 @@ from ebrig.site.tree import SiteModule
 
 def changes(prefix: Path, module: SiteModule, hashes: bool, tick: Callable[[], None]) -> Iterator[str]:
     """What the site has added is its own. The tree is walked, so no path in a record is ever opened."""
+    if module.installation and _is_gone(module.installation):
+        yield "its software is gone"
+        return
     if not module.installation or not (record := Record.beside(module.installation)):
         return
     top = _name_of(module.installation, prefix)
@@ -39,6 +43,14 @@ def changes(prefix: Path, module: SiteModule, hashes: bool, tick: Callable[[], N
         path = _name_of(file, prefix)
         if record.modules and path in record.modules.files and not is_as_in(record.modules, path, file, tick):
             yield "its module file changed"
+
+
+def _is_gone(installation: Path) -> bool:
+    """One that is closed to this user is not."""
+    try:
+        return not stat.S_ISDIR(installation.lstat().st_mode)
+    except OSError as error:
+        return not isinstance(error, PermissionError)
 
 
 def _name_of(path: Path, prefix: Path) -> str:

@@ -100,11 +100,14 @@ class _Removal:
         sharing = [
             each.name
             for each in self._tree.modules.values()
-            if each.installation and each not in going and _is_shared(installation, each.installation)
+            if each not in going
+            and (installation in each.lies_in or each.installation in installation.parents)
         ]
         record = Record.beside(installation)
         if sharing:
             self._note(f"{installation} stays, because other modules use it.", sharing)
+        elif not is_real_folder(installation):
+            self.transaction.take_out(self._relative(record_beside(installation)))
         elif not record and not is_real_folder(installation / "easybuild"):
             self._note(f"{installation} stays, because nothing shows that EasyBuild installed it.", [])
         elif staying := self._not_its_own(installation, module, record):
@@ -163,7 +166,9 @@ def _without_aliases(modules: list[SiteModule]) -> dict[Path, str]:
     texts: dict[Path, str] = {}
     for module in modules:
         folder, short_name = module.files[0].parent, "/".join(module.name.split("/")[-2:])
-        for path in (folder / name for name in (".modulerc", ".modulerc.lua", ".version")):
+        places = [folder, folder.parent] if "/" in module.name else [folder]
+        shared = [place / name for place in places for name in (".modulerc", ".modulerc.lua")]
+        for path in [*shared, folder / ".version"]:
             lines = texts.get(path, modulefiles.text_at(path)).splitlines(keepends=True)
             left = [line for line in lines if not _names(line, short_name)]
             if left != lines:
@@ -176,10 +181,6 @@ def _names(line: str, module: str) -> bool:
     default = _DEFAULT.match(line)
     is_default = bool(default and default[1] == posixpath.basename(module))
     return is_default or module in modulefiles.aliases_in(line).values()
-
-
-def _is_shared(installation: Path, other: Path) -> bool:
-    return installation.is_relative_to(other) or other.is_relative_to(installation)
 
 
 def _time_of(path: Path) -> float:

@@ -103,7 +103,9 @@ def _check_dependants(tree: SiteTree, moves: list[Move]) -> None:
     gone = {m for m in touched if m.files[0].with_name(posixpath.basename(m.name)) not in returning}
     others, lost = [each for each in tree.modules.values() if each not in touched], leaving - returning
     needs = [f"{m.name} needs {each.name}" for m in others for each in m.dependencies if each in gone]
-    needs += [f"{each.name} needs {each.installation}" for each in others if each.installation in lost]
+    needs += [
+        f"{each.name} needs {each.installation or each.facts.root}" for each in others if each.lies_in & lost
+    ]
     if needs:
         remedy = "Nothing was changed. Remove what you no longer want with ebrig site remove."
         raise UsageError("Other modules need what this would take away.", remedy, at_most(20, needs))

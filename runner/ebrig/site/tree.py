@@ -1,5 +1,6 @@
 """The modules of an installed tree, and what each needs. No module file is run, and no link is followed."""
 
+import itertools
 import os
 import posixpath
 from collections import defaultdict
@@ -23,7 +24,7 @@ class SiteModule:
     name: str  # its file below the module path, as in a report: zlib/1.3, or Core/zlib/1.3 in a hierarchy
     files: list[Path]  # in Lua, in Tcl, or both
     facts: modulefiles.Facts
-    installation: Path | None  # None if the tree does not hold it
+    installation: Path | None  # None if its place is not in the tree; it may have been deleted
     folder: str = ""  # the part of its name that `module use` is given, in a hierarchy
     opens: list[str] = field(default_factory=list)  # such folders, which it makes available
     # The modules of this tree that it loads, after those that must be loaded before it can be seen.
@@ -36,6 +37,13 @@ class SiteModule:
     @property
     def software(self) -> str:
         return posixpath.basename(posixpath.dirname(self.name)) or self.name
+
+    @cached_property
+    def lies_in(self) -> set[Path]:
+        """The folders that its software would go with, also if it reaches them through a link."""
+        root = self.facts.root or ""
+        real = Path(os.path.realpath(root)) if root.startswith("/") and os.path.isdir(root) else None
+        return {folder for each in (real, self.installation) if each for folder in (each, *each.parents)}
 
     @cached_property
     def summary(self) -> Summary:
@@ -85,9 +93,13 @@ class SiteTree:
         for path in _files_below(top):
             name, text = path[len(top) + 1 :].removesuffix(modulefiles.LUA), modulefiles.text_at(Path(path))
             if modulefiles.is_shared(name):
-                folder = posixpath.dirname(posixpath.dirname(name))
+                # It lies among the versions of a name, or at the top of what `module use` is given.
+                place = posixpath.dirname(name)
                 for alias, module in modulefiles.aliases_in(text).items():
+                    folder = f"/{place}".removesuffix(f"/{posixpath.dirname(alias)}")[1:]
                     self._aliases[posixpath.join(folder, alias)] = posixpath.join(folder, module)
+            elif not text and (linked := _linked_name(path, module_path)) not in (None, name):
+                self._aliases[name] = str(linked)
             elif not (path.endswith(modulefiles.LUA) or text.startswith("#%Module")):
                 continue
             elif name in self.modules:
@@ -100,11 +112,14 @@ class SiteTree:
 
     def _installation(self, root: str) -> Path | None:
         parts = posixpath.normpath(root).split("/")[1:] if root.startswith("/") else []
-        for start in range(len(parts) - 1):
-            if os.path.isdir(place := "/".join([str(self.prefix), *parts[start:]])):
-                path = Path(place)
-                is_ours = Path(root) == path or os.path.isdir(f"{place}/easybuild")
-                is_ours = is_ours or os.path.lexists(record_beside(path))
+
+        def is_named(place: str) -> bool:
+            return Path(root) == Path(place) or os.path.lexists(record_beside(Path(place)))
+
+        # The second round is for one that was deleted.
+        for is_there, start in itertools.product((os.path.isdir, is_named), range(len(parts) - 1)):
+            if is_there(place := "/".join([str(self.prefix), *parts[start:]])):
+                path, is_ours = Path(place), os.path.isdir(f"{place}/easybuild") or is_named(place)
                 return path if is_ours and os.path.realpath(place) == self._real(parts[start:]) else None
         return None
 
@@ -122,6 +137,14 @@ class SiteTree:
             named[module.load_as].append(module)
         return named
 
+    def _behind(self, name: str) -> SiteModule | None:
+        """An alias may stand for another."""
+        seen = set()
+        while name not in self.modules and name in self._aliases and name not in seen:
+            seen.add(name)
+            name = self._aliases[name]
+        return self.modules.get(name)
+
     def _link(self) -> None:
         gates, versions = defaultdict(list), defaultdict(list)
         for module in self.modules.values():
@@ -134,7 +157,7 @@ class SiteTree:
         def look_up(name: str, folders: Iterable[str]) -> list[SiteModule]:
             """A name without a version stands for every version."""
             for full in (f"{folder}/{name}" if folder else name for folder in folders):
-                if found := self.modules.get(full) or self.modules.get(self._aliases.get(full, "")):
+                if found := self._behind(full):
                     return [found]
                 if full in versions:
                     return versions[full]
@@ -192,6 +215,15 @@ def _reached(
                 reached[each] = module
                 pending.append(each)
     return reached
+
+
+def _linked_name(path: str, module_path: str) -> str | None:
+    """A link to another module file is one more name for it. It may name the prefix that was built for."""
+    if not os.path.islink(path):
+        return None
+    end = posixpath.normpath(posixpath.join(posixpath.dirname(path), os.readlink(path)))
+    _, found, name = end.rpartition(f"/{module_path}/")
+    return name.removesuffix(modulefiles.LUA) if found else None
 
 
 def _files_below(top: str) -> Iterator[str]:

@@ -301,3 +301,50 @@ def test_a_removal_takes_only_what_is_shown_to_be_the_modules(site, prefix, tmp_
     assert os.listdir(prefix / "modules/all") == ["shared"]
     assert all((each / "bin/program").exists() for each in (outside, shared, by_hand, tmp_path / "behind"))
     assert os.listdir(added.parent) == ["license.dat"]
+
+
+@pytest.mark.parametrize("suffix", [".lua", ""])
+def test_a_removal_sees_who_loads_a_link_to_the_module(site, prefix, suffix):
+    root = by_plain_eb(prefix, "Java", "11.0")
+    if not suffix:
+        (prefix / "modules/all/Java/11.0.lua").unlink()
+        write(prefix / "modules/all/Java/11.0", f"#%Module\nset root {root}\n")
+    (prefix / f"modules/all/Java/11{suffix}").symlink_to(f"11.0{suffix}")
+    (prefix / f"modules/all/Java/lts{suffix}").symlink_to(prefix / f"modules/all/Java/11{suffix}")
+    by_plain_eb(prefix, "tool", needs=["Java/lts"])
+
+    refused = site("remove", "Java/11.0")
+
+    assert (refused.code, "tool/1.0 needs Java/11.0" in refused.err) == (2, True)
+    assert (site("remove", "Java/11.0", "tool/1.0").code, state_of(prefix / "modules/all")) == (0, {})
+
+
+def test_software_that_another_module_reaches_through_a_link_stays(ebrig, export, site, prefix):
+    ebrig("install", export())
+    (prefix / "software/app/latest").symlink_to("1.0")
+    write(prefix / "modules/all/app/latest.lua", f'local root = "{prefix}/software/app/latest"')
+
+    refused = site("rollback")
+    assert (refused.code, "app/latest needs" in refused.err) == (2, True)
+    assert "other modules use it" in site("remove", "app/1.0").out
+
+    assert (prefix / "software/app/latest/bin/app").exists()
+
+
+def test_aliases_at_the_top_of_a_module_path_count(site, prefix):
+    by_plain_eb(prefix, "Core/Java", "11.0")
+    by_plain_eb(prefix, "Core/tool", needs=["Java/11"])
+    other = 'module_version("zlib/1.3", "default")\n'
+    write(shared := prefix / "modules/all/Core/.modulerc.lua", f'module_version("Java/11.0", "11")\n{other}')
+
+    assert site("remove", "Java/11.0").code == 2
+    assert (site("remove", "Java/11.0", "tool/1.0").code, shared.read_text()) == (0, other)
+
+
+def test_a_module_whose_software_is_gone_is_removed_with_its_record(ebrig, export, site, prefix):
+    ebrig("install", export())
+    shutil.rmtree(prefix / APP)
+
+    assert site("remove", "app/1.0").code == 0
+
+    assert [path for path in state_of(prefix) if "/app" in path] == []

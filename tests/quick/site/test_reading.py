@@ -144,6 +144,17 @@ def test_status_names_the_files_that_differ_from_the_record(site, prefix):
     assert thorough["alone/1.0"] == {"state": "modified", "reason": "done changed"}
 
 
+def test_status_names_a_module_whose_software_is_gone(site, prefix, tmp_path):
+    shutil.rmtree(prefix / "software/base/1.0")
+    shutil.rmtree(prefix / "software/alone")  # with no record, as of plain eb
+    subprocess.run(["cp", "-r", prefix, copy := tmp_path / "copy"], check=True)
+
+    found, gone = site("status", code=1), {"state": "modified", "reason": "its software is gone"}
+
+    assert [name for name, row in found.items() if row == gone] == ["alone/1.0", "base/1.0"]
+    assert site("status", at=copy, code=1)["base/1.0"] == gone
+
+
 def test_a_copy_with_other_times_in_another_place_says_the_same(site, prefix, tmp_path):
     before = site("list")
     subprocess.run(["cp", "-r", prefix, copy := tmp_path / "copy"], check=True)
