@@ -21,7 +21,7 @@ from ebrig.core.progress import Questions
 from ebrig.core.report import Finding
 from ebrig.core.request import Options
 from ebrig.core.text import at_most
-from ebrig.site.tree import SiteTree
+from ebrig.site.tree import SiteTree, tree_with_modules
 
 
 @dataclass
@@ -58,7 +58,9 @@ def roll_back(prefix: Path, forgets: bool, options: Options, questions: Question
                     result.status, locked.keeps_last = "forgotten", False
             else:
                 moves = list(_backwards(prefix, change))
-                _check_dependants(SiteTree(prefix, options.stack_module_path), moves)
+                # A removal may have taken the folder of modules along with the last of them.
+                read = tree_with_modules if change.kind == "install" else SiteTree
+                _check_dependants(read(prefix, options.stack_module_path), moves)
                 if questions.confirm(f"Take back {what}?"):
                     result.status, result.findings = "rolled-back", _carry_out(locked, change, moves)
     result.findings += locked.findings

@@ -348,3 +348,18 @@ def test_a_module_whose_software_is_gone_is_removed_with_its_record(ebrig, expor
     assert site("remove", "app/1.0").code == 0
 
     assert [path for path in state_of(prefix) if "/app" in path] == []
+
+
+def test_a_rollback_does_not_take_a_wrong_folder_for_one_without_dependants(ebrig, run, export, site, prefix):
+    for number, node in enumerate(run.nodes):
+        (run.folder / "trees" / node.name / "modules/all").rename(
+            run.folder / "trees" / node.name / "modules/own"
+        )
+        run.nodes[number] = node.replace(module_file=f"modules/own/{node.module}")
+    assert ebrig("install", export()).code == 0
+    write(prefix / "modules/own/tool/1.0.lua", 'load("lib/1.0")')
+
+    unnamed, named = site("rollback"), site("rollback", "--stack-module-path", "modules/own")
+
+    assert (unnamed.code, "--stack-module-path" in unnamed.err) == (2, True)
+    assert (named.code, "tool/1.0 needs lib/1.0" in named.err) == (2, True)
