@@ -1,5 +1,6 @@
 """What would stop a build is known before any has started."""
 
+import os
 import re
 
 import pytest
@@ -50,6 +51,8 @@ def test_an_easyconfig_of_another_release_names_one_that_has_it(project):
 
 
 def test_mkl_is_a_blocker_on_power(project):
+    if os.path.exists("/proc/sys/fs/binfmt_misc/qemu-ppc64le"):
+        pytest.skip("This host emulates POWER, so the plan would need an image of it.")
     project.software("imkl", "2099")
     app = project.software("app", dependencies=[("imkl", "2099")])
 
