@@ -104,7 +104,15 @@ def one_round(run: Path, tree: Path, out: Path) -> Mapping[str, Cost]:
         "tar --zstd -x": ["tar", "--zstd", "-xf", archive, "-C", out / "plain"],
         "ebrig install": [EBRIG, "install", bundle, "--root", out / "staged"],
     }
-    measured = {name: measure(command) for name, command in commands.items()}
+    measured = {}
+    for name, command in commands.items():
+        if name in ("tar --zstd -x", "ebrig install"):
+            # Memory that was just freed is quicker to fill, so each of the two follows the same removal.
+            if not any((out / "plain").iterdir()):
+                measure(commands["tar --zstd -x"])
+            shutil.rmtree(out / "plain")
+            (out / "plain").mkdir()
+        measured[name] = measure(command)
     print(f"a bundle of {bundle.stat().st_size / 1e6:.0f} MB; tar's has {archive.stat().st_size / 1e6:.0f}")
     shutil.rmtree(out)
     return measured
