@@ -51,12 +51,23 @@ def method_of(file: IO[bytes]) -> str | None:
     return next((method for magic, method in _MAGIC.items() if start.startswith(magic)), None)
 
 
+class _InLargeReads(io.RawIOBase):
+    """The zstd module asks for a few kB at a time, and after each waits for the interpreter's lock."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file = file
+
+    def read(self, size: int = -1) -> bytes:
+        return self._file.read(CHUNK // 4)
+
+
 class Decompressed:
     """A file's content, read in order. Raises one of FAULTS if the file is damaged or cut short."""
 
     def __init__(self, file: IO[bytes], tick: Callable[[], None]) -> None:
         self.method = method_of(file)
-        self._stream: Any = _OPENERS[self.method](file, "rb") if self.method else file
+        source = _InLargeReads(file) if self.method == "zstd" else file
+        self._stream: Any = _OPENERS[self.method](source, "rb") if self.method else file
         self._tick = tick
         self._worker = ThreadPoolExecutor(1)
         self._ahead = [self._worker.submit(self._stream.read, CHUNK) for _ in range(8)]
