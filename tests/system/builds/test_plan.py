@@ -80,9 +80,10 @@ def test_gcccore_15_is_a_blocker_where_the_systems_gcc_is_too_old(project):
 def test_cuda_with_no_gpu_is_only_a_warning(project):
     project.software("CUDA", "12.9.9")
 
-    result = project.plan(project.software("app", dependencies=[("CUDA", "12.9.9")]))
+    # Another test may have put its stand-in for a GPU on this host.
+    result = project.plan(project.software("app", dependencies=[("CUDA", "12.9.9")]), "--gpus=none")
 
-    assert (result.code, [each["kind"] for each in result.json["findings"]]) == (0, ["gpu-driver"])
+    assert (result.code, [each["kind"] for each in result.json["findings"]]) == (0, ["no-gpu"])
 
 
 @pytest.mark.parametrize("name", ["project", pytest.param("cluster_project", marks=pytest.mark.slow)])
