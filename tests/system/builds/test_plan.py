@@ -122,6 +122,7 @@ def test_pytorch_is_planned_whole_or_its_real_obstacle_is_named(project):
 @pytest.mark.slow
 def test_a_large_plan_fits_one_screen_with_one_remedy_for_each_kind_of_blocker(project):
     name = "PyTorch-2.9.1-foss-2025a-CUDA-12.8.0.eb"
+    project.rig.environment["EBRIG_GPUS"] = "none"  # not another test's stand-in
 
     brief, whole = project.build(name, verb="plan"), project.build(name, "-v", verb="plan")
     remedied = project.plan(
