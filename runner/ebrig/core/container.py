@@ -8,6 +8,8 @@ from pathlib import Path
 
 from ebrig.core.text import plain_name
 
+USER_NAME = "builder"  # in every build, as software records it, and of root's stand-in
+
 
 @dataclass(frozen=True)
 class Mount:

@@ -42,9 +42,8 @@ SOURCE_DATE_EPOCH = 315619200
 # In an installation's easybuild/ folder. These hold times, hosts, temporary paths and the environment.
 RECORDS_OF_A_RUN = r"reprod(_[\d_]+)?|easybuild-.*\.log(\..*)?|.*_test_report\.md|.*-easybuild-devel(\.lua)?"
 
-# Software records these, so every build sees the same. Any image resolves this host name.
+# Software records it, so every build sees the same. Any image resolves this one.
 HOST_NAME = "localhost"
-USER_NAME = "builder"
 
 # What the second build of --check sees. No clock can be set in a container, so its time zone is a day ahead.
 VARIED_HOST_NAME = "ebrig-check"

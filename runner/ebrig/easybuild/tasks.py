@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from ebrig.core.container import ContainerSpec, GpuRequest, Image, Mount
+from ebrig.core.container import USER_NAME, ContainerSpec, GpuRequest, Image, Mount
 from ebrig.core.files.contents import Scan
 from ebrig.core.plan import PlannedNode
 from ebrig.core.request import Options, UserMount
@@ -185,7 +185,7 @@ class AgentTasks:
         if node.requested and self.options.slurm_env:  # it is to reach the other nodes of its job
             return task
         hostname = layout.VARIED_HOST_NAME if is_varied else layout.HOST_NAME
-        return replace(task, hostname=hostname, user_name=environment.get("USER") or layout.USER_NAME)
+        return replace(task, hostname=hostname, user_name=environment.get("USER") or USER_NAME)
 
     def utility(self, node: PlannedNode, mounts: Sequence[Mount]) -> Task:
         """It works on a copy of the easyconfig, which it leaves in the folder for generated ones."""

@@ -9,14 +9,13 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from ebrig.core.container import ContainerSpec, Mount
+from ebrig.core.container import USER_NAME, ContainerSpec, Mount
 from ebrig.core.files import outputs
 from ebrig.core.host import machine
 from ebrig.core.process import capture
 
 # No host is likely to have given it to a person, and a user namespace of the usual size holds it.
 STAND_IN_UID = 65532
-STAND_IN_NAME = "builder"
 
 
 @dataclass(frozen=True)
@@ -55,7 +54,7 @@ def user_for(spec: ContainerSpec, mounts: Sequence[Mount]) -> Iterator[User]:
             _give_back(owners)
             yield caller()
         else:
-            yield User(STAND_IN_UID, os.getgid(), STAND_IN_NAME, caller().groups | groups)
+            yield User(STAND_IN_UID, os.getgid(), USER_NAME, caller().groups | groups)
     finally:
         _give_back(owners)
 
