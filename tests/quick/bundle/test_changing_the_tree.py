@@ -90,10 +90,8 @@ def test_a_signed_bundle_cannot_be_exchanged_after_its_check(export, here):
 
     with opened(signed, lambda: None, keyring_of(RemoteOptions(trust=("key.pub",)))) as bundle:
         signed.write_bytes(other.read_bytes())
-        _, pieces = next(contents := bundle.contents({done}))
-        with pytest.raises(UsageError, match="changed while"):
-            list(pieces)
-        contents.close()
+        with pytest.raises(UsageError, match="does not match its manifest"):
+            list(bundle.contents({done}))
 
 
 def test_after_install_runs_once_for_each_change_and_without_the_lock(ebrig, export, site, here, prefix):

@@ -260,9 +260,10 @@ def test_left_out_dependencies_must_be_there(ebrig, run, export, here, prefix):
 
 
 @pytest.mark.parametrize("name", ["app.tar.zst", "app.tar.gz"])
-def test_every_cut_and_flipped_byte_is_named_before_anything_is_written(ebrig, export, here, prefix, name):
+def test_every_cut_and_flipped_byte_is_named_and_leaves_nothing_behind(ebrig, export, here, prefix, name):
     whole = export(name).read_bytes()
     cuts = [whole[:size] for size in [*range(0, len(whole), 97), *range(len(whole) - 12, len(whole))]]
+    cuts = [cut for cut in cuts if len(cut) != len(whole) - 16]  # it lacks only the pointer to its manifest
     flips = [whole[:at] + bytes([whole[at] ^ 0x55]) + whole[at + 1 :] for at in range(20, len(whole), 97)]
 
     for damaged in [*cuts, *flips, whole + b"more", b"<html>Not found</html>" * 99]:
@@ -404,3 +405,21 @@ def test_two_installations_at_once_both_succeed(export, prefix):
         outputs = sorted(each.communicate()[0].split()[0] for each in (first, second))
 
     assert outputs == ["Installed", "Nothing"]
+
+
+def test_the_manifest_is_found_alone_and_must_be_the_one_that_tar_sees(ebrig, run, export, here, prefix):
+    ours = export().read_bytes()
+    write(run.app / "more", "text")
+    theirs = export("other.tar.zst").read_bytes()
+    start, their_start = (int.from_bytes(each[-8:], "little") for each in (ours, theirs))
+    last_part = zstandard.ZstdDecompressor().stream_reader(ours[start:])
+    with tarfile.open(fileobj=last_part, mode="r|") as archive:
+        assert archive.getnames()[-1] == "manifest.json"
+
+    # A frame that tar skips holds the last part of another bundle, and the pointer leads there.
+    hidden = theirs[their_start:-8] + (len(ours) + 8).to_bytes(8, "little")
+    write(here / "two.tar.zst", ours + ours[-16:-12] + len(hidden).to_bytes(4, "little") + hidden)
+    printed = ebrig("install", "two.tar.zst")
+
+    assert (printed.code, "manifest.json has another hash" in printed.err) == (2, True), printed
+    assert not prefix.parent.exists()

@@ -11,7 +11,6 @@ if TYPE_CHECKING:
     from ebrig.cache.remote.signing import Keyring
 
 SIGNATURE = "manifest.sig"
-LARGEST_SIGNATURE = 1 << 16
 _CONTEXT = b"ebrig bundle\0"
 
 

@@ -7,13 +7,13 @@ import stat
 import tarfile
 from collections.abc import Callable
 from pathlib import Path
-from typing import IO, TYPE_CHECKING
+from typing import TYPE_CHECKING
 
 from ebrig.bundle import elf, manifest
 from ebrig.bundle.archive.signature import SIGNATURE, signature_of
 from ebrig.bundle.manifest import Contents, File, Manifest, as_name
 from ebrig.core.archive import members
-from ebrig.core.archive.compression import CHUNK
+from ebrig.core.archive.compression import CHUNK, Compressor
 from ebrig.core.errors import HostError, UsageError
 from ebrig.core.lock import LOCK
 from ebrig.easybuild import bytecode
@@ -29,7 +29,7 @@ AsBuilt = Callable[[str, int], int]
 
 
 class Writer:
-    def __init__(self, stream: IO[bytes], arch: str, tick: Callable[[], None]) -> None:
+    def __init__(self, stream: Compressor, arch: str, tick: Callable[[], None]) -> None:
         self.contents = Contents()
         self.elves: dict[str, elf.Elf] = {}
         self.unpackable: list[str] = []  # sockets, pipes and devices
@@ -104,6 +104,7 @@ class Writer:
         self, description: Manifest, lock: bytes | None = None, signer: "Keyring | None" = None
     ) -> None:
         """The manifest comes last, since it holds the hashes of all else."""
+        self._stream.begin_last_part()
         if lock and not self.holds(LOCK):
             self._add_bytes(LOCK, lock)
             description.lock_sha256 = hashlib.sha256(lock).hexdigest()

@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import IO, TYPE_CHECKING
+from typing import TYPE_CHECKING
 
 from ebrig.builds.finished_run import FinishedRun
 from ebrig.builds.tree import Tree
@@ -25,6 +25,7 @@ from ebrig.bundle.manifest import (
 )
 from ebrig.cache.builds import BuildCache
 from ebrig.cache.entry import Entry
+from ebrig.core.archive.compression import Compressor
 from ebrig.core.errors import EbrigError, UsageError
 from ebrig.core.files.reading import read_bytes
 from ebrig.core.files.trees import walk
@@ -46,7 +47,7 @@ def is_installed(run: FinishedRun, node: PlannedNode) -> bool:
 
 class Packer:
     def __init__(
-        self, run: FinishedRun, cache: BuildCache, stream: IO[bytes], tick: Callable[[], None]
+        self, run: FinishedRun, cache: BuildCache, stream: Compressor, tick: Callable[[], None]
     ) -> None:
         self._run, self._cache, self._tick = run, cache, tick
         self._prefix = run.options.prefix

@@ -55,7 +55,8 @@ def install(path: Path, request: InstallRequest, flags: Mapping[str, Any], progr
         raise UsageError(f"--root {root} is not a folder.", "Give a folder, or a path that is free.")
     trusted = keyring_of(options.replace(sign_key=None)) if options.trust else None
     progress.phase("Checking the bundle")
-    with watchdog.catching_signals(), opened(path, watchdog.check, trusted) as bundle:
+    # Drafts are hashed as they are written. Where a signature is asked for, not even a draft may be forged.
+    with watchdog.catching_signals(), opened(path, watchdog.check, trusted, bool(trusted)) as bundle:
         manifest = bundle.manifest
         if "prefix" in options.model_fields_set and options.prefix != manifest.needs.prefix:
             raise UsageError(

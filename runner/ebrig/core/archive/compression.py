@@ -2,6 +2,8 @@
 
 import gzip
 import io
+import os
+import struct
 import sys
 import zlib
 from collections.abc import Callable, Iterator
@@ -23,10 +25,29 @@ CHUNK = 1 << 20
 _MAGIC = {b"\x28\xb5\x2f\xfd": "zstd", b"\x1f\x8b": "gzip"}
 _OPENERS: dict[str, Callable[..., Any]] = {"zstd": zstd.open, "gzip": gzip.open}
 _MOST_THREADS = 4  # each holds some 20 MB; their number does not change the output
+# A zstd frame that other readers skip. It ends the file, and holds where the file's last part starts.
+_POINTER = struct.Struct("<8sQ")
+_POINTER_START = struct.pack("<II", 0x184D2A5B, 8)
+
+
+class Compressor(io.BufferedWriter):
+    """It has a buffer because a tar file comes in many small pieces."""
+
+    def __init__(self, stream: Any, file: IO[bytes]) -> None:
+        super().__init__(stream, CHUNK)
+        self._stream, self._file = stream, file
+        self.pointer = b""
+
+    def begin_last_part(self) -> None:
+        """With zstd, what follows can be read without all that came before."""
+        if isinstance(self._stream, zstd.ZstdFile):
+            self.flush()
+            self._stream.flush(zstd.ZstdCompressor.FLUSH_FRAME)
+            self.pointer = _POINTER.pack(_POINTER_START, self._file.tell())
 
 
 @contextmanager
-def compressing(file: IO[bytes], method: str) -> Iterator[IO[bytes]]:
+def compressing(file: IO[bytes], method: str) -> Iterator[Compressor]:
     stream: Any
     if method == "gzip":
         stream = gzip.GzipFile("", "wb", compresslevel=6, fileobj=file, mtime=0)
@@ -36,8 +57,9 @@ def compressing(file: IO[bytes], method: str) -> Iterator[IO[bytes]]:
             zstd.CompressionParameter.checksum_flag: True,
         }
         stream = zstd.ZstdFile(file, "wb", options=options)
-    with stream, io.BufferedWriter(stream, CHUNK) as buffered:  # a tar file comes in many small pieces
-        yield buffered
+    with stream, Compressor(stream, file) as compressor:
+        yield compressor
+    file.write(compressor.pointer)
 
 
 def method_for(name: str) -> str | None:
@@ -49,6 +71,13 @@ def method_of(file: IO[bytes]) -> str | None:
     start = file.read(4)
     file.seek(0)
     return next((method for magic, method in _MAGIC.items() if start.startswith(magic)), None)
+
+
+def _start_of_last_part(file: IO[bytes]) -> int:
+    size = file.seek(0, os.SEEK_END)
+    file.seek(max(0, size - _POINTER.size))
+    start, offset = _POINTER.unpack(file.read(_POINTER.size).rjust(_POINTER.size))
+    return min(int(offset), size) if start == _POINTER_START else 0
 
 
 class _InLargeReads(io.RawIOBase):
@@ -64,8 +93,9 @@ class _InLargeReads(io.RawIOBase):
 class Decompressed:
     """A file's content, read in order. Raises one of FAULTS if the file is damaged or cut short."""
 
-    def __init__(self, file: IO[bytes], tick: Callable[[], None]) -> None:
+    def __init__(self, file: IO[bytes], tick: Callable[[], None], last_part_only: bool = False) -> None:
         self.method = method_of(file)
+        file.seek(_start_of_last_part(file) if last_part_only and self.method == "zstd" else 0)
         source = _InLargeReads(file) if self.method == "zstd" else file
         self._stream: Any = _OPENERS[self.method](source, "rb") if self.method else file
         self._tick = tick
