@@ -3,9 +3,9 @@
 import json
 import os
 import re
-from collections.abc import Container, Iterable
+from collections.abc import Callable, Container, Iterable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property, partial
 from typing import Annotated, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, PlainSerializer, model_validator
@@ -232,7 +232,13 @@ class Manifest(Contents):
         return f"{path}/".startswith(self._module_trees) and not self.installation_of(path)
 
     def installation_of(self, path: str) -> str | None:
-        return enclosing(path, self.installations)
+        around = self._installation_around(path.rpartition("/")[0])
+        return around or (path if path in self.installations else None)
+
+    @cached_property
+    def _installation_around(self) -> Callable[[str], str | None]:
+        """A folder has many files, and each is asked for several times."""
+        return cache(partial(enclosing, folders=self.installations))
 
     def closure(self, module: Module) -> list[Module]:
         return closure(module, [*self.left_out, *self.software])

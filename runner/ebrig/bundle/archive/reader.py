@@ -7,6 +7,7 @@ import tarfile
 import tempfile
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import IO, TYPE_CHECKING
 
@@ -84,16 +85,20 @@ class Bundle:
     def contents(self, wanted: Container[str]) -> Iterator[tuple[str, Iterator[memoryview]]]:
         """These files with their content, in the bundle's order. Any damage shows only at the end."""
         found, listed = manifest.Contents(), self.manifest.files
+
+        def note(path: str, digest: "hashlib._Hash", member: tarfile.TarInfo) -> None:
+            found.files[path] = File(digest.hexdigest(), member.size, bool(member.mode & 0o100))
+
         with self._stream() as stream:
             for path, member in self._members(stream):
                 if member.isfile():
                     digest = hashlib.sha256()
-                    pieces = _passed_to(digest.update, stream.pieces(member.size))
+                    pieces = _passed_to(partial(stream.aside, digest.update), stream.pieces(member.size))
                     if path in wanted and path in listed and listed[path].size == member.size:
                         yield path, self._naming_damage(stream, pieces)
                     for _ in pieces:
                         pass
-                    found.files[path] = File(digest.hexdigest(), member.size, bool(member.mode & 0o100))
+                    stream.aside(note, path, digest, member)
                 elif member.issym():
                     found.links[path] = member.linkname
                 elif path not in ("", "."):

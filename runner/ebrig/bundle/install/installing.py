@@ -16,7 +16,7 @@ from ebrig.bundle.install.loading import how_to_load
 from ebrig.bundle.install.placement import Placement
 from ebrig.bundle.install.preview import Changes, changes_in
 from ebrig.bundle.install.survey import Survey
-from ebrig.bundle.manifest import Manifest
+from ebrig.bundle.manifest import Manifest, on_disk
 from ebrig.bundle.verify import host
 from ebrig.bundle.verify.results import Results, Verification
 from ebrig.core.errors import HostError, UsageError
@@ -121,7 +121,9 @@ def _place(
         return survey if survey.missing or survey.different else None
 
     # Without the lock, so that a tree which has it all need not be writable.
-    if is_settled(destination) and not look():
+    software = bundle.manifest.installations - bundle.manifest.hollow_installations
+    may_have_all = all(os.path.lexists(destination / on_disk(each)) for each in software)
+    if may_have_all and is_settled(destination) and not look():
         return
     progress.phase(f"Installing into {destination}")
     with changing(destination, after_install, watchdog) as tree:

@@ -90,6 +90,14 @@ class _InLargeReads(io.RawIOBase):
         return self._file.read(CHUNK // 4)
 
 
+_Work = list[tuple[Callable[..., object], tuple[object, ...]]]
+
+
+def _do(work: _Work) -> None:
+    for function, arguments in work:
+        function(*arguments)
+
+
 class Decompressed:
     """A file's content, read in order. Raises one of FAULTS if the file is damaged or cut short."""
 
@@ -102,11 +110,15 @@ class Decompressed:
         self._worker = ThreadPoolExecutor(1)
         self._ahead = [self._worker.submit(self._stream.read, CHUNK) for _ in range(8)]
         self._chunk = memoryview(b"")
+        self._work: _Work = []
         self._used = 0
         self.position = 0
 
     def close(self) -> None:
-        self._worker.shutdown(cancel_futures=True)
+        for read in self._ahead:
+            read.cancel()
+        self._worker.submit(_do, self._work)
+        self._worker.shutdown()
 
     def pieces(self, size: int) -> Iterator[memoryview]:
         while size:
@@ -117,6 +129,10 @@ class Decompressed:
             self.position += len(piece)
             size -= len(piece)
             yield piece
+
+    def aside(self, work: Callable[..., object], *arguments: object) -> None:
+        """On the second core, in order. It is done by the time that this stream is closed."""
+        self._work.append((work, arguments))
 
     def read(self, size: int) -> bytes:
         return b"".join(self.pieces(size))
@@ -134,6 +150,8 @@ class Decompressed:
 
     def _advance(self) -> bool:
         self._tick()
+        self._worker.submit(_do, self._work)
+        self._work = []
         self._ahead.append(self._worker.submit(self._stream.read, CHUNK))
         self._chunk, self._used = memoryview(self._ahead.pop(0).result()), 0
         return bool(self._chunk)
