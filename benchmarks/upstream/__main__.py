@@ -27,6 +27,8 @@ def main() -> int:
     given, image_options = parse_arguments(sys.argv[1:])
     options = Options(cache_dir=given.cache_dir)
     cache = cache_directory(options)
+    if "reproduce" in given.again:
+        second_user.check_can_enter(given.user, cache)
     rows = select(given, options, cache / "upstream")
     if given.list:
         for row in rows:

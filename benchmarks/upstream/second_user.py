@@ -2,6 +2,7 @@
 
 import os
 import pwd
+import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -12,6 +13,14 @@ from measuring import run
 _CHECKOUT = Path(__file__).parents[2]
 _SYSTEM_PYTHON = "/usr/bin/python3"
 _ROOTS_OWN = ("CONTAINERS_", "DOCKER_", "EBRIG_CACHE_DIR", "PYTHON", "SUDO_", "TMPDIR", "VIRTUAL_ENV", "XDG_")
+
+
+def check_can_enter(name: str, cache: Path) -> None:
+    """Now, and not after hours of building."""
+    nearest = next(folder for folder in [cache, *cache.parents] if folder.exists())
+    user = pwd.getpwnam(name)
+    if subprocess.call(["test", "-x", nearest], user=user.pw_uid, group=user.pw_gid, extra_groups=[]):
+        sys.exit(f"{name} cannot enter {nearest}. Give a --cache-dir that this user can read.")
 
 
 def install_ebrig(environment: Path) -> Path:

@@ -2,9 +2,11 @@
 
 import http.server
 import json
+import math
 import os
 import re
 import threading
+import time
 from contextlib import contextmanager
 from urllib.parse import parse_qs, urlsplit
 
@@ -38,9 +40,9 @@ class Repository:
         self.git("commit", "--allow-empty", "--message=Change", date=f"{day}T12:00:00Z")
         return self.git("rev-parse", "HEAD")
 
-    def pull_request(self, number, *commits):
+    def pull_request(self, number, *commits, onto="develop"):
         """Each commit is its files and its day. Returns their hashes."""
-        self.git("checkout", "--detach")
+        self.git("checkout", "--detach", onto)
         hashes = [self.commit(*commit) for commit in commits]
         self.git("update-ref", f"refs/pull/{number}/head", "HEAD")
         self.git("checkout", "develop")
@@ -62,6 +64,9 @@ class _Api(http.server.BaseHTTPRequestHandler):
         address = urlsplit(self.path)
         if self.server.faults:
             status, headers, body = *self.server.faults.pop(0), {"message": "Not now"}
+        elif self.command == "POST" and self.server.writes_left == 0:
+            reset = {"X-RateLimit-Remaining": 0, "X-RateLimit-Reset": int(time.time()) + 1800}
+            status, headers, body = 403, reset, {"message": "API rate limit exceeded"}
         elif self.headers["Authorization"] not in (None, f"Bearer {TOKEN}"):
             status, headers, body = 401, {}, {"message": "Bad credentials"}
         else:
@@ -104,10 +109,14 @@ class _Api(http.server.BaseHTTPRequestHandler):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         if not self.headers["Authorization"]:
             return 401, {}, {"message": "Requires authentication"}
+        self.server.writes_left -= 1
         if path == "/gists":
             [file] = body["files"].values()
             return 201, {}, {"html_url": self.server.add_gist(file["content"])}
-        return 201, {}, self.server.add_comment(int(path.split("/")[-2]), body["body"])
+        if len(body["body"]) > 65536:
+            return 422, {}, {"message": "Body is too long (maximum is 65536 characters)"}
+        comment = self.server.add_comment(int(path.split("/")[-2]), body["body"])
+        return (502, {}, "Bad gateway") if self.server.loses_answers else (201, {}, comment)
 
 
 class Server(http.server.ThreadingHTTPServer):
@@ -118,7 +127,7 @@ class Server(http.server.ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.raw = f"{self.url}/raw"
         self.threads, self.gists, self.faults, self.requests = {}, {}, [], []
-        self.openings = {}
+        self.openings, self.writes_left, self.loses_answers = {}, math.inf, False
 
     def add_gist(self, text):
         name = f"{len(self.gists) + 1:032x}"

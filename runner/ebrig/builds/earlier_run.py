@@ -28,15 +28,19 @@ _OF_THE_NODE = (action.HOST_CPU, action.GPUS, action.SLURM_ENV)
 def decide(request: BuildRequest, run: Path, watchdog: Watchdog, executor: str = "local") -> Decision:
     """For a run that has ended. In doubt, it runs again."""
     try:
-        report = load_report(run)
-        if not RunDirectory(run).has_plan():
-            return Decision(runs=True, reason="its run has no plan to compare with")
-        if any(finding.kind == CHANGED_INPUT for finding in report.findings):
-            return Decision(runs=True, reason="an input changed while it was built")
-        now = plan_now(request, report.image, watchdog, executor)
-        return decision_from(outdated(RunDirectory(run).read_plan(), now))
+        return decide_by_planning(request, run, watchdog, executor)
     except (HostError, UsageError) as error:
         return Decision(runs=True, reason=f"it cannot be planned here ({error.message.rstrip('.')})")
+
+
+def decide_by_planning(request: BuildRequest, run: Path, watchdog: Watchdog, executor: str) -> Decision:
+    report = load_report(run)
+    if not RunDirectory(run).has_plan():
+        return Decision(runs=True, reason="its run has no plan to compare with")
+    if any(finding.kind == CHANGED_INPUT for finding in report.findings):
+        return Decision(runs=True, reason="an input changed while it was built")
+    now = plan_now(request, report.image, watchdog, executor)
+    return decision_from(outdated(RunDirectory(run).read_plan(), now))
 
 
 def decision_from(reasons: Mapping[str, str]) -> Decision:

@@ -18,6 +18,7 @@ from ebrig.cli import (
     matrix,
     report,
     reproduce,
+    review,
     site,
     site_changes,
     streams,
@@ -32,6 +33,7 @@ app.command(cls=PassingCommand)(build.plan)
 app.command(cls=PassingCommand)(reproduce.reproduce)
 app.command(cls=PassingCommand)(isolate.isolate)
 app.command(cls=PassingCommand)(matrix.matrix)
+app.command(cls=PassingCommand)(review.review)
 app.command(hidden=True)(build.job)
 app.command()(reproduce.diagnose)
 app.command()(reproduce.compare)

@@ -67,8 +67,14 @@ def job(graph: Path, name: str) -> None:
     """Do the work of one job. ebrig gives this command to the runner."""
     from ebrig.builds.job import perform
     from ebrig.cli.console.progress import PlainProgress
+    from ebrig.matrix.directory import CELLS
 
-    raise typer.Exit(perform(graph, name, PlainProgress))
+    code = perform(graph, name, PlainProgress)
+    if (graph.parent / CELLS).exists():
+        from ebrig.matrix.review.posting import after_job
+
+        after_job(graph, name, PlainProgress(False))
+    raise typer.Exit(code)
 
 
 @taking(*options.OF_A_BUILD, *options.OUTPUT)

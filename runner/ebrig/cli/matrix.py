@@ -17,7 +17,8 @@ if TYPE_CHECKING:
 
 ci = typer.Typer(help="Print a matrix as a CI pipeline.", no_args_is_help=True, rich_markup_mode=None)
 _Names = Annotated[list[str] | None, argument("[FILE.toml] [EASYCONFIG...]", "The default is ebrig.toml.")]
-_Only = Annotated[list[str] | None, option("CELL", "Select cells by name, pattern, value or AXIS=VALUE,...")]
+Only = Annotated[list[str] | None, option("CELL", "Select cells by name, pattern, value or AXIS=VALUE,...")]
+Detach = Annotated[bool, switch("--detach", "Do not wait for the Slurm jobs.")]
 _Changed = Annotated[
     str | None, option("REF", "Build the easyconfigs affected by changes since this commit.")
 ]
@@ -30,13 +31,13 @@ _PREPARE = "Only download what the cells need. --no-prepare submits jobs without
 def matrix(
     call: Invocation,
     names: _Names = None,
-    only: _Only = None,
+    only: Only = None,
     changed: _Changed = None,
     dependants: _Dependants = False,
     listing: Annotated[bool, switch("--list", "List the cells, and build nothing.")] = False,
     split: _Split = False,
     resume: Annotated[bool, switch("--resume", "Run the cells in --out that have no result yet.")] = False,
-    detach: Annotated[bool, switch("--detach", "Do not wait for the Slurm jobs.")] = False,
+    detach: Detach = False,
     collect: Annotated[
         bool, switch("--collect", "Wait for the jobs, and merge the reports in --out.")
     ] = False,
@@ -72,10 +73,8 @@ def matrix(
         raise UsageError(
             "--part, --cpu-only and --passed-in are for one job of a pipeline.", "Add --cell NAME."
         )
-    executor = None if cell else call.flags.pop("executor", None)
-    if executor not in (None, *EXECUTORS):
-        raise unknown("executor", str(executor), EXECUTORS)
-    request = _request(call, names, only, changed, dependants, os=default_os, arch=default_arch)
+    executor = None if cell else executor_of(call)
+    request = request_of(call, names, only, changed, dependants, os=default_os, arch=default_arch)
     execution = ExecutionOptions(executor, detach, prepare is not False, call.verbose, split)
     with call.progress() as progress:
         request = selection.narrowed(request, progress, only_whether=collect)
@@ -114,7 +113,7 @@ def matrix(
 def gitlab(
     call: Invocation,
     names: _Names = None,
-    only: _Only = None,
+    only: Only = None,
     changed: _Changed = None,
     dependants: _Dependants = False,
     split: _Split = False,
@@ -128,7 +127,7 @@ def gitlab(
     from ebrig.matrix.ci.gitlab import gitlab as pipeline
 
     with call.progress(live=False) as progress:
-        request = selection.narrowed(_request(call, names, only, changed, dependants), progress)
+        request = selection.narrowed(request_of(call, names, only, changed, dependants), progress)
         print(pipeline(request, progress, split, export), end="")
 
 
@@ -137,7 +136,7 @@ def gitlab(
 def github(
     call: Invocation,
     names: _Names = None,
-    only: _Only = None,
+    only: Only = None,
     changed: Annotated[
         str | None, option("REF", "In a pull request, build only what changed since this branch.")
     ] = None,
@@ -147,7 +146,7 @@ def github(
     from ebrig.matrix.ci.github import github as workflow
 
     with call.progress(live=False) as progress:
-        print(workflow(_request(call, names, only, changed, dependants), progress), end="")
+        print(workflow(request_of(call, names, only, changed, dependants), progress), end="")
 
 
 @ci.command(hidden=True)
@@ -160,12 +159,20 @@ def annotations(run: options.RunPath) -> None:
         print(line)
 
 
-def _request(
+def executor_of(call: Invocation) -> str | None:
+    """It is about the cells, so it leaves the flags that each of them gets."""
+    executor: str | None = call.flags.pop("executor", None)
+    if executor not in (None, *EXECUTORS):
+        raise unknown("executor", str(executor), EXECUTORS)
+    return executor
+
+
+def request_of(
     call: Invocation,
     names: list[str] | None,
     only: list[str] | None,
-    changed: str | None,
-    dependants: bool,
+    changed: str | None = None,
+    dependants: bool = False,
     **defaults: str | None,
 ) -> "MatrixRequest":
     from ebrig.matrix.cell import MatrixRequest

@@ -1,6 +1,7 @@
 """`ebrig report`."""
 
 import json
+import sys
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
@@ -52,21 +53,22 @@ def parse(
 
 
 @app.command()
-@taking("github_url", "github_api_url", "github_account", "proxy", "as_json", "yes")
+@taking("github_url", "github_api_url", "github_account", "git_mirror", "proxy", "as_json", "yes")
 def post(
     call: Invocation,
-    run: _Run,
+    run: Annotated[Path, argument("RUN", "A run directory, a matrix's directory, a report.json, or -.")],
     pr: Annotated[int | None, typer.Option(metavar="N", min=1, help="The default is the run's own.")] = None,
     dry_run: Annotated[bool, switch("--dry-run", "Print the comment, and post nothing.")] = False,
 ) -> None:
-    """Post a run's report as a comment on a pull request, with the full report in a gist.
+    """Post a run or a matrix as one comment on a pull request, with each full report in a gist.
 
     The token is read from GITHUB_TOKEN.
     """
-    from ebrig.builds.journal import load_report
-    from ebrig.reports.github import posting
+    from ebrig.matrix import posting
 
-    result = posting.post(load_report(run), run, pr, call.options(), dry_run)
+    result = posting.post(posting.subject_in(run), pr, call.options(), dry_run)
+    if result["comments"] and not result["is_new"]:
+        print("It was posted before.", file=sys.stderr)
     call.finish(result, lambda _: print("\n".join(result["comments"]) or result["text"]))
 
 

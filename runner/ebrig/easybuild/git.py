@@ -38,11 +38,16 @@ class Repository:
         self._fetched: dict[str, str | None] = {}
 
     def is_reachable(self) -> bool:
-        command = ["git", "ls-remote", "--exit-code", "--", self._url, f"refs/heads/{BRANCH}"]
+        return bool(self.peek(f"refs/heads/{BRANCH}"))
+
+    def peek(self, ref: str) -> str | None:
+        """The commit that a ref has now, without fetching it. None if that cannot be learnt quickly."""
         try:
-            return not capture(command, self._environment, _PATIENCE_SECONDS).returncode
+            answer = capture(["git", "ls-remote", "--", self._url, ref], self._environment, _PATIENCE_SECONDS)
         except (subprocess.TimeoutExpired, FileNotFoundError):
-            return False
+            return None
+        found = re.search(rf"^(\w+)\t{re.escape(ref)}$", answer.stdout, re.MULTILINE)
+        return found[1] if found else None
 
     def ask(self, *arguments: str) -> str | None:
         """What git prints, or None if it fails."""
@@ -55,6 +60,15 @@ class Repository:
             local = f"refs/ebrig/{ref.removeprefix('refs/')}"
             self._fetched[ref] = self._known(local) if self._download(f"+{ref}:{local}") else None
         return self._fetched[ref]
+
+    def fetch_pull_requests(self, numbers: Sequence[int]) -> None:
+        """With one request, so all are as they were at one moment."""
+        refs = [f"pull/{number}/" for number in numbers]
+        if self._download(*(f"+refs/{ref}*:refs/ebrig/{ref}*" for ref in refs)):
+            listed = self.ask("for-each-ref", "--format=%(refname) %(objectname)", "refs/ebrig/pull/") or ""
+            commits = dict(line.split() for line in listed.splitlines())
+            for name in (f"{ref}{kind}" for ref in refs for kind in ("head", "merge")):
+                self._fetched[f"refs/{name}"] = commits.get(f"refs/ebrig/{name}")
 
     def develop(self) -> str:
         if commit := self.fetch(f"refs/heads/{BRANCH}") or self.fetch("HEAD"):
@@ -122,11 +136,11 @@ class Repository:
             (draft / "info").mkdir(exist_ok=True)
             (draft / "info" / "attributes").write_text(_ATTRIBUTES)
 
-    def _download(self, refspec: str) -> bool:
+    def _download(self, *refspecs: str) -> bool:
         if self._is_fetched:
             return True
         output = bytearray()
-        command = self._command("fetch", "--quiet", "--no-tags", "--", self._url, refspec)
+        command = self._command("fetch", "--quiet", "--no-tags", "--prune", "--", self._url, *refspecs)
         with locked(self._folder, self._watch.tick):
             failed = stream(command, Watch(output.extend, self._watch.tick), env=self._environment)
         said = output.decode(errors="replace")

@@ -28,6 +28,7 @@ class GraphRecord(Model, frozen=True):
     cache: Path | None = None  # graphs on one cache share their jobs
     jobs_at_once: int | None = None  # of this graph
     max_jobs: int | None = None  # that the user may have in the queue
+    hands_on: bool = True  # any job has the secrets that the others need, and so may submit them
     timeout: float | None = None  # of the whole graph
     verbose: bool = False
     folder: Path = Field(default_factory=Path.cwd)

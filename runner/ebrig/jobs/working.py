@@ -26,7 +26,8 @@ def perform(graph: JobGraph, job: Job, work: Work, progress: Progress) -> int:
     def save(result: JobResult) -> None:
         graph.save_result(job.name, result.replace(job=number, restarts=restarts))
 
-    with watchdog.catching_signals(), sharing(record.cache) if record.cache else nullcontext():
+    cache = record.cache if job.part != "whole" else None  # a whole run sees to that itself
+    with watchdog.catching_signals(), sharing(cache) if cache else nullcontext():
         # On a node that was given up, an earlier try may still be running.
         with locked(graph.result_path(job.name), watchdog.check_signals):
             if not (result := graph.result(job.name, JobResult)) or not result.passed:
@@ -48,8 +49,7 @@ def perform(graph: JobGraph, job: Job, work: Work, progress: Progress) -> int:
             progress.phase(result.trouble.cause.message)
         if graph.runner.detaches:
             progress.phase(endings.LAST_LINE)
-        # Another whole run may need other secrets than this job has.
-        if job.part != "whole":
+        if graph.runner.detaches and record.hands_on and record.cache:
             _hand_on(graph, job, result, number, progress)
     return int(not result.passed)
 
@@ -71,4 +71,4 @@ def _hand_on(graph: JobGraph, job: Job, result: JobResult, number: str, progress
         if not is_stopped and (result.then or not result.passed or graph.ledger().has_jobs_to_submit):
             dispatcher.advance([graph], Watchdog(_SECONDS_TO_HAND_ON).check, own_job=number)
     except (EbrigError, OSError) as error:
-        progress.phase(f"The remaining jobs are left to ebrig build --collect: {error}")
+        progress.phase(f"The remaining jobs are left to the command that collects them: {error}")

@@ -41,6 +41,14 @@ class Cell(Model):
     allow_failure: bool = False
     request: BuildRequest
     obstacle: Finding | None = None  # why it cannot be started
+    # In a review:
+    folder: Annotated[str, matching(r"\d+(/\w[\w.-]*)?", "the folder of a cell")] | None = None
+    posts: bool = False
+
+    @property
+    def place(self) -> str:
+        """Of its run, within the matrix's directory."""
+        return self.folder or self.name
 
     def with_options(self, **options: Any) -> "Cell":
         return self.replace(request=self.request.with_options(**options))

@@ -69,7 +69,7 @@ def gather(
         run, standing = directory.run(cell), (unfinished or {}).get(cell.name)
         is_due = not standing or (run / REPORT).exists()
         if is_due and (report := own_report(run)):
-            results.append(result_of(report, **cell.describe(), directory=cell.name))
+            results.append(result_of(report, **cell.describe(), directory=cell.place))
         else:
             status, cause = (standing, _UNFINISHED) if standing else _why_absent(cell, run)
             report = _stand_in(cell, "error", cause)

@@ -31,10 +31,10 @@ def start(request: MatrixRequest, execution: ExecutionOptions, progress: Progres
     cells = matrix.picked(matrix.cells())
     out = matrix.settings.options().out
     MatrixDirectory.check_unused(out)
-    record = _as_executed(_record(matrix, cells), execution)
+    record = as_executed(record_of(matrix, cells), execution)
     watchdog = Watchdog()
     with watchdog.catching_signals():
-        _settle(record, cells, progress, watchdog)
+        settle(record, cells, progress, watchdog)
         with MatrixDirectory.claimed(out) as directory, directory.held():
             run = MatrixRun(directory, record, progress, watchdog)
             if not cells:
@@ -49,7 +49,9 @@ def resume(request: MatrixRequest, execution: ExecutionOptions, progress: Progre
     earlier = directory.load()
     if not earlier and not (directory.path / views.JSON).exists():
         return start(request, execution, progress)
-    earlier = earlier or _record(matrix, matrix.cells()).replace(executor="local")  # a pipeline's artifacts
+    if earlier and earlier.is_review:
+        raise UsageError(f"{directory.path} holds a review.", "To go on with it, run ebrig review again.")
+    earlier = earlier or record_of(matrix, matrix.cells()).replace(executor="local")  # a pipeline's artifacts
     watchdog = Watchdog()
     with watchdog.catching_signals(), directory.held():
         run = MatrixRun(directory, earlier, progress, watchdog)
@@ -57,12 +59,12 @@ def resume(request: MatrixRequest, execution: ExecutionOptions, progress: Progre
         if request.names_a_matrix:
             cells, record = (
                 matrix.cells(),
-                _record(matrix, []).replace(executor=earlier.executor, split=earlier.split),
+                record_of(matrix, []).replace(executor=earlier.executor, split=earlier.split),
             )
         else:
             (matrix, cells), record = _as_before(request, earlier), earlier
-        wanted, record = matrix.picked(cells), _as_executed(record, execution)
-        _settle(record, wanted, progress, watchdog)
+        wanted, record = matrix.picked(cells), as_executed(record, execution)
+        settle(record, wanted, progress, watchdog)
         run.follow(until=run.has_no_job_that_is_ending)
         if run.queued and (record.executor, record.split) != (earlier.executor, earlier.split):
             raise UsageError("Some of its jobs have not ended.", "Wait for them with --collect first.")
@@ -136,7 +138,7 @@ def one_cell(request: MatrixRequest, job: CellJob, progress: Progress) -> Report
     return report
 
 
-def _settle(record: MatrixRecord, cells: Sequence[Cell], progress: Progress, watchdog: Watchdog) -> None:
+def settle(record: MatrixRecord, cells: Sequence[Cell], progress: Progress, watchdog: Watchdog) -> None:
     (runner := runner_named(record.executor)).check_available()
     for cell in cells:  # the setting is about the cells, and not about the builds within one
         request = cell.request.with_options(executor="local")
@@ -144,7 +146,7 @@ def _settle(record: MatrixRecord, cells: Sequence[Cell], progress: Progress, wat
     pin(cells, record.file, progress, watchdog)
 
 
-def _as_executed(record: MatrixRecord, execution: ExecutionOptions) -> MatrixRecord:
+def as_executed(record: MatrixRecord, execution: ExecutionOptions) -> MatrixRecord:
     """Unless --executor is given again, a matrix that was split stays so."""
     split = execution.split or (record.split and not execution.executor)
     record = record.replace(executor=execution.executor or record.executor, split=split)
@@ -176,7 +178,7 @@ def _as_before(request: MatrixRequest, earlier: MatrixRecord) -> tuple[Matrix, l
     return matrix, cells
 
 
-def _record(matrix: Matrix, cells: list[Cell]) -> MatrixRecord:
+def record_of(matrix: Matrix, cells: list[Cell]) -> MatrixRecord:
     request = matrix.request
     return MatrixRecord(
         file=matrix.file,

@@ -15,7 +15,7 @@ from ebrig.core.errors import EbrigError, UsageError
 from ebrig.core.files.locks import try_lock
 from ebrig.core.files.publishing import write_atomically
 from ebrig.core.model import Model
-from ebrig.core.run_directory import RunDirectory, read_record
+from ebrig.core.run_directory import EARLIER, RunDirectory, read_record
 from ebrig.matrix.cell import Cell
 
 CELLS = "cells.json"
@@ -28,6 +28,7 @@ class MatrixRecord(Model):
     flags: dict[str, Any] = {}
     executor: str = "local"
     split: bool = False
+    is_review: bool = False
     cells: list[Cell] = []
 
 
@@ -64,7 +65,7 @@ class MatrixDirectory:
             yield
 
     def run(self, cell: Cell) -> Path:
-        return self.path / cell.name
+        return self.path / cell.place
 
     @property
     def logs(self) -> Path:
@@ -75,14 +76,18 @@ class MatrixDirectory:
         """Make room for another attempt."""
         self.logs.mkdir(exist_ok=True)
         if traces := [path for path in (self.run(cell), self.logs / f"{cell.name}.log") if path.exists()]:
-            attempts = (self.path / "earlier" / f"{cell.name}.{number}" for number in itertools.count(1))
-            attempt = next(path for path in attempts if not path.exists())
-            attempt.parent.mkdir(exist_ok=True)
+            attempt = self.next_attempt(cell.name)
             if traces[0].is_dir():
                 traces.pop(0).rename(attempt)
             attempt.mkdir(exist_ok=True)
             for log in traces:
                 log.rename(attempt / "output.log")
+
+    def next_attempt(self, name: str) -> Path:
+        """A free place for something that has been replaced."""
+        (self.path / EARLIER).mkdir(exist_ok=True)
+        attempts = (self.path / EARLIER / f"{name}.{number}" for number in itertools.count(1))
+        return next(path for path in attempts if not path.exists())
 
     def load(self) -> MatrixRecord | None:
         if not os.path.exists(self.path / CELLS):

@@ -72,10 +72,12 @@ def _pinned_somehow(request: BuildRequest, progress: Progress, watch: Watch) -> 
 def _pinned(request: BuildRequest, progress: Progress, watch: Watch) -> BuildRequest:
     """With its paths absolute and its commits named."""
     options, cache = request.options, cache_directory(request.options)
+    is_sought = bool(request.easyconfigs) or any(w.startswith("--easystack") for w in request.eb_args)
     with scratch_in_cache(cache) as scratch:
         release = functools.cache(lambda: releases.obtain(options, progress, watch))
-        checkouts = Checkouts(options, RunDirectory(scratch), lambda: scratch, progress, watch)
-        _, pinned = EasyconfigFinder(options, release, _no_standard_input, checkouts).find(request)
+        checkouts = Checkouts(options, RunDirectory(scratch), lambda: scratch, progress, watch, is_sought)
+        finder = EasyconfigFinder(options, release, _no_standard_input, checkouts)
+        _, pinned = finder.find(request, may_name_nothing=not request.names_something)
         choice = ",".join(release().commits) or options.easybuild
     return pinned.replace(options=options.replace(easybuild=choice))
 

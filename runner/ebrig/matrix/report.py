@@ -117,22 +117,23 @@ def result_of(report: Report, **given: object) -> CellResult:
 def merge(
     cells: Sequence[CellResult], reports: Sequence[Report], findings: Sequence[Finding], signal: int | None
 ) -> MatrixReport:
-    statuses = {cell.status for cell in cells if not cell.is_excused}
-    status: Status = "partial" if "partial" in statuses else "success"
-    if signal:
-        status = "interrupted"
-    elif "failed" in statuses:
-        status = "failed"
-    elif statuses - set(_PASSES):
-        status = "error"
     return MatrixReport(
-        status=status,
+        status="interrupted" if signal else status_of(cells),
         counts=Counter(cell.status for cell in cells),
         cells=list(cells),
         contrasts=list(_contrasts(cells, reports)),
         findings=[*findings, *_mixed_commits(reports)],
         signal=signal,
     )
+
+
+def status_of(cells: Sequence[CellResult]) -> Status:
+    statuses = {cell.status for cell in cells if not cell.is_excused}
+    if "failed" in statuses:
+        return "failed"
+    if statuses - set(_PASSES):
+        return "error"
+    return "partial" if "partial" in statuses else "success"
 
 
 def failures(cells: Sequence[CellResult]) -> list[Failure]:

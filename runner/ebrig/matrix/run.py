@@ -17,6 +17,7 @@ from ebrig.core.process import Watchdog
 from ebrig.core.progress import Progress
 from ebrig.core.report import Finding
 from ebrig.core.run_directory import JOBS
+from ebrig.core.settings import cache_directory
 from ebrig.jobs import dispatcher, following, handover
 from ebrig.jobs.endings import NO_REPORT, Endings
 from ebrig.jobs.following import Follower
@@ -134,6 +135,15 @@ class MatrixRun:
                 cell.with_options(jobs=options.jobs // at_once) if options.jobs else cell for cell in cells
             ]
             record = record.replace(jobs_at_once=at_once)
+        else:
+            secrets = {
+                (o.env, o.proxy, o.git_mirror) for o in (c.request.options for c in self._record.cells)
+            }
+            record = record.replace(
+                cache=cache_directory(options),
+                max_jobs=matrix.resources_of(cells[0], executor).max_jobs,
+                hands_on=len(secrets) == 1,
+            )
         graph = self._whole.graph if self._whole else JobGraph.create(self._directory.path / JOBS, record)
         jobs = [
             Job(name=c.name, request=c.request, resources=matrix.resources_of(c, executor)) for c in cells

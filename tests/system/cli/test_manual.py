@@ -23,11 +23,14 @@ def test_the_tutorial_works_with_apptainer_and_no_root(cluster_project):
     mirror = cluster_project.folder / ".mirror"
     repository = github.Repository(mirror, "easyconfigs")
     repository.commit({"README": ""})
-    added = (testbed.CHECKOUT / "examples/site/easyconfigs/n/nodeinfo").iterdir()
-    repository.pull_request(12345, ({f"n/nodeinfo/{path.name}": path.read_text() for path in added},))
+    examples = {12345: "site/easyconfigs/n/nodeinfo", 12346: "altstack", 12348: "hello"}
+    for number, name in examples.items():
+        added = list((testbed.CHECKOUT / "examples" / name).iterdir())
+        repository.pull_request(number, ({f"x/{number}/{path.name}": path.read_text() for path in added},))
+    repository.pull_request(12347, ({"README": "More words."},))
 
     with github.serving() as server:
-        server.threads[12345] = []
+        server.threads |= {number: [] for number in range(12345, 12349)}
         variables = {
             "SCRATCH": str(cluster_project.rig.cache.parent),
             "EBRIG_GIT_MIRROR": str(mirror),

@@ -32,11 +32,12 @@ class Checkouts:
     scratch: Callable[[], Path]
     progress: Progress
     watch: Watch
+    with_the_rest: bool = True  # or else a tree has only the changed files
     changes: list[Change] = field(default_factory=list)
     _made: dict[tuple[Argument, ...], Checkout] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        self._repository = cache(lambda part: Repository(part, self.options, self.watch))
+        self.repository = cache(lambda part: Repository(part, self.options, self.watch))
 
     def of(self, given: Sequence[Argument]) -> Checkout:
         wanted = tuple(argument for argument in given if argument.name in CHANGES)
@@ -49,7 +50,7 @@ class Checkouts:
 
     def _add(self, checkout: Checkout, argument: Argument, spec: str) -> str:
         part, is_pull_request = CHANGES[argument.name], argument.name.endswith("-pr")
-        repository, top = self._repository(part), changes.folder_of(part)
+        repository, top = self.repository(part), changes.folder_of(part)
         title = f"{'pull request' if is_pull_request else 'commit'} {spec} of {repository.name}"
         self.progress.phase(f"Fetching {title}")
         change, target = (changes.pull_request if is_pull_request else changes.commit)(repository, part, spec)
@@ -72,7 +73,7 @@ class Checkouts:
         else:
             if not checkout.tree:
                 checkout.tree = self.scratch() / f"easyconfigs{len(self._made)}"
-                if repository.files(target, top):
+                if self.with_the_rest and repository.files(target, top):
                     repository.export(target, [top], checkout.tree, top)
             for name in change.removed:
                 (checkout.tree / name).unlink(missing_ok=True)

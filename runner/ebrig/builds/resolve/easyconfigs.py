@@ -39,14 +39,16 @@ class EasyconfigFinder:
     checkouts: Checkouts
     _entries: set[str] = field(default_factory=set)  # of all easystack files
 
-    def find(self, request: BuildRequest) -> tuple[list[RequestedEasyconfig], BuildRequest]:
+    def find(
+        self, request: BuildRequest, may_name_nothing: bool = False
+    ) -> tuple[list[RequestedEasyconfig], BuildRequest]:
         """Also returns the request with its paths made absolute, so that it can be made again anywhere."""
         given = self._with_files_found(arguments.parse(request.eb_args), [Path.cwd()])
         shared = tuple(argument for argument in given if argument.name != "easystack")
         stacks = [str(argument.value) for argument in given if argument.name == "easystack"]
         checkout = self.checkouts.of(shared)
         wanted = request.easyconfigs or ([] if stacks else [path.name for path in checkout.easyconfigs])
-        if not wanted and not stacks:
+        if not (wanted or stacks or may_name_nothing):
             what = (
                 "The pull request or commit changes no easyconfig"
                 if checkout.tree

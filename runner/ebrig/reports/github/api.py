@@ -17,6 +17,7 @@ from ebrig.core.errors import EbrigError, HostError, UsageError
 from ebrig.core.request import GitOptions
 from ebrig.core.settings import proxies
 
+RATE_LIMIT = "rate-limit"
 _TOKEN_VARIABLES = ("GITHUB_TOKEN", "GH_TOKEN")
 _PUBLIC_API = "https://api.github.com"
 _PUBLIC_HOSTS = (GITHUB, _PUBLIC_API, "https://gist.github.com", "https://gist.githubusercontent.com")
@@ -60,6 +61,10 @@ class _User(BaseModel):
     login: str
 
 
+def tokens() -> list[str]:
+    return list(filter(None, (os.environ.get(name, "").strip() for name in _TOKEN_VARIABLES)))
+
+
 def origin_of(url: str) -> str:
     parts = urlsplit(url)
     return f"{parts.scheme}://{parts.netloc}".lower()
@@ -72,8 +77,7 @@ class GitHub:
         configured = options.github_api_url if url == options.github_url else None
         self._api = configured or (_PUBLIC_API if url == GITHUB else f"{url}/api/v3")
         self._origins = {origin_of(url), origin_of(self._api), *_PUBLIC_HOSTS}
-        tokens = (os.environ.get(name, "").strip() for name in _TOKEN_VARIABLES)
-        self._token = next(filter(None, tokens), None) if url == options.github_url else None
+        self._token = next(iter(tokens()), None) if url == options.github_url else None
         self._proxies = {name.removesuffix("_proxy"): value for name, value in proxies(options).items()}
         self._session = web.Session(options.ca_certificate, _RETRIES)
 
@@ -108,10 +112,6 @@ class GitHub:
             raise UsageError("Posting needs a GitHub token.", remedy)
         return _decoded(_User, self._send("GET", f"{self._api}/user", "user for this token")[1]).login
 
-    def check_exists(self, repository: str, number: int) -> None:
-        url = f"{self._api}/repos/{repository}/issues/{number}"
-        self._send("GET", url, f"pull request {number} of {repository}")
-
     def create_gist(self, name: str, text: str, description: str) -> str:
         body = {"description": description, "public": False, "files": {name: {"content": text}}}
         what = "permission for this token to write gists"
@@ -127,7 +127,7 @@ class GitHub:
     ) -> tuple[requests.Response, bytes]:
         for attempt in range(1, _ATTEMPTS + 1):
             answer, content = self._exchange(method, url, body)
-            wait = _limit_ends_in(answer)  # GitHub says it in headers that the library does not read
+            wait = _limit_ends_in(answer, content)  # GitHub says it in headers that the library does not read
             if answer.is_redirect:
                 url = urljoin(url, answer.headers["Location"])
             elif answer.ok:
@@ -172,9 +172,11 @@ class GitHub:
         return answer, bytes(content)
 
     def _refusal(self, answer: requests.Response, content: bytes, what: str) -> EbrigError:
-        if (wait := _limit_ends_in(answer)) is not None:
+        if (wait := _limit_ends_in(answer, content)) is not None:
             remedy = "" if self._token else f", or put a token in {_TOKEN_VARIABLES[0]}"
-            return HostError("GitHub's rate limit is used up.", f"Wait {wait // 60 + 1} min{remedy}.")
+            return HostError(
+                "GitHub's rate limit is used up.", f"Wait {wait // 60 + 1} min{remedy}.", kind=RATE_LIMIT
+            )
         if answer.status_code == 401:
             return UsageError("GitHub does not accept the token.", f"Check {' and '.join(_TOKEN_VARIABLES)}.")
         if answer.status_code in (404, 410):
@@ -184,7 +186,7 @@ class GitHub:
         return HostError(f"GitHub answered {answer.status_code} {answer.reason}.", remedy, said)
 
 
-def _limit_ends_in(answer: requests.Response) -> int | None:
+def _limit_ends_in(answer: requests.Response, content: bytes) -> int | None:
     headers = answer.headers
     if answer.status_code not in (403, 429):
         return None
@@ -192,7 +194,8 @@ def _limit_ends_in(answer: requests.Response) -> int | None:
         return int(headers["Retry-After"])
     if headers.get("X-RateLimit-Remaining") == "0" and headers.get("X-RateLimit-Reset", "").isdigit():
         return max(1, int(headers["X-RateLimit-Reset"]) - int(time.time()) + 1)
-    return _LONGEST_WAIT_SECONDS + 1 if answer.status_code == 429 else None
+    is_limit = answer.status_code == 429 or b"secondary rate limit" in content
+    return _LONGEST_WAIT_SECONDS + 1 if is_limit else None
 
 
 def _decoded(shape: type[_Shape], content: bytes) -> _Shape:

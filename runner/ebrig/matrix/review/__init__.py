@@ -1,0 +1,1 @@
+"""`ebrig review`: a matrix with a cell for each pull request on each system."""

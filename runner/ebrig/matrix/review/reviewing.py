@@ -1,0 +1,171 @@
+"""The command: which cells have to run, and what became of each pull request."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from ebrig.builds import earlier_run
+from ebrig.builds.resolve.checks import variables
+from ebrig.core.errors import HostError, UsageError
+from ebrig.core.files.outputs import RUNS
+from ebrig.core.process import Watchdog
+from ebrig.core.progress import Progress
+from ebrig.core.report import Finding, Report
+from ebrig.core.run_directory import RunDirectory
+from ebrig.easybuild import arguments
+from ebrig.easybuild.git import BRANCH
+from ebrig.matrix import collecting, commands
+from ebrig.matrix.cell import VERDICTS, Cell, ExecutionOptions, MatrixRequest
+from ebrig.matrix.directory import MatrixDirectory, MatrixRecord
+from ebrig.matrix.expansion import Matrix
+from ebrig.matrix.points import check_size
+from ebrig.matrix.review import directory as folders
+from ebrig.matrix.review import fetching, posting
+from ebrig.matrix.review.fetching import PullRequest
+from ebrig.matrix.review.result import Review, summary
+from ebrig.matrix.run import MatrixRun
+from ebrig.reports.github.api import GitHub, tokens
+
+_NAME_EASYCONFIGS = ("from-pr", "from-commit", "easystack")
+
+
+def review(
+    numbers: Sequence[int],
+    request: MatrixRequest,
+    execution: ExecutionOptions,
+    posts: bool,
+    progress: Progress,
+) -> Review:
+    matrix = Matrix(request)
+    systems = _systems(matrix, posts)
+    check_size(len(numbers) * len(systems))
+    record = commands.as_executed(commands.record_of(matrix, []).replace(is_review=True), execution)
+    options = systems[0].request.options
+    directory = MatrixDirectory(options.out or Path(RUNS, "review").absolute())
+    if not (earlier := directory.load()) or not earlier.is_review:
+        MatrixDirectory.check_unused(directory.path)
+    if posts:
+        posting.check_token(GitHub(options))
+    pull_requests = list(fetching.described(numbers, options))
+    with (watchdog := Watchdog()).catching_signals():
+        commands.settle(record, systems, progress, watchdog)
+        for each in pull_requests:
+            if each.easyblocks is None:
+                reports = folders.verdicts_in(directory.path / str(each.number))
+                each.easyblocks = reports[0].easybuild.easyblock_prs if reports else None
+        fetching.pin(pull_requests, options, progress, watchdog.check)
+        directory.logs.mkdir(parents=True, exist_ok=True)
+        with directory.held():
+            queue = _Queue(directory, directory.load() or record, progress, watchdog)
+            record, again = queue.brought_up_to_date(record, pull_requests, systems)
+            result = MatrixRun(directory, record, progress, watchdog).run(matrix, again, execution)
+            reviewed = summary(directory, record.cells, result.report, pull_requests)
+    posting.post_the_rest(reviewed, options, posts and not result.report.signal)
+    return reviewed
+
+
+def _systems(matrix: Matrix, posts: bool) -> list[Cell]:
+    """Whatever the settings say, no pull request gets the compiler cache, which others would read."""
+    cells = [
+        cell.replace(posts=posts, request=cell.request.with_options(ccache=False).replace(easyconfigs=()))
+        for cell in matrix.picked(matrix.cells(may_name_nothing=True))
+    ]
+    for request in (cell.request for cell in cells):
+        for argument in arguments.parse(request.eb_args):
+            if argument.name in _NAME_EASYCONFIGS:
+                remedy = "Leave it out, or use ebrig matrix."
+                raise UsageError(
+                    f"A review builds each pull request alone, so it takes no {argument.flag}.", remedy
+                )
+        given = [*variables(request.options).values(), *request.options.requested_env, *request.eb_args]
+        if any(token in text for token in tokens() for text in given):
+            raise UsageError(
+                "The containers would get your GitHub token, and a pull request may run any code in them.",
+                "Take it out of --env and the settings.",
+            )
+    return cells
+
+
+class _Queue:
+    """What an earlier command has left in the directory."""
+
+    def __init__(
+        self, directory: MatrixDirectory, earlier: MatrixRecord, progress: Progress, watchdog: Watchdog
+    ) -> None:
+        self._directory, self._earlier = directory, earlier
+        self._progress, self._watchdog = progress, watchdog
+        run = MatrixRun(directory, earlier, progress, watchdog)
+        run.follow(until=run.has_no_job_that_is_ending)
+        self._under_way = {
+            number: cells
+            for number, cells in folders.by_pull_request(earlier.cells).items()
+            if any(cell.name in run.queued for cell in cells)
+        }
+
+    def brought_up_to_date(
+        self, record: MatrixRecord, pull_requests: Sequence[PullRequest], systems: Sequence[Cell]
+    ) -> tuple[MatrixRecord, list[Cell]]:
+        """Also returns the cells to start. A pull request that has jobs stays as it is, at one commit."""
+        cells, again = dict(self._under_way), []
+        for each in pull_requests:
+            if each.number in self._under_way:
+                each.obstacle = None
+                for cell in cells[each.number]:
+                    cell.posts |= systems[0].posts
+                    each.has_moved_on |= not set(each.words) <= set(cell.request.eb_args)
+                continue
+            own = [
+                cell.replace(obstacle=each.obstacle or cell.obstacle)
+                for cell in folders.cells_of(each.number, systems, each.words)
+            ]
+            try:
+                again += self._make_room(each.number, own)
+                cells[each.number] = own
+            except HostError as error:
+                each.obstacle = Finding.of(error)
+        if self._under_way and record.executor != self._earlier.executor:
+            if again:
+                remedy = f"Add --executor {self._earlier.executor}, or give another --out."
+                raise UsageError(f"Some jobs of {self._directory.path} have not ended.", remedy)
+            record = record.replace(executor=self._earlier.executor)
+        return record.replace(cells=[cell for group in cells.values() for cell in group]), again
+
+    def _make_room(self, number: int, cells: Sequence[Cell]) -> list[Cell]:
+        """Returns those that must run. Raises HostError rather than give up verdicts for a passing fault."""
+        fault = next((c.obstacle for c in cells if c.obstacle and c.obstacle.kind != "matrix"), None)
+        if fault and folders.verdicts_in(self._directory.path / str(number)):
+            raise HostError(fault.message, fault.advice, fault.evidence, fault.kind)
+        folders.rearrange(self._directory, number, cells)
+        stale = list(filter(self._needs_a_run, cells))
+        for cell in stale:
+            self._directory.set_aside(cell)
+        folders.merge(self._directory, number, cells, [cell.name for cell in stale])
+        return stale
+
+    def _needs_a_run(self, cell: Cell) -> bool:
+        run = self._directory.run(cell)
+        report = collecting.own_report(run)
+        if not report or report.status not in VERDICTS or cell.obstacle:
+            return True
+        try:
+            reason = self._why_again(cell, run, report)
+        except UsageError as error:
+            reason = error.message
+        if reason:
+            self._progress.phase(f"{cell.name} runs again: {reason}")
+        return bool(reason)
+
+    def _why_again(self, cell: Cell, run: Path, report: Report) -> str | None:
+        then, request = RunDirectory(run).read_request(), cell.request
+        if _commits(then.eb_args) != _commits(request.eb_args):
+            return "it has other commits now"
+        if request.options.baseline and not then.options.baseline and report.status == "failed":
+            return "it has no baseline"
+        # Or each day's merges would repeat the whole queue. The report names the commits that ran.
+        if cell.axes["easybuild"] == BRANCH and "," in then.options.easybuild:
+            request = request.with_options(easybuild=then.options.easybuild)
+        decision = earlier_run.decide_by_planning(request, run, self._watchdog, self._earlier.executor)
+        return decision.reason if decision.runs else None
+
+
+def _commits(words: Sequence[str]) -> set[str]:
+    return {str(each) for each in arguments.parse(words) if each.name in arguments.CHANGES}
