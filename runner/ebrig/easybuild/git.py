@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import tarfile
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import datetime
 from pathlib import Path, PurePosixPath
 
@@ -23,6 +24,9 @@ BRANCH = "develop"
 _ATTRIBUTES = "* -export-ignore -export-subst -text -ident -filter\n"
 _ABSENT = ("couldn't find remote ref", "not our ref", "unadvertised object")
 _PATIENCE_SECONDS = 10
+# Whatever the user has configured.
+_INDEX_SETTINGS = "ignoreStat=false fsmonitor=false splitIndex=false sparseCheckout=false checkStat=default"
+_PLAIN_INDEX = [word for setting in _INDEX_SETTINGS.split() for word in ("-c", f"core.{setting}")]
 
 
 class Repository:
@@ -99,6 +103,28 @@ class Repository:
 
     def files(self, commit: str, folder: str) -> list[str]:
         return (self.ask("ls-tree", "-r", "-z", "--name-only", commit, "--", folder) or "").split("\0")[:-1]
+
+    def differing(self, commit: str, folder: str, copy: Path) -> list[str]:
+        """The files below a commit's folder that a copy of some other version lacks, or has otherwise."""
+        # With the index of the last comparison, git reads only the files that have changed since.
+        kept = self._folder / "index"
+        with scratch_folder(self._folder.parent) as scratch:
+            with suppress(FileNotFoundError):
+                shutil.copy2(kept, scratch / "index")
+            environment = self._environment | {
+                "GIT_INDEX_FILE": f"{scratch}/index",
+                "GIT_WORK_TREE": str(copy),
+            }
+            for words in (
+                ["read-tree", "--reset", f"{commit}:{folder}"],
+                ["update-index", "-q", "--ignore-missing", "--refresh"],
+                ["diff-files", "-z", "--name-only"],
+            ):
+                answer = capture(self._command("-C", str(copy), *_PLAIN_INDEX, *words), environment)
+                if answer.returncode:
+                    raise GitError(f"git could not compare {self.name} with {copy}.", "", [answer.stderr])
+            os.replace(scratch / "index", kept)
+        return answer.stdout.split("\0")[:-1]
 
     def export(self, commit: str, paths: Sequence[str], destination: Path, below: str = "") -> None:
         """Regular files only, since a stranger's link could name any file of this host."""

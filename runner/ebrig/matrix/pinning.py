@@ -75,7 +75,9 @@ def _pinned(request: BuildRequest, progress: Progress, watch: Watch) -> BuildReq
     is_sought = bool(request.easyconfigs) or any(w.startswith("--easystack") for w in request.eb_args)
     with scratch_in_cache(cache) as scratch:
         release = functools.cache(lambda: releases.obtain(options, progress, watch))
-        checkouts = Checkouts(options, RunDirectory(scratch), lambda: scratch, progress, watch, is_sought)
+        checkouts = Checkouts(
+            options, RunDirectory(scratch), lambda: scratch, progress, watch, release if is_sought else None
+        )
         finder = EasyconfigFinder(options, release, _no_standard_input, checkouts)
         _, pinned = finder.find(request, may_name_nothing=not request.names_something)
         choice = ",".join(release().commits) or options.easybuild

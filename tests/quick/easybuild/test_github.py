@@ -1,13 +1,19 @@
 import json
+import shutil
 import time
+from types import SimpleNamespace
 
 import pytest
 
+from ebrig.builds.resolve.checkouts import Checkouts
 from ebrig.core.errors import UsageError
 from ebrig.core.process import Watch
+from ebrig.core.progress import Progress
 from ebrig.core.report import Build, Change
 from ebrig.core.request import Options
+from ebrig.core.run_directory import RunDirectory
 from ebrig.easybuild import changes
+from ebrig.easybuild.arguments import Argument
 from ebrig.easybuild.git import Repository
 from ebrig.reports import stored
 from ebrig.reports.parsing import parse
@@ -205,3 +211,25 @@ def test_a_pull_request_is_laid_where_its_trial_merge_is_unless_that_is_stale(or
     change, target = changes.pull_request(repository, "easyconfigs", "7")
 
     assert (change.merge, target) == ((trial, parent) if is_current else (None, newest))
+
+
+def test_of_the_target_branch_only_the_folders_that_easybuild_ships_otherwise_are_written(origin, here):
+    shipped = {
+        f"{name[0]}/{name[0]}/{name}": "x" for name in ("c-1.eb", "d-1.eb", "d.patch", "e-1.eb", "e-2.eb")
+    }
+    origin.commit(shipped)
+    release = SimpleNamespace(easyconfigs=here / "shipped")
+    shutil.copytree(origin.folder / "easybuild/easyconfigs", release.easyconfigs)
+    origin.commit({"d/d/d.patch": "y", "f/f/f-1.eb": "new"})
+    origin.pull_request(7, [{"e/e/e-2.eb": None, "g/g/g-1.eb": "mine"}])
+
+    def written(place):
+        options, watch = Options(git_mirror=str(here / "mirror")), Watch(print, lambda: None)
+        checkouts = Checkouts(options, RunDirectory(place), lambda: place, Progress(), watch, lambda: release)
+        tree = checkouts.of([Argument("--from-pr", "7")]).tree
+        return {path.name: path.read_text() for path in tree.glob("*/*/*")}
+
+    expected = {"d-1.eb": "x", "d.patch": "y", "e-1.eb": "x", "f-1.eb": "new", "g-1.eb": "mine"}
+    assert written(here / "first") == expected
+    (release.easyconfigs / "c/c/c-1.eb").write_text("z")  # as in a checkout that someone edits
+    assert written(here / "second") == expected | {"c-1.eb": "x"}

@@ -15,12 +15,14 @@ from ebrig.core.run_directory import RunDirectory
 from ebrig.easybuild import changes
 from ebrig.easybuild.arguments import CHANGES, Argument
 from ebrig.easybuild.git import Repository
+from ebrig.easybuild.releases import Release
 
 
 @dataclass
 class Checkout:
     pinned: list[Argument] = field(default_factory=list)  # these give the same commits again
-    tree: Path | None = None  # every easyconfig of the target branch, with the changes laid over them
+    tree: Path | None = None  # the target branch with the changes, where that is not as EasyBuild ships it
+    target: str = ""  # the commit of that branch
     easyconfigs: list[Path] = field(default_factory=list)  # the changed ones, in that tree
     easyblocks: list[Path] = field(default_factory=list)
 
@@ -32,7 +34,7 @@ class Checkouts:
     scratch: Callable[[], Path]
     progress: Progress
     watch: Watch
-    with_the_rest: bool = True  # or else a tree has only the changed files
+    release: Callable[[], Release] | None  # without it, a tree has only the changed files
     changes: list[Change] = field(default_factory=list)
     _made: dict[tuple[Argument, ...], Checkout] = field(default_factory=dict)
 
@@ -72,12 +74,32 @@ class Checkouts:
             checkout.easyblocks += files
         else:
             if not checkout.tree:
-                checkout.tree = self.scratch() / f"easyconfigs{len(self._made)}"
-                if self.with_the_rest and repository.files(target, top):
-                    repository.export(target, [top], checkout.tree, top)
+                checkout.tree, checkout.target = self.scratch() / f"easyconfigs{len(self._made)}", target
+            if self.release:
+                _fill(checkout.tree, repository, checkout.target, change, self.release().easyconfigs)
             for name in change.removed:
                 (checkout.tree / name).unlink(missing_ok=True)
             copy_files(kept, checkout.tree)
             current = [name for name in present if name.endswith(".eb") and "__archive__" not in name]
             checkout.easyconfigs += [checkout.tree / name for name in current]
         return f"{change.pull_request}@{change.commit}" if is_pull_request else change.commit
+
+
+def _fill(tree: Path, repository: Repository, target: str, change: Change, shipped: Path | None) -> None:
+    """Writing all ten thousand easyconfigs would take longer than many builds.
+
+    A software's folder comes whole or not at all, because an easyconfig takes the patches beside it.
+    """
+    top = changes.folder_of(change.repository)
+    names = [path.removeprefix(f"{top}/") for path in repository.files(target, top)]
+    differing = repository.differing(target, top, shipped) if shipped and names else names
+    wanted = set(map(_folder_of, [*differing, *change.files, *change.removed]))
+    folders = sorted(
+        each for each in wanted.intersection(map(_folder_of, names)) if not (tree / each).exists()
+    )
+    if folders:
+        repository.export(target, [f"{top}/{each}" for each in folders], tree, top)
+
+
+def _folder_of(name: str) -> str:
+    return "/".join(name.split("/")[: 3 if name.startswith("__archive__/") else 2])

@@ -134,7 +134,12 @@ class Resolver:
     def find_easyconfigs(self) -> list[RequestedEasyconfig]:
         options, directory, monitor = self.request.options, self.workspace.directory, self.monitor
         checkouts = Checkouts(
-            options, directory, lambda: self.workspace.scratch, monitor.progress, monitor.watch
+            options,
+            directory,
+            lambda: self.workspace.scratch,
+            monitor.progress,
+            monitor.watch,
+            self.obtain_release,
         )
         self.known.changes = checkouts.changes  # it grows as they are fetched
         finder = EasyconfigFinder(

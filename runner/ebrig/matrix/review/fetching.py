@@ -59,7 +59,7 @@ def pin(
     options, watch = options.replace(fetched_since=None), Watch(progress.log, tick)
     progress.phase("Fetching the pull requests")
     with scratch_in_cache(cache_directory(options)) as scratch:
-        checkouts = Checkouts(options, RunDirectory(scratch), lambda: scratch, Progress(), watch, False)
+        checkouts = Checkouts(options, RunDirectory(scratch), lambda: scratch, Progress(), watch, None)
         with suppress(GitError):  # each then gets its own try
             checkouts.repository("easyconfigs").fetch_pull_requests([each.number for each in pull_requests])
         for each in pull_requests:
