@@ -225,6 +225,8 @@ class Graph(object):
             if not each.get("build_only") or each["name"] in easyconfig["multi_deps"]
         }
         node["build_dependencies"] = [module for module in node["dependencies"] if module not in loaded]
+        to_fetch = {each["full_mod_name"] for each in easyconfig.get("source_deps") or []}
+        node["source_dependencies"] = [module for module in node["dependencies"] if module in to_fetch]
         if missing:
             message = "Missing dependencies: " + ", ".join(missing)
             node["problem"] = {

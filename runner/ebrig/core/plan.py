@@ -118,6 +118,7 @@ class ResolvedNode(Model, frozen=True):
     stack_module: str | None = None  # the file that gives its module, if a stack has it
     dependencies: list[str] = []
     build_dependencies: list[str] = []  # those of them that only its build needs
+    source_dependencies: list[str] = []  # those of them that it needs to fetch its sources
     files: list[NamedFile] = []
     checksums: list[Sha256] = []
     external_modules: list[RelativePath] = []
@@ -213,6 +214,17 @@ class Graph(Model, Generic[Node], frozen=True):
         for node in reversed(self.nodes):
             if node.id in needed:
                 needed.update(node.dependencies)
+        return [node for node in self.nodes if node.id in needed]
+
+    def needed_to_fetch(self, nodes: Iterable[PlannedNode]) -> list[Node]:
+        """The source dependencies of these, with all that those need, in build order."""
+        tools = [
+            self.nodes[self.positions[name]]
+            for node in nodes
+            for name in node.source_dependencies
+            if name in node.dependencies
+        ]
+        needed = {node.id for node in [*tools, *self.dependencies_of(tools)]}
         return [node for node in self.nodes if node.id in needed]
 
 

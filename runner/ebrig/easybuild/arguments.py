@@ -216,8 +216,10 @@ def for_planning(arguments: Iterable[Argument]) -> list[str]:
     return [str(argument) for argument in arguments if argument.name not in (*FETCHING, *_UTILITIES)]
 
 
-def for_build(arguments: Iterable[Argument], requested: bool, needed_by_others: bool) -> list[str]:
-    withheld = {*_PLANNING_ONLY, *_TRYING}
+def for_build(
+    arguments: Iterable[Argument], requested: bool, needed_by_others: bool, needed_to_fetch: bool = False
+) -> list[str]:
+    withheld = {*_PLANNING_ONLY, *_TRYING, *(FETCHING if needed_to_fetch else ())}
     withheld.update(() if requested else _REQUESTED_ONLY)
     withheld.update(HALTING if needed_by_others else ())
     words = [str(argument) for argument in arguments if argument.name not in withheld]

@@ -89,3 +89,27 @@ def test_config_guess_is_tried_for_once_and_then_kept(project, web):
     project.build(*options, online=True).assert_status("success")
 
     assert (in_vain, len(web.requests)) == (1, 2)
+
+
+def test_what_fetching_itself_needs_is_built_and_nothing_else(project, web):
+    project.write("www/main.tar", main := archive({"build.sh": "true\n"}))
+    project.software("base")
+    project.software("tool", dependencies=[("base", "1.0")])
+    project.software("lib", build="false")
+    app = project.easyconfig(
+        "app",
+        sources=[f"{web.url}/main.tar"],
+        checksums=[sha256(main)],
+        source_deps=[("tool", "1.0")],
+        dependencies=[("lib", "1.0")],
+        **UNPACKED,
+    )
+
+    fetched = project.build(app, "--", "--fetch", online=True).assert_status("partial")
+    project.software("lib")
+    built = project.build(app).assert_status("success")
+
+    assert [fetched.build(name)["status"] for name in ("base", "tool", "lib", "app")] == [
+        *("built", "built", "stopped", "stopped")
+    ]
+    assert built.build("tool")["status"] == "cached"

@@ -40,6 +40,8 @@ def with_downloads(node: KeyedNode, target: Target, is_wanted: Callable[[KeyedNo
                     node, target.tasks, file, kept, place_of(file), datetime.fromtimestamp(time, UTC)
                 )
     lacking = [file for file in lacking if file.urls and file.is_certain and _is_unknown(node, file)]
+    # Without its source dependencies, such as git-lfs, a clone may pass and yet hold something else.
+    lacking = [file for file in lacking if not (file.is_from_git and node.source_dependencies)]
     if lacking and not options.offline and arguments.fetches_to_build(node.arguments) and is_wanted(node):
         node = _download(node, lacking, target)
         if since is not None:  # the jobs and cells of this command are to get the same

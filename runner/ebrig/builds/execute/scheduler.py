@@ -122,7 +122,8 @@ class BuildScheduler:
         seconds = earlier.build.seconds if earlier else None
         self._monitor.progress.build_started(node.easyconfig, position, len(self._plan.nodes), seconds)
         needed = self._plan.dependencies_of([node])
-        trees = [tree for each in needed if built_first(node) and (tree := self._outcomes[each.id].tree)]
+        loaded = self._plan.needed_to_fetch([node]) if arguments.only_fetch(node.arguments) else needed
+        trees = [tree for each in loaded if (tree := self._outcomes[each.id].tree)]
         return ReadyBuild(node, needed, trees, position)
 
     def _collect(self) -> Outcomes:

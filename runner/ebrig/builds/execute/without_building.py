@@ -10,7 +10,8 @@ from ebrig.easybuild import arguments
 
 
 def built_first(node: KeyedNode) -> list[str]:
-    return [] if arguments.only_fetch(node.arguments) else node.dependencies
+    needed = node.source_dependencies if arguments.only_fetch(node.arguments) else node.dependencies
+    return [name for name in node.dependencies if name in needed]
 
 
 def without_building(

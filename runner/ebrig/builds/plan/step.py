@@ -199,6 +199,7 @@ class Planner:
 
     def _completed(self, nodes: Sequence[PlannedNode]) -> Iterator[PlannedNode]:
         needed = {name for node in nodes for name in node.dependencies}
+        tools = {node.id for node in BuildPlan(nodes=nodes).needed_to_fetch(nodes)}
         taken = set(_RESERVED_NAMES)
         for node in nodes:
             origin, given = self._stage.origin(node.path), self._arguments[node.id]
@@ -220,7 +221,7 @@ class Planner:
                 sha256=self._stage.digest(node.path),
                 stack=stacks[0] if stacks and (self._reuses(given) or not node.requested) else None,
                 asked_with=arguments.for_build(given, requested=True, needed_by_others=False),
-                arguments=arguments.for_build(given, node.requested, node.id in needed),
+                arguments=arguments.for_build(given, node.requested, node.id in needed, node.id in tools),
             )
             yield self.files.of(node)
 
