@@ -21,6 +21,7 @@ from agent import (
     for_the_shell,
     module_environment,
     rpath,
+    site_logs,
     withheld,
 )
 from agent.ccache import Ccache
@@ -46,6 +47,7 @@ def run(task, events):
     for_the_shell.list_sources(task["source_list"])
     withheld.guard(task["withheld_easyblocks"])
     module_environment.record()
+    site_logs.note()
     rpath.speed_up()
     determinism.pin()
     if task["is_varied"]:

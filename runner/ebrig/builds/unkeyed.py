@@ -42,8 +42,10 @@ from ebrig.core.secrets import is_secret, without_credentials
 
 
 @cache
-def is_keyed_option(name: str) -> bool:
+def is_keyed_option(name: str, value: str | None) -> bool:
     """A harmless one, such as --debug or --parallel, changes neither the installation nor its verdict."""
+    if name == "logfile-format":  # its folder gets the patches too, and the module names it
+        return not (value or "").startswith("easybuild,")
     return not easybuild_options.is_harmless(name)
 
 

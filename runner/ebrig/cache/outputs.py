@@ -9,11 +9,11 @@ from pathlib import Path
 
 from ebrig.core.files.hashing import text_digest
 from ebrig.core.files.trees import read_regular
-from ebrig.easybuild import bytecode, layout
+from ebrig.easybuild import bytecode, run_records
 
 LINK = "-> "
 # The copy of its easyconfig has comments, which change no key and so may be those of an earlier day.
-_LEFT_OUT = re.compile(rf"/easybuild/({layout.RECORDS_OF_A_RUN}|[^/]*\.eb)(/|$)")
+_LEFT_OUT = re.compile(rf"/easybuild/({run_records.USUAL}|[^/]*\.eb)(/|$)")
 _LARGEST_BYTECODE = 1 << 30
 
 
@@ -24,6 +24,10 @@ def is_output(path: str) -> bool:
 def outputs_among(files: Mapping[str, str], tree: Path) -> dict[str, str]:
     """From an entry's listing of the tree, and in its form."""
     outputs = {name: files[name] for name in sorted(files) if is_output(name)}
+    for note in (name for name in files if name.endswith(f"/{run_records.NOTE}")):
+        if own := run_records.SiteLogs.of(tree, note.removesuffix(f"/{run_records.NOTE}")):
+            left_out = re.compile(rf"({own.records}|{own.folder}/[^/]*\.eb)(/|$)")
+            outputs = {name: each for name, each in outputs.items() if not left_out.match(name)}
     for name, described in outputs.items():
         if name.endswith(bytecode.SUFFIXES) and not described.startswith(LINK):
             digest = hashlib.sha256(content_of(tree / name, _LARGEST_BYTECODE)).hexdigest()

@@ -83,9 +83,16 @@ class Secrets:
         files = regular_files(folder) if self._all else ()
         return [path for path in files if self.scrub_file(path)]
 
-    def scrub_logs(self, folder: Path) -> None:
-        for path in filter(_is_log, regular_files(folder) if self._all else ()):
-            self.scrub_file(path)
+    def scrub_logs(self, root: Path, records: str, own_log: str | None) -> None:
+        """The patterns are for paths below `root`: of all that a run recorded, and of a log of any name."""
+        for path in regular_files(root) if self._all else ():
+            name = str(path.relative_to(root))
+            if own_log and re.fullmatch(rf"{own_log}(\.\d+)?", name):
+                _scrub(path, self._all)
+            elif own_log and re.fullmatch(rf"{own_log}(\.\d+)?\.[A-Za-z]\w*", name):
+                self._scrub_zipped(path)
+            elif re.match(records, name) and _is_log(path):
+                self.scrub_file(path)
 
     def places_in(self, tree: Path, tick: Callable[[], None]) -> list[str]:
         """The files, links and folders that hold a secret, or have one in their name. None is altered."""
@@ -100,8 +107,11 @@ class Secrets:
         return places
 
     def scrub_file(self, path: Path) -> bool:
-        if not _ZIPPED_LOG.fullmatch(path.name):
-            return _scrub(path, self._all if _is_log(path) else self._secrets)
+        if _ZIPPED_LOG.fullmatch(path.name):
+            return self._scrub_zipped(path)
+        return _scrub(path, self._all if _is_log(path) else self._secrets)
+
+    def _scrub_zipped(self, path: Path) -> bool:
         # One that cannot be read here is only removed. The run directory has the same log.
         with _opened_up(path.parent, stat.S_IRWXU):
             masked = path.with_name(f".{path.name}")

@@ -39,9 +39,6 @@ OWN_MODULE = "own-module"  # for a shell in a build that ended before its module
 # The time that builds record, too. It is in 1980, as a zip file or a wheel can hold none earlier.
 SOURCE_DATE_EPOCH = 315619200
 
-# In an installation's easybuild/ folder. These hold times, hosts, temporary paths and the environment.
-RECORDS_OF_A_RUN = r"reprod(_[\d_]+)?|easybuild-.*\.log(\..*)?|.*_test_report\.md|.*-easybuild-devel(\.lua)?"
-
 # Software records it, so every build sees the same. Any image resolves this one.
 HOST_NAME = "localhost"
 

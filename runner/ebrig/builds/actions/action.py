@@ -101,7 +101,7 @@ class Action:
             flag, _, value = word.partition("=")
             name = arguments.Argument(flag).name
             # The easyconfig, too, is among the inputs.
-            if flag.startswith("-") and unkeyed.is_keyed_option(name):
+            if flag.startswith("-") and unkeyed.is_keyed_option(name, value):
                 yield "the prefix" if name == "installpath" else f"{OPTION}{name}", value or word
 
 

@@ -1,5 +1,6 @@
 """Putting a build's tree where it belongs: in the cache, in the run directory, or in both."""
 
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
@@ -22,6 +23,7 @@ from ebrig.core.report import Finding
 from ebrig.core.secrets import is_secret
 from ebrig.core.text import at_most
 from ebrig.easybuild.licences import restriction_on
+from ebrig.easybuild.run_records import SiteLogs
 from ebrig.easybuild.tasks import AgentTasks
 
 _MOST_PLACES = 15
@@ -44,7 +46,9 @@ class Storage:
                 self._leave_in_run(outcome, tree)
             return
         if installation := tree.installation():
-            self.workspace.secrets.scrub_logs(installation / "easybuild")
+            own = SiteLogs.of(tree.root, str(node.install_dir))
+            records = "|".join([re.escape(f"{node.install_dir}/easybuild/"), *([own.records] if own else [])])
+            self.workspace.secrets.scrub_logs(tree.root, records, own.log if own else None)
             note_files(node, installation)
         if node.requested or self.tasks.options.no_cache:
             self._leave_in_run(outcome, tree)

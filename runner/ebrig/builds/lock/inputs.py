@@ -118,7 +118,11 @@ def _arguments(node: KeyedNode) -> list[arguments.Argument]:
     if node.requested:
         for_gpus = [each for each in given if each.name in arguments.FOR_GPUS]
         given = [*arguments.parse([*node.asked_with, *["--hidden"] * node.hidden]), *for_gpus]
-    last = {each: position for position, each in enumerate(given) if unkeyed.is_keyed_option(each.name)}
+    last = {
+        each: position
+        for position, each in enumerate(given)
+        if unkeyed.is_keyed_option(each.name, each.value)
+    }
     return sorted(last, key=lambda each: (each.name, last[each]))
 
 

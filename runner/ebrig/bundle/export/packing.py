@@ -2,7 +2,6 @@
 
 import functools
 import os
-import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -33,7 +32,7 @@ from ebrig.core.lock import LOCK, Lock
 from ebrig.core.plan import PlannedNode
 from ebrig.core.report import Finding
 from ebrig.core.text import at_most
-from ebrig.easybuild import layout
+from ebrig.easybuild import run_records
 
 if TYPE_CHECKING:
     from ebrig.cache.remote.signing import Keyring
@@ -163,13 +162,15 @@ class Packer:
         def mode_as_built(name: str, mode: int) -> int:
             return entry.mode_as_built(on_disk(name), mode) if entry else mode
 
+        records = run_records.pattern_for(tree.root, str(node.install_dir))
         # A hidden module and its visible twin share one directory.
         if (installation := tree.installation()) and not writer.holds(name := str(node.install_dir)):
-            records = re.compile(f"{re.escape(name)}/easybuild/({layout.RECORDS_OF_A_RUN})")
             writer.add_tree(name, installation, records, mode_as_built)
         modules = str(node.module_file).partition("/")[0]
         for path in walk(tree.root, skip=[installation] if installation else []):
             name = as_name(os.fsencode(path.relative_to(tree.root)))
+            if records.fullmatch(name):
+                continue
             if path.is_symlink():
                 self._links.setdefault(name, as_name(os.readlink(os.fsencode(path))))
             elif lies_in(name, [modules]) and path.stat().st_size < LARGEST_MODULES:
