@@ -19,6 +19,7 @@ from agent import (
     downloads,
     extensions,
     for_the_shell,
+    home,
     module_environment,
     rpath,
     site_logs,
@@ -42,6 +43,7 @@ _STEPS_THAT_SHOW_ANYTHING = ("build", "install", "sanitycheck")
 def run(task, events):
     # type: (Record, Events) -> None
     configuration.point_to_modules_tool()
+    home.lend(task["home"])
     downloads.spare(task, events)
     downloads.ask_for_unlisted_files(task, events)
     for_the_shell.list_sources(task["source_list"])

@@ -7,7 +7,7 @@ from easybuild.framework.easyconfig.easyconfig import EasyConfig, process_easyco
 from easybuild.tools.hooks import START, load_hooks, run_hook
 from easybuild.tools.options import set_up_configuration
 
-from agent import configuration
+from agent import configuration, home
 from agent.events import Events, describe_error
 from agent.files import Files
 from agent.hints import Any, Record
@@ -16,6 +16,7 @@ from agent.hints import Any, Record
 def run(task, events):
     # type: (Record, Events) -> None
     configuration.point_to_modules_tool()
+    home.lend(task["home"])
     parser = set_up_configuration(args=task["arguments"], silent=True)[0]
     run_hook(START, load_hooks(parser.options.hooks))
     EasyConfig.validate_os_deps = lambda _: True

@@ -10,6 +10,7 @@ from easybuild.framework.easyblock import EasyBlock
 from easybuild.tools.config import build_option
 from easybuild.tools.filetools import encode_class_name
 
+from agent import home
 from agent.events import text
 from agent.files import CHECKSUMS_FILE, Files
 from agent.hints import Any, Dict, List, Record
@@ -20,6 +21,8 @@ _CUDA_TEMPLATES = re.compile(r"^[^#\n]*%\(cuda_(?:cc|sm|compute|int)\w*\)s", re.
 # With CUDA, these stop if they are not told which GPUs to compile for.
 _NEEDING_CAPABILITIES = {"EB_PyTorch", "EB_jaxlib", "EB_Hypre", "EB_LAMMPS", "EB_ELPA", "EB_SuiteSparse"}
 _EULA_CALL = re.compile(r"\.check_accepted_eula\(([^)]*)")
+_LICENCE_VARIABLES = ("LM_LICENSE_FILE", "INTEL_LICENSE_FILE", "LMCOMSOL_LICENSE_FILE")
+_WAIVER = re.compile(r"requires_runtime_license'\] = False")
 _eula_calls = {}  # type: Dict[type, List[str]]
 
 
@@ -40,6 +43,8 @@ def describe(parsed):
         "easyblocks": sorted(name for name in classes | {type(files.block).__name__} if name[0].isupper()),
         "eulas": _unaccepted_eulas(files.block) if files.block else [],
         "licence_signs": _licence_signs(parsed["ec"], files.block),
+        "names_home": home.is_named_in(source),
+        "absent_licences": _absent_licences(files.block) if files.block else [],
         "declared_os_packages": [
             [text(name) for name in (each if isinstance(each, (list, tuple)) else [each])]
             for each in parsed["ec"]["osdependencies"]
@@ -74,6 +79,22 @@ def _licence_signs(easyconfig, block):
     if re.search("Restrictive|Unknown", str(easyconfig["software_license"])):
         signs.append("software_license")
     return signs + ["eula"] * any(_eula_calls.get(kind) for kind in type(block).__mro__)
+
+
+def _absent_licences(block):
+    # type: (Any) -> List[str]
+    """The paths in license_file, unless the build has a licence or needs none."""
+    given = block.cfg["license_file"] or []
+    places = [text(each) for each in (given if isinstance(given, (list, tuple)) else [given]) if each]
+    places = [each for place in places for each in place.split(os.pathsep)]
+    if not places or any(not os.path.isabs(each) or os.path.exists(each) for each in places):
+        return []  # such as a server's PORT@HOST
+    if hasattr(block, "license_env_var") and any(map(os.environ.get, _LICENCE_VARIABLES)):
+        return []
+    if "requires_runtime_license" in block.cfg:  # Intel's, of which imkl and others waive it in their code
+        is_waived = _WAIVER.search(inspect.getsource(type(block).prepare_step)) or block.cfg["serial_number"]
+        return places if block.cfg["requires_runtime_license"] and not is_waived else []
+    return places
 
 
 def _declared_checksums(source, path):

@@ -23,7 +23,7 @@ from easybuild.tools.options import set_up_configuration
 from easybuild.tools.systemtools import check_os_dependency
 from easybuild.tools.toolchain.utilities import search_toolchain
 
-from agent import configuration, needs, stack
+from agent import configuration, home, needs, stack
 from agent.events import Events, describe_error, text
 from agent.hints import Any, Dict, List, Optional, Record, Set
 from agent.wrapping import wrap
@@ -34,6 +34,7 @@ def run(task, events):
     gc.set_threshold(100000)  # all that is parsed stays in use, and each collection would go through it again
     environment = configuration.recordable_environment(task)
     configuration.point_to_modules_tool()
+    home.lend(task["home"])
     parser, settings = set_up_configuration(args=task["arguments"], silent=True)
     configuration.announce(parser, environment, events)
     if not parser.options.logtostdout:

@@ -13,9 +13,10 @@ def run(task, events):
     # type: (Record, Events) -> None
     # EasyBuild looks for its style checker as it is imported.
     sys.path.append(task["tools"])
-    from agent import configuration, downloads
+    from agent import configuration, downloads, home
 
     configuration.point_to_modules_tool()
+    home.lend(task["home"])
     downloads.spare(task, events)
     # The option may edit these, and they are mounted read-only.
     folder, name = os.path.split(task["arguments"][0])

@@ -127,6 +127,8 @@ class ResolvedNode(Model, frozen=True):
     declared_os_packages: list[list[str]] = []  # those that it has, too
     eulas: list[str] = []  # not accepted
     licence_signs: list[str] = []  # "eula", and the parameters that suggest that it is not free to pass on
+    absent_licences: list[str] = []  # the paths in its license_file, if the container has none of them
+    names_home: bool = False
     problem: Problem | None = None
 
 

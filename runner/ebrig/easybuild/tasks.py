@@ -108,6 +108,11 @@ class AgentTasks:
         return self.declared_arch or self.facts.arch
 
     @property
+    def home(self) -> str:
+        """What HOME stands for in an easyconfig."""
+        return os.path.normpath(self.variables.get("HOME") or os.path.expanduser("~"))
+
+    @property
     def stack_at_prefix(self) -> Path | None:
         return next((stack for stack in self.options.stack if str(stack) == self.options.prefix), None)
 
@@ -164,6 +169,7 @@ class AgentTasks:
         instructions = {
             "task": "build",
             "is_varied": is_varied,
+            "home": self.home if node.names_home else None,
             "arguments": command,
             "reducing_options": arguments.REDUCING,
             "listed_files": [each.name for each in node.own_files.values()] if self.options.sources else None,
@@ -221,9 +227,8 @@ class AgentTasks:
             *([Mount(self.shipped, layout.SHIPPED)] if self.shipped else []),
         ]
         given = self.mounts_at({*(mount.target for mount in self.user_mounts), *map(str, self.options.stack)})
-        return self._task(
-            instructions, [*inputs, *given, *mounts], self.environment() | self.module_path([]), gpus
-        )
+        environment = self.environment() | self.module_path([])
+        return self._task({**instructions, "home": self.home}, [*inputs, *given, *mounts], environment, gpus)
 
     def mounts_at(self, targets: Collection[str]) -> list[Mount]:
         """Those of the user's mounts and stacks."""

@@ -49,4 +49,9 @@ def accounts(spec: ContainerSpec, user: User) -> list[Mount]:
         (spec.scratch / file).write_text("\n".join(entries.values()) + "\n")
         (spec.scratch / file).chmod(0o644)
         mounts.append(Mount(Path(spec.scratch, file), f"/etc/{file}"))
+    targets = [mount.target for mount in spec.mounts]
+    if uid and "/root" not in targets and any(target.startswith("/root/") for target in targets):
+        # The image's own is closed, and would hide what is mounted below it.
+        (spec.scratch / "root").mkdir(exist_ok=True)
+        mounts.append(Mount(spec.scratch / "root", "/root", writable=True))
     return mounts

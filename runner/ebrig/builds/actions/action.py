@@ -25,6 +25,7 @@ FORMAT = "2"
 IMAGE, OS_PACKAGES, EASYBUILD = "the image", "the set of OS packages", "EasyBuild"
 CPU_TARGET, HOST_CPU = "the CPU target", "the host's CPU"
 GPUS, SLURM_ENV = "the GPUs", "the option --slurm-env"
+HOME = "the home directory"
 EASYCONFIG, MODULE = "the easyconfig", "what it resolves to"
 OPTION, DEPENDENCY = "the option --", "the dependency "
 

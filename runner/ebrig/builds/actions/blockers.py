@@ -1,6 +1,8 @@
 """What would stop a build, found before any has started."""
 
+import os
 import re
+import shlex
 import shutil
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -57,7 +59,8 @@ def with_blockers(plan: KeyedPlan, target: Target, pins: Pins) -> tuple[KeyedPla
             if utility := arguments.utility_option_among(node.arguments):
                 _check_python(utility, tasks.facts.python)
             elif not only_fetches:
-                found += [*_of_licence(node, fresh), *_of_compilers(node, plan, tasks)]
+                found += [*_of_licence(node, fresh), *_of_licence_file(node, tasks)]
+                found += _of_compilers(node, plan, tasks)
             found += _of_architecture(node, tasks)
             of_files = [
                 blocker(node, "download", *each)
@@ -160,6 +163,28 @@ def _of_licence(node: KeyedNode, fresh: Sequence[KeyedNode]) -> Iterator[Finding
         names = ",".join(sorted({each for other in fresh for each in other.eulas}))
         advice = f"Read the licences, and if you agree add: -- --{arguments.EULA_OPTION}={names}"
         yield blocker(node, "eula", f"the licence (EULA) of {name} has not been accepted", [], advice)
+
+
+def _of_licence_file(node: KeyedNode, tasks: AgentTasks) -> Iterator[Finding]:
+    """Outside the home, one that this host lacks too may be for the nodes that run the software."""
+    home, paths = Path(tasks.home), [Path(os.path.normpath(each)) for each in node.absent_licences]
+    paths = [path for path in paths if not path.is_relative_to(tasks.options.prefix)]
+    at_hand = [path for path in paths if os.path.exists(path)]
+    if not (path := next(iter(at_hand or [each for each in paths if each.is_relative_to(home)]), None)):
+        return
+    is_mounted = any(path.is_relative_to(mount.target) for mount in tasks.options.mount)
+    # Through a link that leads out of the mount.
+    wanted = path.resolve() if is_mounted else path
+    if wanted.is_relative_to(home / "licenses"):
+        wanted = home / "licenses"
+    option = f"--mount {shlex.quote(str(wanted))}"
+    if at_hand:
+        yield blocker(
+            node, "licence", f"the container does not see its licence file {path}", [], f"Add {option}"
+        )
+    else:
+        advice = "Put the file there." if is_mounted else f"Put the file there, and add {option}"
+        yield blocker(node, "licence", f"its licence file {path} does not exist", [], advice)
 
 
 def _of_compilers(node: KeyedNode, plan: KeyedPlan, tasks: AgentTasks) -> Iterator[Finding]:

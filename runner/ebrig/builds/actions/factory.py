@@ -72,6 +72,8 @@ class ActionFactory:
             platform[action.GPUS] = gpus.vendor
         if node.requested and tasks.options.slurm_env:
             platform[action.SLURM_ENV] = "given"
+        if node.names_home:
+            platform[action.HOME] = tasks.home
         stacks = tasks.options.stack if node.sees_stacks else ()
         return replace(
             shared,
