@@ -14,6 +14,7 @@ from easybuild.tools import options
 from easybuild.tools.config import build_option
 
 from agent import (
+    closed_modules,
     configuration,
     determinism,
     downloads,
@@ -52,6 +53,7 @@ def run(task, events):
     site_logs.note()
     rpath.speed_up()
     determinism.pin()
+    closed_modules.show_to_root()
     if task["is_varied"]:
         give_up_one_core()
     observer = _Observer(task, events)

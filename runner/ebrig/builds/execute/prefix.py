@@ -42,7 +42,7 @@ class Prefix:
             Path(str(place)): path for place, path in installations.items() if self._is_free(str(place))
         }
         self._mount_points = set(usable)
-        # Whatever the umask: as root, Lmod does not look into a folder that others cannot read.
+        # Whatever the umask: as root, Lmod passes over a folder or a file that others cannot read.
         for folder in {
             self._root / parent for path in [*self._files, *self._links] for parent in path.parents
         }:
@@ -98,7 +98,7 @@ class Prefix:
             with path.open("rb") as source, copy.open("ab") as destination:
                 destination.write(b"\n" if shared else b"")
                 shutil.copyfileobj(source, destination)
-            copy.chmod(path.stat().st_mode & 0o777 | stat.S_IWUSR)
+            copy.chmod(path.stat().st_mode & 0o777 | stat.S_IWUSR | stat.S_IROTH)
             self._files[relative] = _look_of(copy)
 
     def _take_out(self, relative: Path) -> None:
