@@ -20,6 +20,7 @@ from agent import (
     downloads,
     extensions,
     for_the_shell,
+    groups,
     home,
     module_environment,
     rpath,
@@ -53,6 +54,7 @@ def run(task, events):
     site_logs.note()
     rpath.speed_up()
     determinism.pin()
+    groups.report_lookups(events)
     closed_modules.show_to_root()
     if task["is_varied"]:
         give_up_one_core()

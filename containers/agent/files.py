@@ -6,6 +6,7 @@ import os
 import re
 import sys
 
+from easybuild.framework import easyblock
 from easybuild.framework.easyblock import EasyBlock, get_easyblock_instance
 from easybuild.tools.config import build_option
 from easybuild.tools.hooks import load_hooks
@@ -38,6 +39,7 @@ class Files(object):
         # On the class, since some easyblocks ask while they are being made. Nothing is built here.
         EasyBlock.obtain_file = lambda *args, **kwargs: self._note(*args, **kwargs)
         EasyBlock.get_checksums_from_json = lambda *_, **__: {}
+        easyblock.use_group = lambda name: (name, os.getgid())  # the host checks it
         try:
             self.block = get_easyblock_instance(parsed)
         except (Exception, SystemExit):

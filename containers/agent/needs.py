@@ -10,7 +10,7 @@ from easybuild.framework.easyblock import EasyBlock
 from easybuild.tools.config import build_option
 from easybuild.tools.filetools import encode_class_name
 
-from agent import home
+from agent import groups, home
 from agent.events import text
 from agent.files import CHECKSUMS_FILE, Files
 from agent.hints import Any, Dict, List, Record
@@ -43,6 +43,7 @@ def describe(parsed):
         "easyblocks": sorted(name for name in classes | {type(files.block).__name__} if name[0].isupper()),
         "eulas": _unaccepted_eulas(files.block) if files.block else [],
         "licence_signs": _licence_signs(parsed["ec"], files.block),
+        "group": groups.of(parsed["ec"], build_option("group")),
         "names_home": home.is_named_in(source),
         "absent_licences": _absent_licences(files.block) if files.block else [],
         "declared_os_packages": [

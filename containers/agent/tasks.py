@@ -7,7 +7,7 @@ import platform
 import resource
 import sys
 
-from agent import gpus, lifeline
+from agent import gpus, groups, lifeline
 from agent.events import Events, describe_error
 from agent.hints import Any
 
@@ -28,6 +28,7 @@ def perform(task_file):
     if task.get("declared_arch"):
         _declare_architecture(task["declared_arch"])
 
+    groups.join()
     environment = dict(os.environ)
     exit_code, error = 0, None
     try:

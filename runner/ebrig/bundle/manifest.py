@@ -73,6 +73,7 @@ def _absolute(path: str) -> str:
 Text = Annotated[str, AfterValidator(_text)]
 Absolute = Annotated[Text, AfterValidator(_absolute)]
 ModuleName = Annotated[Text, matching(r"[^\s-]\S*", "the name of a module")]
+GroupName = Annotated[Text, matching(r"[^:,\x00-\x1f]+", "the name of a group")]
 Mode = Annotated[
     int,
     BeforeValidator(lambda octal: int(str(octal), 8) & KEPT_MODES),
@@ -110,6 +111,7 @@ class Software(Module):
     sha256: Sha256 | None  # of the easyconfig
     commit: Text | None = None  # of the git repository that held the easyconfig
     edited: bool = False  # the easyconfig or a patch was not as in that commit
+    group: GroupName | None = None  # of its installation and its module file
     sources: list[FileHash] = []
     patches: list[FileHash] = []
     sanity_commands: list[Text] = []
@@ -239,6 +241,22 @@ class Manifest(Contents):
     def _installation_around(self) -> Callable[[str], str | None]:
         """A folder has many files, and each is asked for several times."""
         return cache(partial(enclosing, folders=self.installations))
+
+    @cached_property
+    def groups(self) -> dict[str, str]:
+        """For each installation and module file that has one."""
+        places = (
+            (place, each.group)
+            for each in self.software
+            for place in (
+                self.place_of(each),
+                *(self.relative(each.module_file) + end for end in ("", ".lua")),
+            )
+        )
+        return {place: group for place, group in places if place and group}
+
+    def group_of(self, path: str) -> str | None:
+        return self.groups.get(enclosing(path, self.groups) or "") if self.groups else None
 
     def closure(self, module: Module) -> list[Module]:
         return closure(module, [*self.left_out, *self.software])

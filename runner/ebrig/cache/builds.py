@@ -23,6 +23,7 @@ from ebrig.core.files.publishing import (
     write_atomically,
 )
 from ebrig.core.files.trees import copy_tree, move_tree
+from ebrig.core.host import groups
 from ebrig.core.plan import KeyedNode
 from ebrig.core.text import plain_name
 
@@ -91,8 +92,11 @@ class BuildCache:
         """Yields a folder to fill with a whole entry from elsewhere. The caller holds the claim."""
         with self._replacing(self.entry(key)) as draft:
             yield draft
-            (draft / MODES).write_text(json.dumps(open_to_group(draft / TREE, self.directory, tick)))
-            open_to_group(draft, self.directory, tick)
+            if group := Entry(draft).group:
+                groups.give(draft / TREE, group)
+            kept = groups.id_of(group)
+            (draft / MODES).write_text(json.dumps(open_to_group(draft / TREE, self.directory, tick, kept)))
+            open_to_group(draft, self.directory, tick, kept)
 
     def publish(
         self, node: KeyedNode, record: EntryRecord, tree: Path, stays: bool, tick: Callable[[], None]
@@ -105,7 +109,9 @@ class BuildCache:
         with self._replacing(entry) as draft:
             if stays:
                 copy_tree(tree, tree := draft / TREE, tick)
-            (draft / MODES).write_text(json.dumps(open_to_group(tree, self.directory, tick)))
+            (draft / MODES).write_text(
+                json.dumps(open_to_group(tree, self.directory, tick, groups.id_of(record.group)))
+            )
             files, record.bytes = listing(tree, tick)
             record.tree_sha256 = outputs.digest_of(outputs.outputs_among(files, tree))
             (draft / FILES).write_text(json.dumps(files))

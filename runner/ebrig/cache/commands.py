@@ -13,6 +13,7 @@ from ebrig.cache.builds import BuildCache
 from ebrig.cache.entry import Entry
 from ebrig.core.errors import UsageError
 from ebrig.core.files.publishing import open_to_group, sharing
+from ebrig.core.host import groups
 from ebrig.core.process import Watchdog
 from ebrig.core.progress import Progress, Questions
 from ebrig.core.report import Finding, Report
@@ -37,7 +38,7 @@ def verify(options: EngineOptions, progress: Progress) -> dict[str, Any]:
     with sharing(cache_directory(options)), cache.using((entry.key for entry in entries), Watchdog().check):
         for entry in (entry for entry in entries if entry.folder.exists()):
             with suppress(OSError):  # only its builder can mend an entry that is closed to the group
-                open_to_group(entry.folder, cache_directory(options))
+                open_to_group(entry.folder, cache_directory(options), kept=groups.id_of(entry.group))
             try:
                 if faults := entry.check():
                     result["damaged"].append(_describe(entry) | {"faults": faults})

@@ -44,6 +44,7 @@ class EntryRecord(BaseModel):
     lineage: Lineage | None = None
     software: str | None = None
     licence: str | None = None  # why it may not be free to pass on
+    group: str | None = None  # that alone may use it
     cpu: str | None = None  # of its builder
     cpu_features: list[str] = []
     is_built_on_unverified: bool = False  # on an entry that only --trust any let through
@@ -61,6 +62,10 @@ class Entry:
     @property
     def tree(self) -> Path:
         return self.folder / TREE
+
+    @property
+    def group(self) -> str | None:
+        return self.record.group if self.record else None
 
     @property
     def is_marked_damaged(self) -> bool:

@@ -129,6 +129,7 @@ class ResolvedNode(Model, frozen=True):
     licence_signs: list[str] = []  # "eula", and the parameters that suggest that it is not free to pass on
     absent_licences: list[str] = []  # the paths in its license_file, if the container has none of them
     names_home: bool = False
+    group: str | None = None  # that alone may use its installation
     problem: Problem | None = None
 
 
@@ -180,6 +181,11 @@ class KeyedNode(PlannedNode, frozen=True):
     def cached(self) -> bool:
         """Here, or in the remote cache that it is pulled from."""
         return not (self.decision.runs or self.stack)
+
+
+def groups_of(nodes: Iterable[ResolvedNode]) -> list[str]:
+    """Their modules load only for members of these."""
+    return list(dict.fromkeys(node.group for node in nodes if node.group))
 
 
 Node = TypeVar("Node", bound=PlannedNode, covariant=True)

@@ -98,6 +98,7 @@ class AgentEvents:
     nodes: list[ResolvedNode] = field(default_factory=list)
     looked_up: list[str] = field(default_factory=list)  # easyconfigs
     asked_for: list[NamedFile] = field(default_factory=list)  # files that its action does not list
+    groups: list[str] = field(default_factory=list)  # that it looked up by name
     reachable: list[str] = field(default_factory=list)
     sanity_commands: list[str] = field(default_factory=list)
     steps: list[Step] = field(default_factory=list)
@@ -169,6 +170,8 @@ class AgentEvents:
                 self.looked_up.append(_TEXT.validate_python(event["path"]))
             case "asks_for":
                 self.asked_for.append(NamedFile(**event, is_patch=False, is_certain=False, is_guess=True))
+            case "group":
+                self.groups.append(_TEXT.validate_python(event["name"]))
             case "reachable":
                 self.reachable.append(_TEXT.validate_python(event["url"]))
             case "sanity_command":

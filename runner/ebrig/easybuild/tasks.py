@@ -10,7 +10,7 @@ from typing import Any
 
 from ebrig.core.container import USER_NAME, ContainerSpec, GpuRequest, Image, Mount
 from ebrig.core.files.contents import Scan
-from ebrig.core.plan import PlannedNode
+from ebrig.core.plan import PlannedNode, groups_of
 from ebrig.core.request import Options, UserMount
 from ebrig.easybuild import arguments, layout, mpi
 from ebrig.easybuild.events import ImageFacts
@@ -30,6 +30,7 @@ class Task:
     needs_root: bool = False
     hostname: str | None = None
     user_name: str | None = None
+    groups: Sequence[str] = ()
 
     def container(self, image: Image, work: Path, scratch: Path) -> ContainerSpec:
         """Lay out the work folder, and describe the container that performs the task in it."""
@@ -58,6 +59,7 @@ class Task:
             needs_root=self.needs_root,
             hostname=self.hostname,
             user_name=self.user_name,
+            groups=self.groups,
         )
 
 
@@ -202,7 +204,7 @@ class AgentTasks:
             "tools": layout.TOOLS,
             "may_download_config_guess": False,
         }
-        return self.with_all_inputs(instructions, mounts)
+        return replace(self.with_all_inputs(instructions, mounts), groups=groups_of([node]))
 
     def gpus_for(self, node: PlannedNode) -> GpuRequest | None:
         """Other builds see none, so that they are the same with and without GPUs."""

@@ -1,12 +1,18 @@
 """Bind mounts, prepared in the same way for every engine."""
 
 import csv
+import grp
 import io
+import os
+import shlex
 from collections.abc import Iterable
-from pathlib import Path, PurePosixPath
+from pathlib import PurePosixPath
 
 from ebrig.core.container import ContainerSpec, Mount
+from ebrig.core.host import groups
 from ebrig.engines.identity import User
+
+_GROUPS_COMMAND, _ROOTS_HOME = PurePosixPath("/usr/local/bin/groups"), PurePosixPath("/root")
 
 
 def prepare(mounts: Iterable[Mount]) -> list[Mount]:
@@ -41,17 +47,42 @@ def accounts(spec: ContainerSpec, user: User) -> list[Mount]:
     uid, gid, name, home = user.uid, user.gid, user.name_in(spec), spec.environment.get("HOME", "/")
     users = {65534: "nobody:x:65534:65534::/:/bin/false", 0: "root:x:0:0::/root:/bin/sh"}
     users[uid] = f"{name if uid else 'root'}:x:{uid}:{gid}::{home}:/bin/bash"
-    groups = {number: f"group{number}:x:{number}:" for number in user.groups}
-    groups |= {65534: "nogroup:x:65534:", 0: "root:x:0:", gid: f"{name}:x:{gid}:"}
-    groups |= {-1: "root:x:0:"} if uid and not gid else {}  # root's stand-in has its group, under both names
+    joined = _joined_groups(spec, user)
+    others = {"root": 0, "nogroup": 65534} | _only_for_root()
+    others |= {f"group{number}": number for number in user.groups - {*joined.values(), *others.values()}}
+    entries = [f"{group}:x:{number}:{name if uid else 'root'}" for group, number in joined.items()]
+    entries += [f"{group}:x:{number}:" for group, number in others.items() if group not in joined]
+    files = {"/etc/passwd": list(users.values()), "/etc/group": entries}
+    targets = [PurePosixPath(mount.target) for mount in spec.mounts]
+    # Lmod asks this command, and a rootless container cannot have the ids of further groups.
+    if len(joined.keys() - {user.name, "root"} | {*spec.groups}) > 1 and not any(
+        map(_GROUPS_COMMAND.is_relative_to, targets)
+    ):
+        files[str(_GROUPS_COMMAND)] = ["#!/bin/sh", f'echo "${{1:+$1 : }}"{shlex.quote(" ".join(joined))}']
     mounts = []
-    for file, entries in (("passwd", users), ("group", groups)):
-        (spec.scratch / file).write_text("\n".join(entries.values()) + "\n")
-        (spec.scratch / file).chmod(0o644)
-        mounts.append(Mount(Path(spec.scratch, file), f"/etc/{file}"))
-    targets = [mount.target for mount in spec.mounts]
-    if uid and "/root" not in targets and any(target.startswith("/root/") for target in targets):
+    for target, lines in files.items():
+        (file := spec.scratch / PurePosixPath(target).name).write_text("\n".join(lines) + "\n")
+        file.chmod(0o644 if target.startswith("/etc/") else 0o755)
+        mounts.append(Mount(file, target))
+    if uid and _ROOTS_HOME not in targets and any(_ROOTS_HOME in target.parents for target in targets):
         # The image's own is closed, and would hide what is mounted below it.
         (spec.scratch / "root").mkdir(exist_ok=True)
-        mounts.append(Mount(spec.scratch / "root", "/root", writable=True))
+        mounts.append(Mount(spec.scratch / "root", str(_ROOTS_HOME), writable=True))
     return mounts
+
+
+def _joined_groups(spec: ContainerSpec, user: User) -> dict[str, int]:
+    """The first names the user's own id, as after newgrp: no container may change its group."""
+    own = groups.own()
+    usual = user.name_in(spec) if spec.user_name else next(iter(own), user.name)
+    first = next(iter(spec.groups), usual)
+    joined = {first: user.gid} | {
+        name: own.get(name, user.gid) for name in [*own, *spec.groups] if name != first
+    }
+    return {name: user.gid if number == os.getgid() else number for name, number in joined.items()}
+
+
+def _only_for_root() -> dict[str, int]:
+    """Root may give its files to any group, without being in it. Those below 100 are the system's."""
+    listed = [] if os.getuid() else grp.getgrall()
+    return {each.gr_name: each.gr_gid for each in listed if each.gr_gid >= 100}

@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -15,7 +15,8 @@ from ebrig.cache.builds import name_in_keys
 from ebrig.core.container import Mount
 from ebrig.core.files.contents import Scan, content_digest
 from ebrig.core.files.hashing import short_digest, text_digest
-from ebrig.core.plan import UNKNOWN, Input, PlannedNode
+from ebrig.core.host import groups
+from ebrig.core.plan import UNKNOWN, Input, PlannedNode, groups_of
 from ebrig.core.settings import cache_directory
 from ebrig.easybuild import arguments, layout
 from ebrig.easybuild.tasks import AgentTasks, Task
@@ -25,7 +26,7 @@ FORMAT = "2"
 IMAGE, OS_PACKAGES, EASYBUILD = "the image", "the set of OS packages", "EasyBuild"
 CPU_TARGET, HOST_CPU = "the CPU target", "the host's CPU"
 GPUS, SLURM_ENV = "the GPUs", "the option --slurm-env"
-HOME = "the home directory"
+HOME, GROUP, MEMBERSHIP = "the home directory", "the group", "the membership of the group "
 EASYCONFIG, MODULE = "the easyconfig", "what it resolves to"
 OPTION, DEPENDENCY = "the option --", "the dependency "
 
@@ -75,9 +76,12 @@ class Action:
         seen += [Mount(around.kept_sources, layout.KEPT_SOURCES), Mount(around.cores, layout.SHARES)]
         seen += [Mount(around.ccache, layout.CCACHE, writable=True)] if around.ccache else []
         environment = {**(tasks.slurm_variables if around.is_in_the_job else {}), **self.environment}
-        return tasks.build(
+        task = tasks.build(
             node, self.command, environment, seen, around.may_download_config_guess, around.resumes
         )
+        # A hook would not recognise the caller's primary group under the builder's name.
+        tested = [name for name in list(groups.own())[:1] if f"{MEMBERSHIP}{name}" in self.platform]
+        return replace(task, groups=groups_of([node, *around.dependencies]) or tested)
 
     def changed_input(self, tasks: AgentTasks, tick: Callable[[], None]) -> Input | None:
         """What is only mounted or linked can be edited, or written to, while a build runs."""

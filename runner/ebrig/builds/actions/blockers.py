@@ -20,6 +20,7 @@ from ebrig.builds.plan.own_files import locked_checksum, place_of
 from ebrig.builds.resolve.step import Target
 from ebrig.cache.sources import SourceCache
 from ebrig.core.errors import UsageError
+from ebrig.core.host import groups
 from ebrig.core.lock import Pins
 from ebrig.core.plan import UNKNOWN, KeyedNode, KeyedPlan, Problem
 from ebrig.core.report import Finding
@@ -53,7 +54,7 @@ def with_blockers(plan: KeyedPlan, target: Target, pins: Pins) -> tuple[KeyedPla
     nodes, warnings = [], list[Finding]()
     for node in plan.nodes:
         found = [_of_problem(node, node.problem, tasks)] if node.problem else []
-        found += [*node.blockers, *_of_other_sources(node, pins)]
+        found += [*node.blockers, *_of_other_sources(node, pins), *_of_group(node)]
         if node.id in missing:
             only_fetches = arguments.only_fetch(node.arguments)
             if utility := arguments.utility_option_among(node.arguments):
@@ -146,6 +147,15 @@ def _of_other_sources(node: KeyedNode, pins: Pins) -> Iterator[Finding]:
         summary = f"{', '.join(at_most(3, list(others)))} is not the file that the lock names"
         advice = "Get their file, and give its folder with --sources."
         yield blocker(node, "checksum", summary, list(others.values()), advice)
+
+
+def _of_group(node: KeyedNode) -> Iterator[Finding]:
+    """Also if it is cached: this user could neither build it nor load its module."""
+    is_installed = not (
+        arguments.only_fetch(node.arguments) or arguments.utility_option_among(node.arguments)
+    )
+    if node.group and is_installed and not node.stack and (obstacle := groups.obstacle(node.group)):
+        yield blocker(node, "group", f"it is for the group {node.group}, and {obstacle[0]}", [], obstacle[1])
 
 
 def _of_architecture(node: KeyedNode, tasks: AgentTasks) -> Iterator[Finding]:

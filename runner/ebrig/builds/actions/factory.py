@@ -1,15 +1,15 @@
 """Making the actions of a run, from what they all share and what each node has of its own."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
-from ebrig.builds.actions import action
+from ebrig.builds.actions import action, memberships
 from ebrig.builds.actions.action import Action
 from ebrig.core.container import Image
 from ebrig.core.files.hashing import short_digest
-from ebrig.core.host import cpu
+from ebrig.core.host import cpu, groups
 from ebrig.core.plan import Input, KeyedNode
 from ebrig.core.request import TheirBuilds
 from ebrig.easybuild import arguments, layout
@@ -27,6 +27,7 @@ REPRODUCED_CPU = "the reproduced CPU"
 class ActionFactory:
     tasks: AgentTasks
     shared: Action  # it has no command
+    own_groups: Sequence[str] = ()
 
     @classmethod
     def make(
@@ -60,7 +61,7 @@ class ActionFactory:
             dependencies={},
             not_secret=tasks.options.not_secret,
         )
-        return cls(tasks, shared)
+        return cls(tasks, shared, list(groups.own()))
 
     def of(self, node: KeyedNode) -> Action:
         tasks, shared = self.tasks, self.shared
@@ -74,6 +75,12 @@ class ActionFactory:
             platform[action.SLURM_ENV] = "given"
         if node.names_home:
             platform[action.HOME] = tasks.home
+        if node.group:
+            platform[action.GROUP] = node.group
+        for name in memberships.named_by(
+            node, tasks, (each for each in self.own_groups if each != node.group)
+        ):
+            platform[f"{action.MEMBERSHIP}{name}"] = "given"
         stacks = tasks.options.stack if node.sees_stacks else ()
         return replace(
             shared,

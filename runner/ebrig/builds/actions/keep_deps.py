@@ -12,7 +12,7 @@ from ebrig.core.plan import Decision, Difference, KeyedNode, Lineage
 
 # How the names of the parts begin. Every other part must be equal.
 _SHARED: dict[Difference, tuple[str, ...]] = {
-    "hooks": ("the hooks ", f"{action.OPTION}hooks"),
+    "hooks": ("the hooks ", f"{action.OPTION}hooks", action.MEMBERSHIP),
     "easybuild": (action.EASYBUILD,),
     "image": (action.IMAGE, action.OS_PACKAGES),
     "mounts": ("the mount ",),

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
-from ebrig.builds.actions import downloads, os_packages
+from ebrig.builds.actions import downloads, memberships, os_packages
 from ebrig.builds.actions.action import HOST_CPU, Action, changes
 from ebrig.builds.actions.factory import ActionFactory
 from ebrig.builds.agent import AgentRunner
@@ -200,7 +200,7 @@ class Builder:
             uncacheable = action.uncacheable or ("it was resumed" if resumes else None)
             uncacheable = uncacheable or next(filter(None, (each.uncacheable for each in build.trees)), None)
             if outcome.build.status == "built" and (
-                change := _beyond_its_key(tasks, node, action, late, watchdog)
+                change := _beyond_its_key(tasks, node, action, late, record, watchdog)
             ):
                 message = f"{node.easyconfig} and what is built on it are not cached, because {change}."
                 outcome.findings.append(
@@ -237,12 +237,20 @@ def _add_config_guess(source_folders: Sequence[Path], folder: Path) -> None:
 
 
 def _beyond_its_key(
-    tasks: AgentTasks, node: KeyedNode, action: Action, late: LateFiles, watchdog: Watchdog
+    tasks: AgentTasks,
+    node: KeyedNode,
+    action: Action,
+    late: LateFiles,
+    record: AgentEvents,
+    watchdog: Watchdog,
 ) -> str | None:
     """What went into the build that its key does not tell."""
     assert node.lineage
     if late.given:
         return f"it asked for {late.given[0].name}, which ebrig did not foresee but will from now on"
+    asked = [name for name in record.groups if name not in (node.group, "root")]
+    if unforeseen := sorted({*asked} - {*memberships.named_by(node, tasks, asked)}):
+        return f"it asked about the group {unforeseen[0]}, whose name is not spelt out in its code"
     if action.digest != node.lineage.digest and not node.uses_ccache:
         return f"{next(iter(changes(node.inputs, action.parts)), 'its entry was lost')} after it was planned"
     try:

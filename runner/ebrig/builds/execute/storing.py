@@ -16,7 +16,7 @@ from ebrig.cache.pending import PendingEntry
 from ebrig.cache.remote.statement import ImageDescription
 from ebrig.core.errors import Interrupted, TimedOut
 from ebrig.core.files.trees import move_tree
-from ebrig.core.host import cpu, machine
+from ebrig.core.host import cpu, groups, machine
 from ebrig.core.plan import KeyedNode, PlannedNode
 from ebrig.core.process import Watchdog
 from ebrig.core.report import Finding
@@ -50,6 +50,8 @@ class Storage:
             records = "|".join([re.escape(f"{node.install_dir}/easybuild/"), *([own.records] if own else [])])
             self.workspace.secrets.scrub_logs(tree.root, records, own.log if own else None)
             note_files(node, installation)
+        if node.group and installation:
+            outcome.findings += _give_to_group(tree, node.group)
         if node.requested or self.tasks.options.no_cache:
             self._leave_in_run(outcome, tree)
         try:
@@ -139,11 +141,23 @@ class Storage:
             created=datetime.now(UTC),
             software=node.software,
             licence=restriction_on(node),
+            group=node.group,
             cpu=node.inputs[HOST_CPU],
             cpu_features=[] if is_emulated else sorted(cpu.features()),
             is_built_on_unverified=tree.is_built_on_unverified,
             images=list(self.images.values()),
         )
+
+
+def _give_to_group(tree: Tree, group: str) -> list[Finding]:
+    """In the container, that name stood for the user's own group."""
+    try:
+        groups.give(tree.root, group)
+    except OSError as error:
+        message = f"The files of {tree.node.easyconfig} could not be given to the group {group} on this host."
+        advice = "Its bundle has the group all the same."
+        return [Finding(kind="group", message=message, evidence=str(error).splitlines()[:1], advice=advice)]
+    return []
 
 
 def _holds_a_secret(node: PlannedNode, places: list[str], tasks: AgentTasks) -> Finding:

@@ -18,7 +18,7 @@ from ebrig.cache import plans
 from ebrig.core.errors import ImageError
 from ebrig.core.files.contents import content_digest
 from ebrig.core.files.hashing import text_digest
-from ebrig.core.host import cpu, machine
+from ebrig.core.host import cpu, groups, machine
 from ebrig.core.log import Log
 from ebrig.core.plan import BuildPlan, PlannedNode, Problem
 from ebrig.core.text import plain_name
@@ -146,6 +146,7 @@ class Planner:
         """Planning has the image, variables and mounts of every action, and sees all easyconfigs."""
         release, tasks, cache = self._target.release, self._tasks, self._workspace.cache.directory
         platform = [tasks.arch, tasks.optarch, tasks.qemu_model, cpu.microarchitecture(), cpu.model()]
+        platform += groups.own()  # a hook may ask, and a plan stays on its host
         variables = unkeyed.keyed_variables(task.environment, tasks.options.not_secret)
         mounts = {path: each.digest for path, each in self._target.mounts.items()}
         # A release that ebrig has fetched is never edited.

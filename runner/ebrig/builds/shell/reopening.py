@@ -20,7 +20,7 @@ from ebrig.core.errors import UsageError, suggestion
 from ebrig.core.files.publishing import scratch_in_cache
 from ebrig.core.files.trees import copy_files, reached_without_links
 from ebrig.core.host import gpus
-from ebrig.core.plan import KeyedNode, KeyedPlan
+from ebrig.core.plan import KeyedNode, KeyedPlan, groups_of
 from ebrig.core.progress import Progress, Questions
 from ebrig.core.report import Build, Finding, Report
 from ebrig.core.request import BuildRequest, InputOptions, Options
@@ -81,6 +81,7 @@ def shell(request: ShellRequest, flags: Mapping[str, Any], progress: Progress, q
                 files = {f"{layout.FILES}/{path}": each for path, each in node.own_files.items()}
                 mounts += lay_out(files, needed, tasks, scratch / "files")
                 task = tasks.with_all_inputs({}, mounts, tasks.gpus_for(node))
+                task = replace(task, groups=groups_of([node, *needed]))
                 task = replace(task, environment={**task.environment, "TERM": os.environ.get("TERM", "dumb")})
                 words = ["bash", "--norc", *([] if command is None else ["-c", command])]
                 if command is None and (failed := builds[node.id].failed_command):

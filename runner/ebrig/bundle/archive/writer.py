@@ -33,6 +33,7 @@ class Writer:
         self.contents = Contents()
         self.elves: dict[str, elf.Elf] = {}
         self.unpackable: list[str] = []  # sockets, pipes and devices
+        self.groups: dict[str, str] = {}  # for tar, by installation or file
         self._stream = stream
         self._arch = arch
         self._tick = tick
@@ -134,6 +135,7 @@ class Writer:
         member = tarfile.TarInfo(name)
         member.type, member.mode, member.size, member.linkname = kind, mode, size, target
         member.mtime = SOURCE_DATE_EPOCH
+        member.gname = self.groups.get(manifest.enclosing(name, self.groups) or "", "") if self.groups else ""
         self._write(members.header(member))
 
     def _write(self, data: bytes) -> None:

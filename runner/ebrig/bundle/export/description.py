@@ -40,6 +40,7 @@ def software(node: PlannedNode, build: Build, module: Module) -> Software:
         sha256=node.sha256,
         commit=node.commit,
         edited=node.edited,
+        group=node.group,
         sources=build.sources,
         patches=build.patches,
         sanity_commands=[command for command in build.sanity_commands if command not in unusable],

@@ -162,6 +162,9 @@ class Packer:
         def mode_as_built(name: str, mode: int) -> int:
             return entry.mode_as_built(on_disk(name), mode) if entry else mode
 
+        if node.group:
+            places = [str(node.install_dir), *(f"{node.module_file}{end}" for end in ("", modulefiles.LUA))]
+            writer.groups |= dict.fromkeys(places, node.group)
         records = run_records.pattern_for(tree.root, str(node.install_dir))
         # A hidden module and its visible twin share one directory.
         if (installation := tree.installation()) and not writer.holds(name := str(node.install_dir)):

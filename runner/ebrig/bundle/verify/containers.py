@@ -75,6 +75,7 @@ class Containers:
     mounts: list[Mount] = field(default_factory=list)
     environment: dict[str, str] = field(default_factory=dict)
     needs_root: bool = False  # to read what is mounted
+    groups: Sequence[str] = ()  # whose members alone may load some of the modules
 
     @contextmanager
     def run(self, script: str, name: str, task: Task) -> Iterator[CheckOutput]:
@@ -97,6 +98,7 @@ class Containers:
                 environment={"HOME": home, **self.environment},
                 needs_root=self.needs_root,
                 gpus=self.gpus,
+                groups=self.groups,
             )
             log.path.touch()
             with held(folder / "work"):  # run.sh ends the container when this is let go

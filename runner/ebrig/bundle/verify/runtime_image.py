@@ -73,6 +73,7 @@ class RuntimeImage:
             self.engine, image, scratch, network, request, self.log, self._progress, tick, unpacked.mounts
         )
         containers.needs_root = bool(mounts.reason_for_root_in(options.stack))
+        containers.groups = list(dict.fromkeys(bundle.manifest.groups.values()))
         containers.environment |= mpi.FOR_A_SHARED_HOST | given_variables(options)
         if arch != machine.architecture():
             containers.environment["QEMU_CPU"] = EMULATED_CPUS.get(arch, "max")

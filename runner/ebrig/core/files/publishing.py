@@ -92,9 +92,12 @@ def sharing(cache: Path) -> Iterator[None]:
         os.umask(previous)
 
 
-def open_to_group(root: Path, cache: Path, tick: Callable[[], None] = lambda: None) -> dict[str, int]:
+def open_to_group(
+    root: Path, cache: Path, tick: Callable[[], None] = lambda: None, kept: int | None = None
+) -> dict[str, int]:
     """Let all who share a cache read and remove these files, whatever modes and group a build gave them.
 
+    Those of the `kept` group are opened only to that.
     Returns the modes that it changed, by their paths below `root`.
     """
     changed: dict[str, int] = {}
@@ -106,7 +109,7 @@ def open_to_group(root: Path, cache: Path, tick: Callable[[], None] = lambda: No
         status = path.lstat()
         if stat.S_ISLNK(mode := status.st_mode):
             continue
-        if status.st_gid != group:
+        if status.st_gid not in (group, kept):
             with suppress(PermissionError):  # anyone may write to this cache, not only its group
                 os.chown(path, -1, group)
                 mode &= ~(stat.S_ISUID | stat.S_ISGID)
