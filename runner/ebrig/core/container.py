@@ -73,6 +73,7 @@ class ContainerSpec:
     needs_root: bool = False  # to use what root mounted
     hostname: str | None = None  # None leaves it to the engine
     user_name: str | None = None  # None leaves it the name that it has on this host
+    is_in_a_job: bool = False  # the scheduler's commands may need the image's own accounts
     groups: Sequence[str] = ()  # it is in these besides the caller's, and its own group takes the first name
 
 

@@ -30,6 +30,7 @@ class Task:
     needs_root: bool = False
     hostname: str | None = None
     user_name: str | None = None
+    is_in_a_job: bool = False
     groups: Sequence[str] = ()
 
     def container(self, image: Image, work: Path, scratch: Path) -> ContainerSpec:
@@ -59,6 +60,7 @@ class Task:
             needs_root=self.needs_root,
             hostname=self.hostname,
             user_name=self.user_name,
+            is_in_a_job=self.is_in_a_job,
             groups=self.groups,
         )
 
@@ -191,7 +193,7 @@ class AgentTasks:
         if is_varied:
             task = replace(task, environment={**environment, "TZ": layout.VARIED_TIME_ZONE})
         if node.requested and self.options.slurm_env:  # it is to reach the other nodes of its job
-            return task
+            return replace(task, is_in_a_job=True)
         hostname = layout.VARIED_HOST_NAME if is_varied else layout.HOST_NAME
         return replace(task, hostname=hostname, user_name=environment.get("USER") or USER_NAME)
 

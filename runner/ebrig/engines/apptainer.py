@@ -219,7 +219,7 @@ class Apptainer(Engine):
         command += ["--nv" if spec.gpus.vendor == "nvidia" else "--rocm"] if spec.gpus else []
         command += [f"--hostname={spec.hostname}"] if spec.hostname else []
         user = identity.caller()
-        bound = [*spec.mounts, *(mounts.accounts(spec, user) if spec.user_name or spec.groups else [])]
+        bound = [*spec.mounts, *([] if spec.is_in_a_job and not spec.groups else mounts.accounts(spec, user))]
         command += [f"--mount={mounts.as_option(mount)}" for mount in mounts.prepare(bound)]
         # Apptainer refuses to set HOME, and its --home cannot take every path.
         variables = user.variables(spec) | _gpu_selection(spec.gpus) | dict(spec.environment)
