@@ -10,6 +10,7 @@ from typing import Any, Literal
 from ebrig.bundle import warnings
 from ebrig.bundle.archive.reader import Bundle, opened
 from ebrig.bundle.archive.signature import keyring_of
+from ebrig.bundle.install import grouping
 from ebrig.bundle.install.changing import changing
 from ebrig.bundle.install.journal import is_interrupted, is_settled
 from ebrig.bundle.install.loading import how_to_load
@@ -63,6 +64,9 @@ def install(path: Path, request: InstallRequest, flags: Mapping[str, Any], progr
                 f"The bundle was built for {manifest.needs.prefix}, and ebrig does not relocate it.",
                 f"To build it for {options.prefix}, run: {_rebuilding(manifest, options.prefix)}",
             )
+        if (of_groups := list(grouping.obstacles(manifest))) and not request.is_dry:
+            others = [each.message for each in of_groups[1:]]
+            raise UsageError(of_groups[0].message, f"Nothing was changed. {of_groups[0].advice}", others)
         destination = _destination(manifest.needs.prefix, root)
         results = Results(Verification(bundle=bundle.name))
         if request.checks_host:
@@ -71,7 +75,7 @@ def install(path: Path, request: InstallRequest, flags: Mapping[str, Any], progr
             status="failed",
             directory=str(destination),
             modules=[each.load_as for each in manifest.software if each.requested],
-            findings=[*results.faults, *warnings.on_contents(manifest), *results.notes],
+            findings=[*of_groups, *results.faults, *warnings.on_contents(manifest), *results.notes],
         )
         try:
             if request.is_dry:

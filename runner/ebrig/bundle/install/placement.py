@@ -79,14 +79,17 @@ class Placement:
         for path in tops.keys() & manifest.links.keys():
             os.symlink(on_disk(manifest.links[path]), drafted(path))
             os.utime(drafted(path), (times[tops[path]],) * 2, follow_symlinks=False)
+        for path in tops if manifest.groups else ():
+            self._survey.grouping.give(path, drafted(path), has_its_mode=path in manifest.modes)
         for installation in drafts.keys() & self._survey.the_sites.keys():
             for path in self._survey.the_sites[installation]:
                 carry_over(self._survey.place(path), Path(drafted(path, installation)))
         for path in reversed(folders):
             if path in manifest.modes:
                 os.chmod(drafted(path), manifest.modes[path] | 0o500)
-        for draft, record in self._record_drafts.items():
+        for installation, (draft, record) in self._record_drafts.items():
             record.write(draft)
+            self._survey.grouping.give(installation, draft, has_its_mode=False)
         for aside in self.asides:
             aside.write_draft()
 
@@ -106,7 +109,7 @@ class Placement:
                 tops[path] = path
         return tops
 
-    def _put_in_records(self, written: set[str | None]) -> dict[Path, Record]:
+    def _put_in_records(self, written: set[str | None]) -> dict[str, tuple[Path, Record]]:
         drafts = {}
         for installation, record in self._records.items():
             if installation not in written:
@@ -114,7 +117,7 @@ class Placement:
                 if not earlier or earlier.modules == record.modules:
                     continue
                 record = earlier.model_copy(update={"modules": record.modules})
-            drafts[self.transaction.put_in(str(record_beside(Path(installation))))] = record
+            drafts[installation] = self.transaction.put_in(str(record_beside(Path(installation)))), record
         return drafts
 
     def _in_order(self, modules: set[str]) -> list[str]:

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from ebrig.bundle import modulefiles
 from ebrig.bundle.archive.reader import Bundle
+from ebrig.bundle.install.grouping import Grouping
 from ebrig.bundle.install.record import Record, link_end
 from ebrig.bundle.manifest import LARGEST_MODULES, Contents, as_name, on_disk
 from ebrig.core.archive.compression import CHUNK
@@ -25,6 +26,7 @@ class Survey:
         self._bundle, self.destination, self._tick = bundle, destination, tick
         self._manifest = manifest = bundle.manifest
         self._folders = set(manifest.folders)
+        self.grouping = Grouping(manifest)
         self._module_folders = list(filter(manifest.is_of_modules, manifest.folders))
         # The modules of an installation that holds no software are for the one that the tree has.
         self.installations = manifest.installations - manifest.hollow_installations
@@ -153,9 +155,12 @@ class Survey:
         return is_inside and os.path.lexists(place) and not is_real_folder(place)
 
     def _is_too_open(self, path: str, place: Path) -> bool:
-        """A site may close more than the build did."""
-        mode = self._manifest.modes.get(path)
-        return mode is not None and bool(place.lstat().st_mode & 0o055 & ~mode)
+        """A site may close more than the build did, but not open it to another group."""
+        if (mode := self._manifest.modes.get(path)) is None:
+            return False
+        status = place.lstat()
+        allowed = mode if self.grouping.id_for(path) in (None, status.st_gid) else mode & ~0o070
+        return bool(status.st_mode & 0o055 & ~allowed)
 
     def _is_as_in(self, contents: Contents, path: str) -> bool:
         return is_as_in(contents, path, self.place(path), self._tick)
