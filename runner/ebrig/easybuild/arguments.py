@@ -220,7 +220,7 @@ def for_build(
     arguments: Iterable[Argument], requested: bool, needed_by_others: bool, needed_to_fetch: bool = False
 ) -> list[str]:
     withheld = {*_PLANNING_ONLY, *_TRYING, *(FETCHING if needed_to_fetch else ())}
-    withheld.update(() if requested else _REQUESTED_ONLY)
+    withheld.update(() if requested else (*_REQUESTED_ONLY, *_UTILITIES))
     withheld.update(HALTING if needed_by_others else ())
     words = [str(argument) for argument in arguments if argument.name not in withheld]
     return [word for word in words if requested or word not in _REDUCING_SPELLINGS]

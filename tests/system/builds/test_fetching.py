@@ -113,3 +113,15 @@ def test_what_fetching_itself_needs_is_built_and_nothing_else(project, web):
         *("built", "built", "stopped", "stopped")
     ]
     assert built.build("tool")["status"] == "cached"
+
+
+@pytest.mark.slow
+def test_checksums_are_injected_with_the_source_dependencies_at_hand(project):
+    project.software("base")
+    project.software("tool", dependencies=[("base", "1.0")])
+    app = project.software("app", source_deps=[("tool", "1.0")], dependencies=[("absent", "1.0")])
+
+    result = project.build(app, "--", "--inject-checksums").assert_status("partial")
+
+    assert result.statuses == {"base-1.0.eb": "built", "tool-1.0.eb": "built", app: "stopped"}
+    assert sha256((project.folder / "app-1.0.tar").read_bytes()) in (project.folder / app).read_text()

@@ -170,3 +170,20 @@ def test_a_umask_that_closes_everything_works_with_a_dependency(rig, folder):
 
     assert access_to(tree / "software/app/1.0")[1:] == (0o700, 0o600)
     assert stat.S_IMODE((tree / "modules/all/app/1.0.lua").stat().st_mode) == 0o600
+
+
+@pytest.mark.slow
+def test_a_build_loads_a_closed_module_of_a_stack(member):
+    project, site = member, member.folder / "site"
+    project.rig.groups = [] if project.rig.is_root else project.rig.groups
+    lib = project.build(project.software("lib", group="staff"), "--prefix", site).assert_status("success")
+    assert project.ebrig("export", lib.directory, "-o", "lib.tar.zst").code == 0
+    app = project.software("app", dependencies=[("lib", "1.0")], install='cp $EBROOTLIB/done "$PREFIX/seen"')
+    command, out = project.command(app, "--stack", site)
+    assert project.ebrig("install", "lib.tar.zst").code == 0
+
+    result = project.ebrig(*command)
+
+    result.directory = out
+    assert result.assert_status("success").build("lib")["origin"] == "stack"
+    assert result.installed("app", "seen") == "lib 1.0\n"

@@ -67,7 +67,7 @@ def test_upstreams_gurobi_gets_its_licence_and_imkl_needs_none(project):
     files = {f"bin/{name}": "#!/bin/sh\n" for name in names} | {"matlab/file": "", "lib/file": ""}
     makefile = "all:\n\ttouch libgurobi_c++.a\nclean:\n\trm libgurobi_c++.a\n"
     files = {f"linux64/{name}": text for name, text in (files | {"src/build/Makefile": makefile}).items()}
-    project.write("sources/gurobi9.1.2_linux64.tar.gz", archive(files))
+    project.write("sources/gurobi9.1.2_linux64.tar.gz", gzip.compress(archive(files)))
     project.write("home/licenses/Gurobi/gurobi.lic", "the key")
     options = ["Gurobi-9.1.2.eb", "--sources=sources"]
 

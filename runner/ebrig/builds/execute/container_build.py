@@ -83,7 +83,9 @@ class Builder:
             node = node.replace(derived_image=derived)
         agent = self.agent.in_image(node.derived_image.image) if node.derived_image else self.agent
         if arguments.utility_option_among(node.arguments):
-            return utility_options.perform(node, build.position, agent, self.actions)
+            return utility_options.perform(
+                node, build.dependencies, build.trees, build.position, agent, self.actions
+            )
         if node.decision.shortcut and (earlier := self._storage.from_an_earlier_run(node)):
             return earlier
         if self.resumed and (

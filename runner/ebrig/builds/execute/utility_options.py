@@ -4,6 +4,7 @@ import importlib.util
 import re
 import shutil
 import time
+from collections.abc import Sequence
 from datetime import datetime
 from pathlib import Path
 
@@ -11,8 +12,10 @@ from ebrig.builds.actions.factory import ActionFactory
 from ebrig.builds.actions.laying_out import lay_out
 from ebrig.builds.agent import AgentRunner
 from ebrig.builds.execute.outcome import Outcome
+from ebrig.builds.execute.prefix import Prefix
 from ebrig.builds.execute.verdict import cut_short
 from ebrig.builds.resolve.staging import CHECKSUMS_FILE
+from ebrig.builds.tree import Tree
 from ebrig.cache.sources import SourceCache
 from ebrig.core.container import Mount
 from ebrig.core.errors import EbrigError
@@ -32,19 +35,26 @@ _MOST_LINES = 60
 _NOISE = re.compile(r"== Temporary (log file|directory)|backup of easyconfig file saved to")
 
 
-def perform(node: KeyedNode, position: int, agent: AgentRunner, actions: ActionFactory) -> Outcome:
+def perform(
+    node: KeyedNode,
+    dependencies: Sequence[KeyedNode],
+    trees: Sequence[Tree],
+    position: int,
+    agent: AgentRunner,
+    actions: ActionFactory,
+) -> Outcome:
+    """Its only dependencies are those that it needs to fetch its sources."""
     tasks, workspace = actions.tasks, agent.workspace
     started, record = time.monotonic(), AgentEvents()
     sources = SourceCache(workspace.cache.directory, tasks.facts.config_guess_sha256)
     with scratch_folder(workspace.scratch) as scratch:
         work, error = scratch / "work", None
         sources.copy_for(node, scratch / "sources")
-        prefix = Mount(scratch / "prefix", tasks.options.prefix, writable=True)
-        mounts = [prefix, Mount(scratch / "tools", layout.TOOLS)]
-        for mount in mounts:
-            mount.source.mkdir()
-        mounts.append(Mount(scratch / "sources", layout.KEPT_SOURCES))
-        mounts += lay_out(actions.of(node).inputs, [], tasks, scratch / "files")
+        prefix = Prefix(Tree(node, scratch / "prefix"), tasks.options.prefix)
+        mounts = prefix.assemble(trees, tasks.stack_at_prefix if node.sees_stacks else None)
+        (scratch / "tools").mkdir()
+        mounts += [Mount(scratch / "tools", layout.TOOLS), Mount(scratch / "sources", layout.KEPT_SOURCES)]
+        mounts += lay_out(actions.of(node).inputs, dependencies, tasks, scratch / "files")
         style_checker = importlib.util.find_spec("pycodestyle")
         assert style_checker and style_checker.origin
         shutil.copyfile(style_checker.origin, scratch / "tools" / "pycodestyle.py")

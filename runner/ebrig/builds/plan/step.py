@@ -67,7 +67,8 @@ class Planner:
         for number, (given, members) in enumerate(groups.items()):
             staged = [*self._of_the_stack(), *(self._stage.argument(argument) for argument in given)]
             nodes = self._resolve(number, staged, members)
-            for node in _named_only(nodes) if arguments.utility_option_among(map(str, given)) else nodes:
+            utility = arguments.utility_option_among(map(str, given))
+            for node in _named_only(nodes, utility in arguments.INJECTING) if utility else nodes:
                 self._add(node, staged)
         return BuildPlan(nodes=list(self._completed(self._ordered())))
 
@@ -240,13 +241,19 @@ def _installed(node: PlannedNode) -> PlannedNode:
     return node.replace(**unneeded, module_folder="", problem=None)
 
 
-def _named_only(nodes: Sequence[PlannedNode]) -> list[PlannedNode]:
-    """For an option that builds nothing, and so needs no dependency, OS package or licence."""
-    unneeded: dict[str, list[str]] = {
-        name: [] for name in ("dependencies", "build_dependencies", "os_packages", "eulas")
-    }
-    return [
-        node.replace(**unneeded, problem=None if node.module else node.problem)
+def _named_only(nodes: Sequence[PlannedNode], fetches: bool) -> list[PlannedNode]:
+    """For an option that builds nothing, and so needs no OS package or licence, and only what `fetches`."""
+    unneeded: dict[str, list[str]] = {name: [] for name in ("build_dependencies", "os_packages", "eulas")}
+    named = [
+        node.replace(
+            **unneeded,
+            dependencies=node.source_dependencies * fetches,
+            problem=None if node.module else node.problem,
+        )
         for node in nodes
         if node.requested
     ]
+    others = {node.id: node for node in nodes if not node.requested}
+    for node in named:  # which grows meanwhile
+        named += [others.pop(name) for name in node.dependencies if name in others]
+    return named
