@@ -6,7 +6,8 @@ import sys
 
 from easybuild.base import fancylogger
 from easybuild.tools import filetools, modules, systemtools, version
-from easybuild.tools.config import BuildOptions, build_option
+from easybuild.tools import options as parsing
+from easybuild.tools.config import BuildOptions, build_option, install_path
 
 from agent.events import Events, text
 from agent.hints import Any, Callable, Dict, List, Record
@@ -18,8 +19,17 @@ _announced = {}  # type: Dict[str, List[str]]
 
 def point_to_modules_tool():
     # type: () -> None
-    """Early releases of EasyBuild 4 look for Environment Modules in one place only."""
+    # Early releases of EasyBuild 4 look for Environment Modules in one place only.
     modules.EnvironmentModules.COMMAND_ENVIRONMENT = "MODULES_CMD"
+    wrap(parsing, "init_build_options", _set_module_path)
+
+
+def _set_module_path(original, *args, **kwargs):
+    # type: (Any, *Any, **Any) -> None
+    """In a site's shell it is always set, and hooks read it before EasyBuild has added its own folder."""
+    original(*args, **kwargs)
+    own = os.path.join(install_path("modules"), build_option("suffix_modules_path"))
+    os.environ["MODULEPATH"] = os.environ.get("MODULEPATH") or own
 
 
 def recordable_environment(task):

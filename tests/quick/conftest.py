@@ -15,7 +15,7 @@ _get_command_once = functools.cache(typer.main.get_command)
 @pytest.fixture(autouse=True)
 def here(tmp_path, monkeypatch):
     """An empty project, on a host with no settings and no engine."""
-    for name in [name for name in os.environ if name.startswith("EBRIG_")]:
+    for name in [name for name in os.environ if name.startswith(("EBRIG_", "EASYBUILD_"))]:
         monkeypatch.delenv(name)
     for name, folder in {
         "XDG_CONFIG_HOME": "user",

@@ -27,7 +27,7 @@ def build(
     """
     names = tuple(os.fspath(name) for name in easyconfigs)
     request = BuildRequest(easyconfigs=names, eb_args=tuple(eb_args), options=options_with_system(options))
-    request = request.replace(resume=Path(resume).absolute() if resume else None)
+    request = request.with_eb_args_of_settings().replace(resume=Path(resume).absolute() if resume else None)
     with side_by_side.running({"build": request}) as follower:
         list(following.follow([follower], follower.progress, Watchdog()))
         return side_by_side.report_of(follower, "build")

@@ -6,7 +6,7 @@ from ebrig.builds.run import Run
 from ebrig.core.progress import Progress
 from ebrig.core.report import Report
 from ebrig.core.request import BuildRequest
-from ebrig.easybuild import arguments
+from ebrig.easybuild import arguments, configuration
 
 
 def build_and_report(request: BuildRequest, progress: Progress) -> Report:
@@ -34,6 +34,6 @@ def follow_up(report: Report, run: Run) -> None:
 
 def with_its_executor(request: BuildRequest) -> BuildRequest:
     """What only fetches, checks or edits files needs no compute node, and may need this host's network."""
-    words = list(map(str, arguments.parse(request.eb_args))) if request.options.executor != "local" else []
+    words = list(map(str, configuration.shared_by(request))) if request.options.executor != "local" else []
     stays_here = arguments.only_fetch(words) or arguments.utility_option_among(words)
     return request.with_options(executor="local") if stays_here else request

@@ -14,7 +14,7 @@ from ebrig.core.progress import Progress
 from ebrig.core.report import Build, Finding, Report
 from ebrig.core.request import BuildRequest
 from ebrig.core.run_directory import RunDirectory
-from ebrig.easybuild import arguments, layout
+from ebrig.easybuild import arguments, configuration, layout
 
 FOLDER = "check"
 
@@ -42,7 +42,7 @@ def add_to(report: Report, run: Run, build: Callable[[BuildRequest, Progress], R
 
 
 def _other_number_of_jobs(run: Run, passed: Sequence[Build]) -> int:
-    chosen = arguments.value_of(arguments.parse(run.request.eb_args), "parallel") or ""
+    chosen = arguments.value_of(configuration.shared_by(run.request), "parallel") or ""
     cores = int(chosen) if chosen.isdigit() else max(each.cores or machine.cores() for each in passed)
     # One fewer, unless the build would then be serial and hide a race.
     return cores - 1 if cores > 2 else cores + 1

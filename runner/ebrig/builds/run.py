@@ -26,7 +26,7 @@ from ebrig.core.request import BuildRequest
 from ebrig.core.run_directory import RunDirectory
 from ebrig.core.secrets import secrets_of, without_secrets
 from ebrig.core.settings import cache_directory
-from ebrig.easybuild import arguments
+from ebrig.easybuild import arguments, configuration
 from ebrig.engines import leftovers
 from ebrig.images.pinned import with_pins
 from ebrig.reports import stored
@@ -47,7 +47,8 @@ class Run:
         self.options = checks.with_stack_layout(request)
         self.source = with_pins(checks.check(self.options), self.options, request.pins)
         variables = checks.variables(self.options)
-        self.secrets = secrets_of(self.options, variables, arguments.secrets_among(request.eb_args))
+        words = list(map(str, configuration.shared_by(request)))
+        self.secrets = secrets_of(self.options, variables, arguments.secrets_among(words))
         self.watchdog = watchdog or Watchdog(self.options.timeout)
         self.cache = BuildCache(cache_directory(self.options))
         self.remotes = RemoteCaches(self.options, self.watchdog)

@@ -132,4 +132,4 @@ def request_of(call: Invocation, easyconfigs: list[str] | None) -> "BuildRequest
 
     return BuildRequest(
         easyconfigs=easyconfigs or (), eb_args=call.eb_args, options=call.options_with_system()
-    )
+    ).with_eb_args_of_settings()

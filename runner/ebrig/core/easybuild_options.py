@@ -1,14 +1,21 @@
-"""EasyBuild's options as a report lists them, and what is known of each in configuration.toml."""
+"""EasyBuild's options as a report or a file lists them, and what is known of each."""
 
+import glob
+import os
 import re
 import tomllib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cache
 from pathlib import Path
 
 from pydantic import BaseModel
 
 Value = str | bool
+# These name files on the host, in a list with commas and wildcards.
+FILE_OPTIONS = (
+    *("hooks", "include-easyblocks", "include-toolchains", "include-module-naming-schemes"),
+    *("external-modules-metadata", "modules-header", "modules-footer", "configfiles"),
+)
 
 
 class Shaping(BaseModel):
@@ -34,6 +41,25 @@ def shaping() -> dict[str, Shaping]:
 def is_harmless(name: str) -> bool:
     """Whether it has no effect on what is installed, or on whether that passes."""
     return bool(re.fullmatch("|".join(_knowledge().harmless), name))
+
+
+def anchored(words: Sequence[str], folder: Path, unless_in: Path | None = None) -> tuple[str, ...]:
+    """The arguments in a file of that folder, with the whole paths of the files that they name there."""
+
+    def whole(name: str) -> str:
+        def is_in(place: Path | None) -> bool:
+            return bool(place and name and (os.path.exists(place / name) or glob.glob(name, root_dir=place)))
+
+        return os.path.abspath(folder / name) if is_in(folder) and not is_in(unless_in) else name
+
+    naming = {f"--{name}" for name in (*FILE_OPTIONS, "ignoreconfigfiles", "easystack")}
+    result = []
+    for before, word in zip(["", *words], words, strict=False):
+        flag, equals, value = ("", "", word) if before in naming else word.partition("=")
+        if before in naming or flag in naming:
+            word = flag + equals + ",".join(whole(name.strip()) for name in value.split(","))
+        result.append(word)
+    return tuple(result)
 
 
 def settings_in(words: Iterable[str]) -> dict[str, Value]:

@@ -150,6 +150,7 @@ class PlannedNode(ResolvedNode, frozen=True):
     uses_ccache: bool = False
     own_files: dict[RelativePath, Input] = {}  # by their paths below layout.FILES
     withheld_easyblocks: list[str] = []  # included ones that it is not expected to use
+    has_robot: bool = True  # without it, no dependency is built for this one
     is_goal: bool = False  # the job that makes one part of the graph is to make this one
     is_for_another_job: bool = False  # and that job needs this one
 

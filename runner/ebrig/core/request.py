@@ -4,6 +4,7 @@ import ipaddress
 import math
 import os
 import re
+import shlex
 from contextlib import suppress
 from pathlib import Path, PurePath, PurePosixPath
 from typing import Annotated, Any, Self
@@ -19,6 +20,7 @@ from pydantic import (
 )
 
 from ebrig.core import choices
+from ebrig.core.easybuild_options import anchored
 from ebrig.core.errors import unknown
 from ebrig.core.lock import Pins
 from ebrig.core.model import Model
@@ -141,6 +143,15 @@ def _words(value: Any) -> Any:
     if isinstance(value, str):
         raise ValueError('Write the command as a list of words, such as ["update-cache", "/apps"].')
     return value
+
+
+def _split(value: Any) -> Any:
+    return shlex.split(value) if isinstance(value, str) else value
+
+
+def _eb_args(words: tuple[str, ...], info: ValidationInfo) -> tuple[str, ...]:
+    folder = (info.context or {}).get("folder")
+    return anchored(words, folder) if folder else words
 
 
 class UserMount(BaseModel, frozen=True):
@@ -310,6 +321,10 @@ class RunOptions(HostOptions):
 class SiteOptions(HostOptions):
     # A run never uses it, so it is not stored with one.
     after_install: Annotated[tuple[str, ...], BeforeValidator(_words)] = Field(default=(), exclude=True)
+    # A request has these at the start of its own.
+    eb_args: Annotated[tuple[str, ...], BeforeValidator(_split), AfterValidator(_eb_args)] = Field(
+        default=(), exclude=True
+    )
 
 
 class Options(RunOptions, SiteOptions, RemoteOptions, ReachOptions, InputOptions, GitOptions, TargetOptions):
@@ -318,7 +333,7 @@ class Options(RunOptions, SiteOptions, RemoteOptions, ReachOptions, InputOptions
 
 # Any other excluded field is no setting. A matrix, or the command that submits a run, gives it to its jobs.
 SETTINGS_OF_A_RUN = tuple(name for name, field in Options.model_fields.items() if not field.exclude)
-SETTING_NAMES = (*SETTINGS_OF_A_RUN, "after_install")
+SETTING_NAMES = (*SETTINGS_OF_A_RUN, "after_install", "eb_args")
 
 
 class TheirBuilds(Model, frozen=True):
@@ -342,6 +357,9 @@ class BuildRequest(Model, frozen=True):
     afresh: tuple[str, ...] = Field(default=(), exclude=True)  # the keys of entries to build again
     earlier_image: ImageInfo | None = Field(default=None, exclude=True)  # used if the engine still has it
     pins: Pins = Field(default=Pins(), exclude=True)
+
+    def with_eb_args_of_settings(self) -> Self:
+        return self.replace(eb_args=(*self.options.eb_args, *self.eb_args))
 
     @property
     def names_something(self) -> bool:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
+from ebrig.core.easybuild_options import FILE_OPTIONS as FILE_OPTIONS
 from ebrig.core.errors import UsageError
 from ebrig.core.secrets import secrets_in, secrets_in_headers
 
@@ -19,17 +20,6 @@ INJECTING = ("inject-checksums", "inject-checksums-to-json")
 _UTILITIES = (*STYLE_CHECKS, *INJECTING, "check-conflicts", "extended-dry-run", "fix-deprecated-easyconfigs")
 _NOT_INSTALLING = frozenset([*HALTING, *FETCHING, *_UTILITIES])
 _NOT_BUILDING = frozenset(["module-only", "sanity-check-only", *FETCHING, *_UTILITIES])
-# These name files on the host, in a list with commas and wildcards.
-FILE_OPTIONS = (
-    "hooks",
-    "include-easyblocks",
-    "include-toolchains",
-    "include-module-naming-schemes",
-    "external-modules-metadata",
-    "modules-header",
-    "modules-footer",
-    "configfiles",
-)
 # ebrig fetches these itself. For each, the repository that it is about.
 CHANGES = {
     "from-pr": "easyconfigs",
@@ -40,11 +30,19 @@ CHANGES = {
 _SUBDIRS = ("subdir-software", "subdir-modules", "subdir-data")
 EULA_OPTION = "accept-eula-for"
 SECRET_OPTIONS = ("http-header-fields-urlpat",)
+NO_ROBOT = "--disable-robot"
+# Each use of these counts. Of any other option, only the last does.
+_REPEATABLE = (*CHANGES, *SECRET_OPTIONS, "easystack", "try-amend")
+# For these, 1 and 0 are values, and not on and off.
+_NUMERIC = re.compile(
+    r"(max-)?parallel|umask|group|deprecated|job-.+|wait-on-lock.*|package-release|module-cache-suffix"
+    r"|.*-(timeout|max-age|max|maxsize|pr|version)|max-fail-ratio.*"
+)
 _REQUESTED_ONLY = (*REDUCING, "set-default-module")
 # These do less only with this value; the agent knows them too.
 _REDUCING_SPELLINGS = ("--strict=ignore", "--disable-mpi-tests")
 # The plan says which builds are hidden, and which are left after filtering.
-_PLANNING_ONLY = ("hidden", "filter-ecs", "only-blocks", "map-toolchains")
+_PLANNING_ONLY = ("hidden", "filter-ecs", "only-blocks", "map-toolchains", "robot")
 
 _REFUSED = {
     "Use ebrig's --prefix.": ("installpath", "prefix", "pretend"),
@@ -56,7 +54,7 @@ _REFUSED = {
         *("failed-install-logs-path", "failed-install-build-dirs-path"),
     ),
     "Use ebrig's --sources.": ("sourcepath", "sourcepath-data"),
-    "Use ebrig's --robot-path; dependencies are always resolved.": ("robot-paths",),
+    "Use ebrig's --robot-path.": ("robot-paths",),
     "Submit the ebrig command itself as the job.": ("job",),
     "Every run writes report.md and comment.md; ebrig report post uploads them.": (
         *("upload-test-report", "dump-test-report"),
@@ -102,7 +100,7 @@ _TRYING = (
 )
 _KNOWN = (
     *(*_REQUESTED_ONLY, *FETCHING, *FILE_OPTIONS, *SECRET_OPTIONS, *_PLANNING_ONLY, *_REMEDIES, *_TRYING),
-    *(*CHANGES, *_UTILITIES, *_SUBDIRS, "robot", "easystack"),
+    *(*CHANGES, *_UTILITIES, *_SUBDIRS, "easystack", "ignoreconfigfiles"),
 )
 _SHORT = {
     "a": "avail-easyconfig-params",
@@ -159,19 +157,36 @@ def parse(words: Sequence[str]) -> list[Argument]:
             )
     for argument in arguments:
         _check(argument)
-    if len(utilities := sorted({each.flag for each in arguments if utility_option_among([each.flag])})) > 1:
+    return in_effect(arguments)
+
+
+def in_effect(arguments: Sequence[Argument]) -> list[Argument]:
+    """Without those that a later one overrides. Lists of licences and of configuration files are joined."""
+    last: dict[object, Argument] = {}
+    for each in arguments:
+        earlier = last.pop(key := each if each.name in _REPEATABLE else each.name, None)
+        if each.name in (EULA_OPTION, "configfiles", "ignoreconfigfiles") and earlier and earlier.value:
+            values = f"{earlier.value},{each.value or ''}".split(",")[::-1]
+            each = Argument(each.flag, ",".join(list(dict.fromkeys(filter(None, values)))[::-1]))
+        last[key] = each
+    if (
+        len(utilities := sorted({each.flag for each in last.values() if utility_option_among([each.flag])}))
+        > 1
+    ):
         raise UsageError(
             f"EasyBuild would do only one of {' and '.join(utilities)}.", "Run ebrig once for each."
         )
-    return _with_one_eula_list([argument for argument in arguments if argument.name != "robot"])
+    return list(last.values())
 
 
-def _with_one_eula_list(arguments: list[Argument]) -> list[Argument]:
-    """EasyBuild would read only the last."""
-    lists = [each for each in arguments if each.name == EULA_OPTION and each.value]
-    others = [each for each in arguments if each not in lists]
-    joined = Argument(f"--{EULA_OPTION}", ",".join(str(each.value) for each in lists))
-    return [*others, joined] if lists[1:] else arguments
+def word_for(name: str, value: str) -> str:
+    """The argument for an option that a file or a variable gives as a name and a value."""
+    if not (value.isdigit() and _NUMERIC.fullmatch(name)):
+        if value.lower() in ("1", "true", "yes", "y", "on"):
+            return f"--{name}"
+        if value.lower() in ("0", "false", "no", "off"):
+            return f"--disable-{name}"
+    return f"--{name}={value}"
 
 
 def _long_form(letter: str) -> str:
@@ -180,9 +195,9 @@ def _long_form(letter: str) -> str:
 
 def _check(argument: Argument) -> None:
     name = argument.name
-    if argument.flag == "--disable-robot" or (name == "robot" and argument.value):
+    if name == "robot" and argument.value:
         name = "robot-paths"
-    if name in _REMEDIES and not (argument.flag.startswith("--disable-") and name != "robot-paths"):
+    if name in _REMEDIES and not argument.flag.startswith("--disable-"):
         raise UsageError(f"EasyBuild's {argument.flag} cannot be used here.", _REMEDIES[name])
     if name in (*FILE_OPTIONS, "easystack") and argument.value is None:
         raise UsageError(f"EasyBuild's {argument.flag} needs a file.")
@@ -213,7 +228,7 @@ def _check_change(argument: Argument) -> None:
 
 def for_planning(arguments: Iterable[Argument]) -> list[str]:
     """Nearly all, so that a misspelt option is found before any build."""
-    return [str(argument) for argument in arguments if argument.name not in (*FETCHING, *_UTILITIES)]
+    return [str(argument) for argument in arguments if argument.name not in (*FETCHING, *_UTILITIES, "robot")]
 
 
 def for_build(

@@ -9,6 +9,7 @@ import yaml
 from ebrig.core.errors import UsageError, unknown
 from ebrig.core.files.reading import read_text
 from ebrig.core.pasted_text import damage_in
+from ebrig.easybuild import arguments
 
 SUFFIXES = (".yml", ".yaml")
 _KEYS = ("easyconfigs", "easybuild_version", "robot")  # EasyBuild reads the last two and ignores them
@@ -92,8 +93,9 @@ def _words(option: str, value: Any, where: str) -> list[str]:
     if option in _REPEATED_OPTIONS:
         return [f"{flag}={each}" for each in values]
     text = ",".join(values)
-    if text.lower() in ("true", "yes", "on", "", "null", "~"):
+    if text.lower() in ("", "null", "~"):
         return [flag]
-    if text.lower() in ("false", "no", "off"):
-        return [f"--disable-{option}"]
-    return [flag, text] if len(option) == 1 else [f"{flag}={text}"]
+    word = arguments.word_for(option.lstrip("-"), text)
+    if len(option) > 1 or word.startswith("--disable-"):
+        return [word]
+    return [flag, text] if "=" in word else [flag]

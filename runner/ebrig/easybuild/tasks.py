@@ -168,7 +168,6 @@ class AgentTasks:
     ) -> Task:
         """It sees only what it is given here, and the agent."""
         chosen = {argument.name for argument in arguments.parse(node.arguments)}
-        chosen |= {name.removeprefix("EASYBUILD_").lower().replace("_", "-") for name in self.variables}
         is_varied = self.options.is_varied and node.requested
         instructions = {
             "task": "build",

@@ -216,7 +216,7 @@ class Matrix:
             easyconfigs=self.request.easyconfigs or entry.easyconfigs or top.easyconfigs,
             eb_args=(*top.eb_args, *entry.eb_args, *self.request.eb_args),
             options=options,
-        )
+        ).with_eb_args_of_settings()
         return Cell(
             name=name,
             axes=dict(zip(AXES, point, strict=True)),

@@ -64,14 +64,17 @@ class MatrixReader:
     def _entry(self, keys: Keys, table: dict[str, Any]) -> Entry:
         if not isinstance(allow_failure := table.get("allow_failure", False), bool):
             raise UsageError(f"{self._file.place(*keys, 'allow_failure')} must be true or false.")
-        options = {name: value for name, value in table.items() if name not in AXES}
+        options = {name: value for name, value in table.items() if name not in (*AXES, "eb_args")}
         names = self._words((*keys, "easyconfigs"), table.get("easyconfigs", []))
+        words = table.get("eb_args", [])
+        if not isinstance(words, str):
+            words = [word for _, word in self._words((*keys, "eb_args"), words)]
         return Entry(
             keys=keys,
             axes={axis: self._axis(axis, (*keys, axis), table[axis]) for axis in AXES if axis in table},
             options=validated(Options, self._file, keys, options),
             easyconfigs=tuple(found for at, name in names for found in self._easyconfigs(at, name)),
-            eb_args=tuple(word for _, word in self._words((*keys, "eb_args"), table.get("eb_args", []))),
+            eb_args=validated(Options, self._file, keys, {"eb_args": words})["eb_args"],
             allow_failure=allow_failure,
         )
 

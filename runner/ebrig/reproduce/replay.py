@@ -1,8 +1,8 @@
 """The request that builds the files of a run, or of a lock, again."""
 
 import json
-import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -18,7 +18,7 @@ from ebrig.core.plan import PlannedNode
 from ebrig.core.request import Options
 from ebrig.core.run_directory import RunDirectory
 from ebrig.core.settings import cache_directory
-from ebrig.easybuild import arguments, layout
+from ebrig.easybuild import arguments, configuration, layout
 from ebrig.easybuild.arguments import Argument
 from ebrig.reproduce import locked
 
@@ -57,7 +57,8 @@ def of(run: Path, ours: Options, only: str | None = None) -> Replay | None:
         replay.settings.pop("requested_env", None)
     entries = []
     for node in nodes:
-        given = arguments.for_build(arguments.parse(node.asked_with), node.requested, needed_by_others=False)
+        asked = arguments.parse(_as_arguments(node.asked_with, options, inputs, ours, replay))
+        given = arguments.for_build(asked, node.requested, needed_by_others=False)
         words = _words([*["--hidden"] * node.hidden, *given], inputs, ours, replay)
         entries.append((_easyconfig(node, inputs), words))
     return _requesting(entries, replay, cache_directory(ours))
@@ -69,15 +70,38 @@ def of_lock(lock: Lock, ours: Options) -> Replay:
     for build in (each for each in lock.builds if each.requested):
         if not (path := _stored_easyconfig(build.file or "", folder)):
             raise UsageError(f"The lock lacks the text of {build.easyconfig}.", "Their run did not find it.")
-        entries.append((str(path), _words(_without_licences(build.arguments, replay), folder, ours, replay)))
-    for name in {"env", "requested_env"} & replay.settings.keys():
-        replay.settings[name] = _without_licences(replay.settings[name], replay)
+        given = _as_arguments(build.arguments, lock.settings, folder, ours, replay)
+        entries.append((str(path), _words(_without_licences(given, replay), folder, ours, replay)))
     return _requesting(entries, replay, cache_directory(ours))
+
+
+def _as_arguments(
+    words: Sequence[str], theirs: Options | LockedSettings, inputs: Path, ours: Options, replay: Replay
+) -> list[str]:
+    """Earlier releases stored variables and configuration files, and these can name any file of this host."""
+    given, weaker = arguments.parse(words), []
+    for name in (arguments.value_of(given, configuration.FILES) or "").split(","):
+        try:
+            weaker += configuration.of_files([path]) if (path := _stored(name, inputs)) else []
+        except UsageError:
+            path = None
+        replay.left_out += [f"--{configuration.FILES}"] * bool(name and not path)
+    for name, equals, value in (entry.partition("=") for entry in theirs.env):
+        with suppress(UsageError):  # ebrig's own argument beat it
+            weaker += configuration.of_variable(name, value) if equals and _is_an_option(name) else []
+    unwanted = {configuration.FILES, configuration.IGNORED_FILES, "robot"}
+    beaten = {each.name for each in given}
+    merged = arguments.in_effect([*(each for each in weaker if each.name not in beaten), *given])
+    return [str(each) for each in merged if each.name not in unwanted]
+
+
+def _is_an_option(entry: str) -> bool:
+    return entry.startswith(configuration.PREFIX)
 
 
 def _without_licences(words: Sequence[str], replay: Replay) -> list[str]:
     """Nobody can accept one for somebody else."""
-    accepting = [word for word in words if re.match(r"(--|EASYBUILD_)accept.eula", word, re.IGNORECASE)]
+    accepting = [word for word in words if word.startswith("--accept-eula")]
     replay.left_out += [word for word in accepting if word not in replay.left_out]
     return [word for word in words if word not in accepting]
 
@@ -85,8 +109,10 @@ def _without_licences(words: Sequence[str], replay: Replay) -> list[str]:
 def _settings(theirs: Options | LockedSettings, folders: Sequence[Path]) -> dict[str, Any]:
     carried = [*_CARRIED, *["stack_module_path"] * bool(theirs.stack)]
     settings = {name: getattr(theirs, name) for name in carried if getattr(theirs, name)}
+    if theirs.requested_env:
+        settings["requested_env"] = [entry for entry in theirs.requested_env if not _is_an_option(entry)]
     return settings | {
-        "env": [entry for entry in theirs.env if "=" in entry],
+        "env": [entry for entry in theirs.env if "=" in entry and not _is_an_option(entry)],
         "robot_path": list(map(str, folders)),
     }
 

@@ -20,10 +20,16 @@ def junit(result):
     }
 
 
+def unseen(project, line):
+    """Options that give EasyBuild a configuration file of which ebrig knows nothing, as an image can."""
+    project.write("user/easybuild/config.cfg", f"[override]\n{line}\n")
+    return ["--mount=user:/user", "--env=XDG_CONFIG_HOME=/user"]
+
+
 def test_a_failure_names_step_command_lines_and_log(project, each_release):
     app = project.software("app", build="cc -c broken.c", files={"broken.c": "int x = absent;\n"})
     # With this option EasyBuild 4 exits 0 after a failure.
-    options = ["--easybuild", each_release, "--env", "EASYBUILD_DUMP_TEST_REPORT=/tmp/report.md"]
+    options = ["--easybuild", each_release, *unseen(project, "dump-test-report = /tmp/report.md")]
 
     result = project.build(app, *options).assert_status("failed")
 
@@ -48,11 +54,11 @@ def test_a_failure_names_step_command_lines_and_log(project, each_release):
     assert [(each.easyconfig, each.status) for each in theirs.builds] == [(app, "failed")]
 
 
-@pytest.mark.parametrize("option", ["--env=EASYBUILD_EXTENDED_DRY_RUN=1", "-- --filter-ecs=*app*"])
+@pytest.mark.parametrize("option", ["extended-dry-run = 1", "--filter-ecs=*app*"])
 def test_nothing_built_is_a_failure(project, release, option):
-    result = project.build(project.software("app"), "--easybuild", release, *option.split()).assert_status(
-        "failed"
-    )
+    given = ["--", option] if option.startswith("--") else unseen(project, option)
+
+    result = project.build(project.software("app"), "--easybuild", release, *given).assert_status("failed")
 
     assert (result.report["succeeded"], result.cause["kind"]) == (0, "nothing-built")
     assert "**FAILED**" in result.read("comment.md")
@@ -102,7 +108,7 @@ def test_a_dependencys_tests_are_never_ignored(project):
 def test_doing_less_is_partial_however_it_was_configured(project):
     app = project.software("app", test="false")
 
-    result = project.build(app, "--env", "EASYBUILD_SKIP_TEST_STEP=1").assert_status("partial")
+    result = project.build(app, *unseen(project, "skip-test-step = 1")).assert_status("partial")
 
     assert result.report["reductions"] == ["--skip-test-step"]
 

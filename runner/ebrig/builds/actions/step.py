@@ -1,6 +1,6 @@
 """From a plan to its actions and decisions, which are saved in the run directory."""
 
-from ebrig.builds.actions import blockers, ccache, deciding, downloads, keys, os_packages, parts
+from ebrig.builds.actions import blockers, ccache, deciding, downloads, keys, os_packages, parts, robot
 from ebrig.builds.actions.factory import ActionFactory
 from ebrig.builds.image_supply import ImageSupply
 from ebrig.builds.plan.hardware import built_without_gpu
@@ -34,7 +34,7 @@ def plan_actions(
     all_keys = (key for node in nodes for key in [node.key, *node.other_keys])
     workspace.resources.enter_context(cache.using(all_keys, monitor.watchdog.check))
     nodes, of_stacks = comparison.with_decisions(nodes, target.stage, target.stacks)
-    nodes = shortcuts.with_decisions(nodes)
+    nodes = robot.with_blockers(shortcuts.with_decisions(nodes))
     monitor.warn(shortcuts.remotes.pull_faults.new_findings())
     if request.parts:
         workspace.write(WHOLE_PLAN, parts.whole_plan(nodes))

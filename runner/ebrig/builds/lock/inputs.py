@@ -58,7 +58,7 @@ def lock_of(plan: KeyedPlan, target: Target, known: Provenance, secrets: Secrets
             microarch=(known.cpu and known.cpu.emulated_target) or native if native else None,
             gpus=next((each[action.GPUS] for each in parts if action.GPUS in each), None),
         ),
-        settings=_settings(options),
+        settings=_settings(options, target.tasks.variables),
         mounts={
             each.target: LockedMount(digest=target.mounts[each.target].digest, writable=each.writable)
             for each in sorted(options.mount, key=lambda mount: mount.target)
@@ -69,8 +69,9 @@ def lock_of(plan: KeyedPlan, target: Target, known: Provenance, secrets: Secrets
     )
 
 
-def _settings(options: Options) -> LockedSettings:
-    variables = {entry.partition("=")[0]: entry for entry in options.env}
+def _settings(options: Options, passed: Mapping[str, str]) -> LockedSettings:
+    # A variable that is an option of EasyBuild's is among the arguments.
+    variables = {name: entry for entry in options.env if (name := entry.partition("=")[0]) in passed}
     return LockedSettings(
         prefix=options.prefix,
         compile_for=options.compile_for,

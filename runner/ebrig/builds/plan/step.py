@@ -222,6 +222,7 @@ class Planner:
                 origin=str(origin) if is_users else None,
                 sha256=self._stage.digest(node.path),
                 stack=stacks[0] if stacks and (self._reuses(given) or not node.requested) else None,
+                has_robot=arguments.NO_ROBOT not in map(str, given),
                 asked_with=arguments.for_build(given, requested=True, needed_by_others=False),
                 arguments=arguments.for_build(given, node.requested, node.id in needed, node.id in tools),
             )

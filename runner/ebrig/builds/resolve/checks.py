@@ -18,7 +18,7 @@ from ebrig.core.request import (
 )
 from ebrig.core.secrets import is_secret
 from ebrig.core.settings import cache_directory, proxies
-from ebrig.easybuild import arguments, releases
+from ebrig.easybuild import arguments, configuration, releases
 from ebrig.images.recipe import Recipe
 from ebrig.images.selection import image_source
 from ebrig.images.source import ImageSource
@@ -38,7 +38,7 @@ def check(options: Options) -> ImageSource:
 
 def with_stack_layout(request: BuildRequest) -> Options:
     """Unless told otherwise, a stack is laid out as the builds on it are."""
-    options, subdir = request.options, arguments.value_of(arguments.parse(request.eb_args), "subdir-modules")
+    options, subdir = request.options, arguments.value_of(configuration.shared_by(request), "subdir-modules")
     if subdir is None or options.stack_module_path != Options().stack_module_path:
         return options
     return options.replace(stack_module_path=(os.path.join(subdir, "all"),))
@@ -78,7 +78,9 @@ def check_paths(options: InputOptions) -> None:
 
 def variables(options: ReachOptions) -> dict[str, str]:
     """What the builds get from --proxy and --env."""
-    return ({} if options.offline else proxies(options)) | given_variables(options)
+    given = given_variables(options).items()
+    passed = {name: value for name, value in given if not configuration.is_option(name, value, options)}
+    return ({} if options.offline else proxies(options)) | passed
 
 
 def given_variables(options: ReachOptions) -> dict[str, str]:
@@ -106,6 +108,11 @@ def _check_combination(options: Options, source: ImageSource) -> None:
     if needs_5 and (options.python or "").startswith("2"):
         raise UsageError(f"EasyBuild {options.easybuild} does not run on Python 2.", older)
     for name, _, value in (entry.partition("=") for entry in options.requested_env):
+        if name.startswith(configuration.PREFIX):
+            remedy = (
+                "Give it with --env. An option that makes a build do less reaches only the requested builds."
+            )
+            raise UsageError(f"--requested-env cannot set {name}, which is an option of EasyBuild.", remedy)
         if is_secret(name, value, options.not_secret):
             raise UsageError(
                 f"--requested-env cannot keep the value of {name} secret.", "Give it with --env."

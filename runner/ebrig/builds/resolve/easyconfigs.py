@@ -13,7 +13,7 @@ from ebrig.core.errors import UsageError, suggestion, unknown
 from ebrig.core.files.outputs import walk_inputs
 from ebrig.core.files.reading import missing, read_bytes, read_text
 from ebrig.core.request import BuildRequest, InputOptions, Options
-from ebrig.easybuild import arguments, easystack, history
+from ebrig.easybuild import arguments, configuration, easystack, history
 from ebrig.easybuild.arguments import Argument
 from ebrig.easybuild.releases import Release
 
@@ -44,8 +44,7 @@ class EasyconfigFinder:
     ) -> tuple[list[RequestedEasyconfig], BuildRequest]:
         """Also returns the request with its paths made absolute, so that it can be made again anywhere."""
         given = self._with_files_found(arguments.parse(request.eb_args), [Path.cwd()])
-        shared = tuple(argument for argument in given if argument.name != "easystack")
-        stacks = [str(argument.value) for argument in given if argument.name == "easystack"]
+        shared, stacks = self._in_effect(given)
         checkout = self.checkouts.of(shared)
         wanted = request.easyconfigs or ([] if stacks else [path.name for path in checkout.easyconfigs])
         if not (wanted or stacks or may_name_nothing):
@@ -66,13 +65,22 @@ class EasyconfigFinder:
             targets += found
             names += map(_lasting_name, found)
         stack_paths = [_absolute(stack) for stack in stacks]
-        targets += [target for path in stack_paths for target in self._stacked(path, shared)]
+        targets += [target for path in stack_paths for target in self._stacked(path, given)]
         for name in set(self.options.easystack_entry) - self._entries if stack_paths else ():
             raise unknown("easystack entry", name, self._entries)
-        kept = [*(each for each in shared if each.name not in arguments.CHANGES), *checkout.pinned]
+        kept = [
+            *(each for each in given if each.name not in (*arguments.CHANGES, "easystack")),
+            *checkout.pinned,
+        ]
         words = [*map(str, kept), *(f"--easystack={path}" for path in stack_paths)]
         repeatable = request.replace(easyconfigs=tuple(names), eb_args=tuple(words))
         return list(dict.fromkeys(map(self._with_changes, targets))), repeatable
+
+    def _in_effect(self, given: Sequence[Argument]) -> tuple[tuple[Argument, ...], list[str]]:
+        """With what configuration files and variables add. The easystack files are returned apart."""
+        found = self._with_files_found(configuration.merged(given, self.options, [Path.cwd()]), [Path.cwd()])
+        stacks = [str(argument.value) for argument in found if argument.name == "easystack"]
+        return tuple(argument for argument in found if argument.name != "easystack"), stacks
 
     def _with_changes(self, target: RequestedEasyconfig) -> RequestedEasyconfig:
         checkout = self.checkouts.of(target.arguments)
@@ -85,7 +93,7 @@ class EasyconfigFinder:
             given.append(Argument("--include-easyblocks", ",".join(files), files))
         return replace(target, arguments=tuple(given), tree=checkout.tree)
 
-    def _stacked(self, path: Path, shared: tuple[Argument, ...]) -> Iterator[RequestedEasyconfig]:
+    def _stacked(self, path: Path, shared: Sequence[Argument]) -> Iterator[RequestedEasyconfig]:
         places = [path.parent, Path.cwd()]
         for entry in easystack.read(path):
             self._entries.add(entry.easyconfig)
@@ -93,10 +101,10 @@ class EasyconfigFinder:
                 continue
             try:
                 own = self._with_files_found(arguments.parse(entry.words), places)
-                for target in self._named(entry.easyconfig, (*shared, *own), places):
+                for target in self._named(entry.easyconfig, self._in_effect([*shared, *own])[0], places):
                     yield replace(target, folders=(*target.folders, path.parent))
             except UsageError as error:
-                raise UsageError(f"In {path}: {error.message}", error.remedy) from None
+                raise UsageError(f"In {path}: {error.message}", error.remedy, error.evidence) from None
 
     def _named(
         self, name: str, given: tuple[Argument, ...], places: Sequence[Path]
@@ -139,8 +147,8 @@ class EasyconfigFinder:
     def _with_files_found(self, given: Sequence[Argument], places: Sequence[Path]) -> list[Argument]:
         found = []
         for argument in given:
-            if argument.name in arguments.FILE_OPTIONS and argument.value:
-                patterns = argument.value.split(",")
+            if argument.name in arguments.FILE_OPTIONS and argument.value and not argument.files:
+                patterns = filter(None, map(str.strip, argument.value.split(",")))
                 paths = [path for pattern in patterns for path in self._files(argument, pattern, places)]
                 argument = Argument(argument.flag, ",".join(paths), tuple(paths))
             found.append(argument)

@@ -7,7 +7,7 @@ from pathlib import Path
 from ebrig.builds.agent import AgentRunner
 from ebrig.builds.image_supply import ImageSupply
 from ebrig.builds.monitor import Monitor
-from ebrig.builds.resolve import checks, mount_inputs, mounts, work_directory
+from ebrig.builds.resolve import checks, host_configuration, mount_inputs, mounts, work_directory
 from ebrig.builds.resolve.checkouts import Checkouts
 from ebrig.builds.resolve.cpu import choose_cpu, cpu_warnings
 from ebrig.builds.resolve.easyconfigs import EasyconfigFinder, RequestedEasyconfig
@@ -65,6 +65,7 @@ class Resolver:
                 "--slurm-env passes on the variables of a Slurm job, and this is not one.", remedy
             )
         easyconfigs = self.find_easyconfigs()
+        monitor.warn(host_configuration.findings(self.request))
         gpu_request = gpus.request(options.demanded_gpus)
         engine, release = self.connect(), self.obtain_release()
         stage = StagedInputs(

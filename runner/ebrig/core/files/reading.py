@@ -16,6 +16,7 @@ _MOST_MIB = {
     "easyconfig": 8,
     "easystack file": 8,
     "settings file": 2,
+    "configuration file": 2,
     "matrix file": 2,
 }
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from ebrig.core.errors import UsageError
 from ebrig.core.files.reading import missing
 from ebrig.core.request import BuildRequest, InputOptions, Options
-from ebrig.easybuild import arguments, easystack
+from ebrig.easybuild import arguments, configuration, easystack
 from ebrig.easybuild.easyconfig import helpers_of
 from ebrig.images import site_recipe
 from ebrig.matrix.changed.repository import Change
@@ -58,13 +58,18 @@ def goals_of(request: BuildRequest, change: Change, with_whole_repository: bool)
     return goals + [Goal(path.name, path, words, is_extra=bool(named)) for path in others]
 
 
-def option_files(words: tuple[str, ...], stack: Path | None, change: Change) -> dict[Path, str]:
+def option_files(
+    words: tuple[str, ...], stack: Path | None, options: Options, change: Change
+) -> dict[Path, str]:
     """With the option that names each. Their helpers count, and so do those that were deleted."""
-    files: dict[Path, str] = {}
+    named, places = arguments.parse(words), [*([stack.parent] if stack else []), Path.cwd()]
+    files = dict.fromkeys(configuration.files_of(named, options, places), configuration.FILES)
+    with suppress(UsageError):  # the build reports it
+        named = configuration.merged(named, options, places)
     deleted = [path for path in change.touched if not path.exists()]
-    for argument in (each for each in arguments.parse(words) if each.name in arguments.FILE_OPTIONS):
+    for argument in (each for each in named if each.name in arguments.FILE_OPTIONS):
         for given in str(argument.value).split(","):
-            for place in {Path.cwd(), stack.parent if stack else Path.cwd()}:
+            for place in places:
                 pattern = os.path.abspath(place / os.path.expanduser(given))
                 found = [Path(each) for each in {pattern, *glob.glob(pattern)} if os.path.isfile(each)]
                 found += [helper for file in found for helper in helpers_of(file)]

@@ -94,7 +94,9 @@ class _Selection:
     progress: Progress
 
     def __post_init__(self) -> None:
-        self._option_files = cache(lambda words, stack: option_files(words, stack, self.change))
+        self._option_files = cache(
+            lambda words, stack: option_files(words, stack, self._options, self.change)
+        )
         self._options = self.requests[0].options
 
     def certain(self, settings: Sequence[Path]) -> dict[Goal, str]:
