@@ -31,9 +31,18 @@ def record():
         # type: (Any, Any, str, Any) -> None
         earlier = len(loads)
         original(block, step, methods)
-        if step == easyblock.SANITYCHECK_STEP and loads[earlier:] and os.access(block.installdir, os.W_OK):
+        path = os.path.join(block.installdir, _FILE)
+        # Under --module-only, the record of a read-only installation is there already.
+        places = [block.installdir, os.path.dirname(path), path]
+        is_writable = all(os.access(each, os.W_OK) for each in places if os.path.exists(each))
+        if (
+            step == easyblock.SANITYCHECK_STEP
+            and loads[earlier:]
+            and os.path.isdir(places[0])
+            and is_writable
+        ):
             content = json.dumps(loads[earlier], indent=1, sort_keys=True, separators=(",", ": "))
-            write_file(os.path.join(block.installdir, _FILE), content + "\n")
+            write_file(path, content + "\n")
 
     wrap(easyblock.EasyBlock, "load_module", load_module)
     wrap(easyblock.EasyBlock, "run_step", run_step)

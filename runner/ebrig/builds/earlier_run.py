@@ -90,6 +90,8 @@ def _difference(then: KeyedNode, now: KeyedNode) -> str | None:
         return "the request changed"
     if _obstacles(then) != _obstacles(now) and (then.blockers or now.problem):
         return "what blocked it changed"
+    if now.installed:  # no key stands for all the files of a stack
+        return "its installation may have changed"
     if then.decision.differs and now.decision.runs:
         return "the entry that was kept no longer serves"
     fetches = not (now.blockers or now.stack) and arguments.fetches_to_build(now.arguments)

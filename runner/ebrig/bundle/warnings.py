@@ -22,7 +22,8 @@ def on_licences(nodes: Sequence[PlannedNode]) -> Iterator[Finding]:
 
 def on_native_cpu(manifest: Manifest) -> Iterator[Finding]:
     if manifest.needs.cpu.native:
-        message = f"It was built for the native CPU, {manifest.needs.cpu.target}, and may crash on others."
+        cpu = f"the native CPU, {target}" if (target := manifest.needs.cpu.target) else "an unknown CPU"
+        message = f"It was built for {cpu}, and may crash on others."
         advice = "Build with --optarch for the site's oldest CPU, and test it with ebrig verify --cpu."
         yield Finding(kind="native-cpu", message=message, advice=advice)
 

@@ -17,7 +17,7 @@ from ebrig.cache.outputs import outputs_among
 from ebrig.cache.remote.statement import ImageDescription
 from ebrig.core import migrations
 from ebrig.core.files.hashing import file_digest
-from ebrig.core.files.trees import open_to_owner, walk
+from ebrig.core.files.trees import open_to_owner, reached_without_links, walk
 from ebrig.core.plan import Lineage
 from ebrig.core.report import Build, Finding
 
@@ -86,6 +86,12 @@ class Entry:
     def mode_as_built(self, name: str, mode: int) -> int:
         """Of a path below the tree."""
         return self._modes.get(name, mode)
+
+    def restore_modes(self, copy: Path) -> None:
+        """In a copy of its tree."""
+        for name, mode in self._modes.items():
+            if ".." not in name.split("/") and reached_without_links(copy, name):
+                (copy / name).chmod(mode)
 
     @cached_property
     def _modes(self) -> dict[str, int]:

@@ -1,5 +1,6 @@
 """The dependency graph. A node's type says which steps of the pipeline it has been through."""
 
+import re
 from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime
 from functools import cached_property
@@ -88,6 +89,32 @@ class Lineage(Model, frozen=True):
     shared: dict[Difference, str]
 
 
+class Installed(Model, frozen=True):
+    """The installation of which a build gets a copy, for an option such as --module-only."""
+
+    options: list[str]
+    digest: str
+    key: str | None = None  # of an entry in the cache, unless it is in a stack
+    stack: str | None = None
+    folder: str | None = None
+    module_file: str | None = None
+    differs: list[str] = []  # what has changed since it was built
+    is_moved: bool = False  # the copy lies at another path than it was built for
+
+    @property
+    def is_only_checked(self) -> bool:
+        return "--sanity-check-only" in self.options
+
+    @property
+    def has_other_sources(self) -> bool:
+        """Whether a source or a patch that it was built from now has other content."""
+        return any(re.fullmatch(r"the (source|patch) .* changed", each) for each in self.differs)
+
+    @property
+    def gets_only_a_module(self) -> bool:
+        return "--module-only" in self.options and not self.is_only_checked
+
+
 class Problem(BaseModel, frozen=True):
     """Why an easyconfig cannot be built at all."""
 
@@ -150,6 +177,7 @@ class PlannedNode(ResolvedNode, frozen=True):
     uses_ccache: bool = False
     own_files: dict[RelativePath, Input] = {}  # by their paths below layout.FILES
     withheld_easyblocks: list[str] = []  # included ones that it is not expected to use
+    installed: Installed | None = None
     has_robot: bool = True  # without it, no dependency is built for this one
     is_goal: bool = False  # the job that makes one part of the graph is to make this one
     is_for_another_job: bool = False  # and that job needs this one
@@ -177,6 +205,11 @@ class KeyedNode(PlannedNode, frozen=True):
     pull_bytes: int = 0
     missing_files: list[NamedFile] = []
     blockers: list[Finding] = []
+
+    @property
+    def keys_in_use(self) -> list[str]:
+        copied = [self.installed.key] if self.installed and self.installed.key else []
+        return [self.key, *self.other_keys, *copied]
 
     @property
     def cached(self) -> bool:

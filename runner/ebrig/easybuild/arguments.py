@@ -10,6 +10,7 @@ from ebrig.core.secrets import secrets_in, secrets_in_headers
 
 # A build with one of these can end without a module, so nothing can be built on it.
 HALTING = ("stop", "sanity-check-only", "module-only", "skip")
+ON_INSTALLED = ("--sanity-check-only", "--module-only", "--skip")
 _SKIPPING = ("skip-test-step", "skip-test-cases", "skip-sanity-check", "skip-extensions")
 REDUCING = (*HALTING, *_SKIPPING, "ignore-test-failure", "ignore-checksums")
 FOR_GPUS = ("cuda-compute-capabilities", "amdgcn-capabilities")
@@ -36,7 +37,7 @@ _REPEATABLE = (*CHANGES, *SECRET_OPTIONS, "easystack", "try-amend")
 # For these, 1 and 0 are values, and not on and off.
 _NUMERIC = re.compile(
     r"(max-)?parallel|umask|group|deprecated|job-.+|wait-on-lock.*|package-release|module-cache-suffix"
-    r"|.*-(timeout|max-age|max|maxsize|pr|version)|max-fail-ratio.*"
+    r"|.*-(timeout|max-age|max|maxsize|from-pr|version)|max-fail-ratio.*"
 )
 _REQUESTED_ONLY = (*REDUCING, "set-default-module")
 # These do less only with this value; the agent knows them too.

@@ -143,4 +143,4 @@ def test_what_has_been_carried_over_from_the_host_is_not_named(here, monkeypatch
     assert finding.advice.endswith(
         f"add: --env EASYBUILD_UMASK -- --configfiles={here.parent}/site/easybuild.d/b.cfg"
     )
-    assert finding.evidence == ["EASYBUILD_SOURCEPATH cannot be passed on. Use ebrig's --sources."]
+    assert finding.advice.startswith("EASYBUILD_SOURCEPATH cannot be passed on. Use ebrig's --sources. To")

@@ -65,7 +65,7 @@ def _keyed(
         external = {name: stacks.digest_of_external(name) for name in node.external_modules}
         node = node.replace(
             needs={name: used[name].digest for name in node.dependencies} | external,
-            sees_stacks=bool(external) or any(each.sees_stacks for each in below),
+            sees_stacks=bool(external or node.installed) or any(each.sees_stacks for each in below),
             module_folders=_module_folders(below),
         )
         own = action_of(node)

@@ -92,7 +92,7 @@ def _build(
     known: dict[str, Outcome],
     parallel: int,
 ) -> Iterator[Outcome]:
-    used = [node.key, *filter(None, (outcome.build.cache_key for outcome in known.values()))]
+    used = [*node.keys_in_use, *filter(None, (outcome.build.cache_key for outcome in known.values()))]
     run.workspace.resources.enter_context(run.cache.using(used, run.watchdog.check))
     directory, name = run.directory, node.name
     for left in (directory.tree(name), directory.work(name), directory.log(name), directory.events(name)):

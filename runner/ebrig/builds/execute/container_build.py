@@ -14,7 +14,7 @@ from ebrig.builds.actions import downloads, memberships, os_packages
 from ebrig.builds.actions.action import HOST_CPU, Action, changes
 from ebrig.builds.actions.factory import ActionFactory
 from ebrig.builds.agent import AgentRunner
-from ebrig.builds.execute import resuming, utility_options
+from ebrig.builds.execute import installed_copy, resuming, utility_options
 from ebrig.builds.execute.late_files import LateFiles
 from ebrig.builds.execute.outcome import CHANGED_INPUT, Outcome
 from ebrig.builds.execute.prefix import Prefix
@@ -146,6 +146,8 @@ class Builder:
                 and resuming.copy_earlier_files(self.resumed, node, work, tree.root, watchdog.check)
             ):
                 raise _CannotResume("the files of the earlier build could not be copied")
+            if node.installed and not resumes:
+                installed_copy.put_into(tree, node.installed, workspace.cache, watchdog.check)
             prefix = Prefix(tree, tasks.options.prefix)
             sources.copy_for(node, scratch / "sources")
             _add_config_guess(tasks.options.sources, scratch / "sources")
@@ -212,6 +214,8 @@ class Builder:
             on_unverified = any(workspace.cache.is_unverified(each.root) for each in build.trees)
             tree = replace(tree, uncacheable=uncacheable, is_built_on_unverified=on_unverified)
 
+            if node.installed and outcome.build.status == "built":
+                installed_copy.drop_if_only_checked(tree, node.installed)
             try:
                 self._storage.keep(node, outcome, tree)
             finally:

@@ -37,8 +37,13 @@ def findings(request: BuildRequest) -> Iterator[Finding]:
         yield Finding(
             kind="host-configuration",
             message=f"This run does not use {', '.join([*names, *files])}, which plain eb would read.",
-            evidence=remedies,
-            advice=f"To pass that on, add: {shlex.join(words)}" if words else "",
+            advice=" ".join(
+                [
+                    *remedies,
+                    *[f"To pass {'the rest' if remedies else 'that'} on, add: {shlex.join(words)}"]
+                    * bool(words),
+                ]
+            ),
         )
 
 

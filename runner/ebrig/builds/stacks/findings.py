@@ -16,7 +16,8 @@ def of(plan: KeyedPlan, tasks: AgentTasks, stacks: StackModules) -> Iterator[Fin
     facts = tasks.facts
     for stack in tasks.options.stack:
         taken = [node for node in plan.nodes if node.stack == str(stack)]
-        if not taken and any(node.dependencies for node in plan.nodes):
+        is_copied = any(node.installed and node.installed.stack == str(stack) for node in plan.nodes)
+        if not (taken or is_copied) and any(node.dependencies for node in plan.nodes):
             roots = [root for root in tasks.stack_module_paths if root.is_relative_to(stack)]
             in_lua = any(next(root.glob("**/*.lua"), None) for root in roots)
             unreadable = in_lua and facts.modules_tool and facts.modules_tool.name != "Lmod"

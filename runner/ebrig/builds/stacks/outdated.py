@@ -20,8 +20,12 @@ _LARGEST_COPY = 256 << 20
 
 def note_files(node: PlannedNode, installation: Path) -> None:
     """EasyBuild's own record has nothing of the sources, and a bundle drops its copies of the easyblocks."""
-    if is_real_folder(record := installation / "easybuild"):
-        digests = {path: each.digest for path, each in _compared(node).items()}
+    record = installation / "easybuild"
+    # A copy was built from what its own record says. If that is only eb's, it has just been overwritten.
+    if node.installed and (not node.installed.differs or os.path.lexists(record / _BUILT_FROM)):
+        return
+    if is_real_folder(record):
+        digests = {path: UNKNOWN if node.installed else each.digest for path, each in _compared(node).items()}
         with suppress(OSError):
             mode = record.stat().st_mode
             record.chmod(mode | stat.S_IWUSR)
@@ -36,14 +40,14 @@ def reasons(plan: BuildPlan, stage: StagedInputs, record_of: Callable[[str], Pat
     # No bundle brings what only builds need. If that outdated others, no installation could mend them.
     shipped, found = plan.needed_to_run(), dict[str, str]()
     for node in (node for node in plan.nodes if node.stack):
-        changes = list(_changes(node, stage, record_of(str(node.stack_module))))
+        changes = list(changes_of(node, stage, record_of(str(node.stack_module))))
         below = [name for name in node.dependencies if name in found and name in shipped]
         if changes := changes or [f"the dependency {name} is outdated" for name in below]:
             found[node.id] = "; ".join(at_most(4, changes))
     return found
 
 
-def _changes(node: PlannedNode, stage: StagedInputs, record: Path | None) -> Iterator[str]:
+def changes_of(node: PlannedNode, stage: StagedInputs, record: Path | None) -> Iterator[str]:
     is_alias = os.path.basename(str(node.stack_module)).startswith(".modulerc")
     if is_alias or not node.own_files or stage.is_of_a_stack(node.path):
         return

@@ -34,6 +34,7 @@ _OF_THE_BUILD = re.compile(r"(?<![\w.-])(?:/ebrig/|/tmp/eb-)[^\s'\";|&)]*|(?<=op
 
 def software(node: PlannedNode, build: Build, module: Module) -> Software:
     unusable = [command for command in build.sanity_commands if _OF_THE_BUILD.search(command)]
+    is_as_given = not (node.installed and node.installed.has_other_sources)
     return Software(
         **dict(module),
         requested=node.requested,
@@ -41,8 +42,8 @@ def software(node: PlannedNode, build: Build, module: Module) -> Software:
         commit=node.commit,
         edited=node.edited,
         group=node.group,
-        sources=build.sources,
-        patches=build.patches,
+        sources=build.sources if is_as_given else [],
+        patches=build.patches if is_as_given else [],
         sanity_commands=[command for command in build.sanity_commands if command not in unusable],
         sanity_commands_left_out=[_OF_THE_BUILD.sub("...", command) for command in unusable],
         os_packages=node.declared_os_packages,
@@ -68,7 +69,7 @@ def manifest(
         libstdcxx=newest(versions, "GLIBCXX"),
         os_libraries=sorted({use.library for use in of_the_os if not use.may_be_loaded_already}),
         os_packages=[list(group) for group in sorted(groups)],
-        cpu=_cpu(report),
+        cpu=Cpu(target=None, flags=None, native=True) if any(map(_is_of_a_stack, nodes)) else _cpu(report),
         cuda_capabilities=sorted(
             {each for node in nodes for each in node.cuda_capabilities}, key=version_numbers
         ),
@@ -86,6 +87,11 @@ def manifest(
     )
     listed = dict(contents) | contents.model_dump(include={"modes"})
     return Manifest(origin=origin, software=all_software, left_out=left_out, needs=needs, **listed)
+
+
+def _is_of_a_stack(node: PlannedNode) -> bool:
+    """Its programs are, and the run does not know which CPU they were compiled for."""
+    return bool(node.installed and node.installed.stack and not node.installed.gets_only_a_module)
 
 
 def _cpu(report: Report) -> Cpu:

@@ -2,6 +2,7 @@
 
 import functools
 import os
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -41,7 +42,8 @@ _ONLY_IN_A_BUILD = ("/ebrig", "/tmp")
 
 
 def is_installed(run: FinishedRun, node: PlannedNode) -> bool:
-    return run.status_of(node) in ("built", "cached") and not node.stack
+    is_only_checked = node.installed and node.installed.is_only_checked
+    return run.status_of(node) in ("built", "cached") and not (node.stack or is_only_checked)
 
 
 class Packer:
@@ -100,6 +102,15 @@ class Packer:
         ]:
             message = "These were stopped before they were installed, and are left out."
             yield Finding(kind="partial", message=message, evidence=stopped)
+        if copied := [
+            str(n.module)
+            for n in nodes
+            if n.id in self._packed and n.installed and "--skip" in n.installed.options
+        ]:
+            message = (
+                "This run added to these, and did not build them. The bundle has the whole installations."
+            )
+            yield Finding(kind="partial", message=message, evidence=copied)
         if linked := [str(node.module) for node in self._linked_to]:
             message = "The software links to these build dependencies, so it needs them to run."
             yield Finding(kind="build-dependency", message=message, evidence=linked)
@@ -126,6 +137,9 @@ class Packer:
                     "Build it without the secret, or with --not-secret NAME if the value is not a secret."
                 )
                 raise UsageError(message, remedy, finding.evidence)
+        if (installed := node.installed) and installed.is_moved:
+            message = f"{installed.folder} was copied to another prefix, and would not work there."
+            raise UsageError(message, f"Run it again with --prefix {installed.stack}.")
         tree = run.tree_of(node, self._cache)
         module_file = modulefiles.file_of(tree.root / str(node.module_file))
         has_only_alias = not module_file and not (tree.root / str(node.install_dir)).exists()
@@ -168,7 +182,9 @@ class Packer:
         records = run_records.pattern_for(tree.root, str(node.install_dir))
         # A hidden module and its visible twin share one directory.
         if (installation := tree.installation()) and not writer.holds(name := str(node.install_dir)):
-            writer.add_tree(name, installation, records, mode_as_built)
+            is_hollow = node.installed and node.installed.gets_only_a_module  # the rest is a copy
+            unwanted = re.compile(f"{re.escape(name)}/.*", re.DOTALL) if is_hollow else records
+            writer.add_tree(name, installation, unwanted, mode_as_built)
         modules = str(node.module_file).partition("/")[0]
         for path in walk(tree.root, skip=[installation] if installation else []):
             name = as_name(os.fsencode(path.relative_to(tree.root)))

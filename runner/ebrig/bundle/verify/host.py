@@ -65,7 +65,9 @@ def _check_modules_tool(manifest: Manifest, results: Results) -> None:
 def _check_cpu(manifest: Manifest, results: Results) -> None:
     target, flags = manifest.needs.cpu.target, manifest.needs.cpu.flags
     if target not in cpu.targets(manifest.needs.arch):
-        message = f"This CPU was not checked: ebrig does not know what {target or flags} needs."
+        message = (
+            f"This CPU was not checked: ebrig does not know what {target or flags or 'the bundle'} needs."
+        )
         results.note(Finding(kind="cpu-flags", message=message))
     elif lacking := cpu.lacks_for(str(target)):
         finding = Finding(
