@@ -96,5 +96,8 @@ def _lacking_files(plan: KeyedPlan, kept: SourceCache) -> Iterator[KeyedNode]:
         if not node.stack and not node.problem and not_at_hand(node, kept):
             words = [*arguments.without(node.arguments, [*arguments.HALTING, *arguments.FETCHING]), "--fetch"]
             yield node.replace(
-                arguments=words, blockers=[], decision=Decision(runs=True, reason="to be fetched")
+                arguments=words,
+                installed=None,
+                blockers=[],
+                decision=Decision(runs=True, reason="to be fetched"),
             )

@@ -5,6 +5,7 @@ No container gets them as they are. So an option is refused, staged, keyed and h
 
 import configparser
 import os
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -39,7 +40,18 @@ def merged(given: Sequence[Argument], options: Options, places: Sequence[Path]) 
     beaten = {each.name for each in given if each.name in arguments.CHANGES}
     beaten.update(["optarch"] if options.optarch else [])
     kept = [*(each for each in weaker if each.name not in beaten), *given]
-    return arguments.in_effect([each for each in kept if each.name not in (FILES, IGNORED_FILES)])
+    found = arguments.in_effect([each for each in kept if each.name not in (FILES, IGNORED_FILES)])
+    _check_repository(arguments.value_of(found, "repositorypath") or "", options)
+    return found
+
+
+def _check_repository(path: str, options: Options) -> None:
+    """EasyBuild would fail over it only when the build is done."""
+    writable = [layout.WORK, "/tmp", *(mount.target for mount in options.mount if mount.writable)]
+    writable += [] if Path(options.prefix) in options.stack else [options.prefix]
+    if path.startswith("/") and not any(map(Path(path.partition(",")[0]).is_relative_to, writable)):
+        remedy = "Leave it out: each installation keeps its easyconfig and its patches in easybuild/."
+        raise UsageError(f"EasyBuild's --repositorypath names {path}, where no build can write.", remedy)
 
 
 def shared_by(request: BuildRequest) -> list[Argument]:
@@ -115,7 +127,7 @@ def _read(path: Path, parser: _Parser) -> list[tuple[str, str]]:
     text, alone = read_text("configuration file", path), _Parser(default_section="", interpolation=None)
     try:
         for each in (alone, parser):
-            each.read_file((line.rstrip("\n") for line in text.splitlines()), path.name)
+            each.read_file(text.splitlines(), path.name)
     except configparser.MissingSectionHeaderError as error:  # its message quotes the line, secrets and all
         raise UsageError(
             f"Line {error.lineno} of {path} is in no section.", damage_in(text) or _LAYOUT
@@ -141,6 +153,11 @@ def _words(parser: _Parser, keys: Sequence[tuple[str, str]], path: Path) -> Iter
         except configparser.InterpolationError:
             remedy = "Define each %(NAME)s under [DEFAULT], and write a percent sign as %%."
             raise UsageError(f"Cannot fill in the value of {name} in {path}.", remedy) from None
+        if re.search(r"""\s#|^(["']).*\1$""", value):
+            message = (
+                f"EasyBuild would take the comment or the quotes of {name} in {path} as part of its value."
+            )
+            raise UsageError(message, "Write no quotes, and put a comment on a line of its own.")
         yield arguments.word_for(f"{section}-" * (section in _PREFIXING_SECTIONS) + name, value)
 
 

@@ -93,7 +93,10 @@ def test_a_configuration_file_may_lie_in_a_mount():
         ("[config]\nrpath = 1\nrpath = 0\n", "'rpath' in section 'config' already exists"),
         ("[config]\numask = %(s3cret)s\n", "Cannot fill in the value of umask"),
         ("[basic]\nrobot-paths = /e:%(DEFAULT_ROBOT_PATHS)s\n", "a.cfg: .*--robot-path"),
+        ("[override]\nfilter-deps = zlib,M4  # ours\n", "comment or the quotes of filter-deps"),
+        ("[override]\nhide-deps = 'zlib'\n", "comment or the quotes of hide-deps"),
         ("[basic]\nrobot = /e\n", "--robot-path"),
+        ("[config]\nrepositorypath = /apps/ebfiles\n", "no build can write"),
     ],
 )
 def test_a_wrong_configuration_file(text, expected):

@@ -167,3 +167,13 @@ def test_only_the_affected_entries_of_an_easystack_are_selected(ebrig, repositor
 
     assert sorted(set(re.findall(r"--easystack-entry=(\S+)", printed.out))) == entries, printed
     assert ("stack.yml" in printed.out) == bool(entries)
+
+
+@pytest.mark.parametrize("route", ["-- --configfiles=%s/site.cfg", "--env=EASYBUILD_HOOKS=%s/hooks.py"])
+def test_a_change_of_hooks_counts_by_whatever_route_they_are_named(ebrig, repository, route):
+    repository.commit(SITE | {"site.cfg": "[config]\nhooks = hooks.py\n"})
+    repository.git("branch", "--force", "develop")
+    repository.commit({"helper.py": "X = 2\n"})
+    top = "easybuild/easyconfigs"
+
+    assert affected(ebrig, f"{top}/l/lib/lib-2.0.eb", *(route % top).split()) == ["lib-2.0.eb"]

@@ -63,7 +63,7 @@ def test_it_names_no_file_and_no_variable_of_this_host_and_accepts_no_licence(tm
         builds=[build("app", arguments=arguments)],
         settings={
             "prefix": "/apps",
-            "env": ["HOME", "A=b", "EASYBUILD_ACCEPT_EULA_FOR=CUDA"],
+            "env": ["HOME", "A=b", "EASYBUILD_ACCEPT_EULA_FOR=CUDA", f"EASYBUILD_MODULES_HEADER={hooks}"],
             "stack": ["/stack"],
         },
         mounts={"/data": {"digest": "0", "writable": True}},
@@ -97,3 +97,14 @@ def test_a_lock_of_format_1_opens_whole(tmp_path):
     assert stored.encode() == text
     assert "dependencies = [('libgreet', '1.0')]" in Path(easyconfig).read_text()
     assert locked.as_report(stored).status == "success"
+
+
+def test_the_configuration_file_of_an_earlier_release_is_carried_over_without_files_of_this_host(tmp_path):
+    (hooks := tmp_path / "hooks.py").touch()
+    own = build("app", arguments=["--configfiles=options/site.cfg"])
+    lines = ["[config]\n", f"hooks = {hooks}\n", "umask = 002\n"]
+    theirs = lock(builds=[own], files={own["file"]: {"lines": []}, "options/site.cfg": {"lines": lines}})
+
+    replayed = replay.of_lock(theirs, Options(cache_dir=tmp_path / "cache"))
+
+    assert (replayed.eb_args, replayed.left_out) == (["--umask=002"], ["--hooks"])

@@ -144,9 +144,7 @@ def findings(nodes: Sequence[KeyedNode]) -> Iterator[Finding]:
     lines = []
     for node, installed in sorted(found, key=lambda pair: not pair[1].differs):
         since = f", although {'; '.join(at_most(4, installed.differs))}" * bool(installed.differs)
-        lines.append(
-            f"{node.easyconfig} is not built, but copied from {installed.stack or 'the cache'}{since}"
-        )
+        lines.append(f"{node.easyconfig} starts as a copy from {installed.stack or 'the cache'}{since}")
     moved = next((installed.stack for _, installed in found if installed.is_moved), None)
     advice = f"The copy lies at another path. To keep its own, give --prefix {moved}." if moved else ""
     for first in lines[:1]:
