@@ -52,6 +52,7 @@ def test_a_description_asks_for_easyblocks_in_many_ways(description, needed, men
         (["1", "x"], "'x' is not a pull request"),
         ([f"{PULL}/12"], "is not a pull request of easybuild-easyconfigs"),
         (["1", "--", "--from-pr", "2"], "takes no --from-pr"),
+        (["1", "--env", "EASYBUILD_EASYSTACK=stack.yml"], "takes no --easystack"),
         (["1", "--detach"], "only with Slurm"),
         (["1", "--env", "GITHUB_TOKEN"], "would get your GitHub token"),
         (["1", "--requested-env", f"ANY={github.TOKEN}"], "would get your GitHub token"),

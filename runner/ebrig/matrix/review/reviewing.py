@@ -11,7 +11,7 @@ from ebrig.core.process import Watchdog
 from ebrig.core.progress import Progress
 from ebrig.core.report import Finding, Report
 from ebrig.core.run_directory import RunDirectory
-from ebrig.easybuild import arguments
+from ebrig.easybuild import arguments, configuration
 from ebrig.easybuild.git import BRANCH
 from ebrig.matrix import collecting, commands
 from ebrig.matrix.cell import VERDICTS, Cell, ExecutionOptions, MatrixRequest
@@ -70,13 +70,13 @@ def _systems(matrix: Matrix, posts: bool) -> list[Cell]:
         for cell in matrix.picked(matrix.cells(may_name_nothing=True))
     ]
     for request in (cell.request for cell in cells):
-        for argument in arguments.parse(request.eb_args):
+        for argument in (in_effect := configuration.shared_by(request)):
             if argument.name in _NAME_EASYCONFIGS:
                 remedy = "Leave it out, or use ebrig matrix."
                 raise UsageError(
                     f"A review builds each pull request alone, so it takes no {argument.flag}.", remedy
                 )
-        given = [*variables(request.options).values(), *request.options.requested_env, *request.eb_args]
+        given = [*variables(request.options).values(), *request.options.requested_env, *map(str, in_effect)]
         if any(token in text for token in tokens() for text in given):
             raise UsageError(
                 "The containers would get your GitHub token, and a pull request may run any code in them.",
