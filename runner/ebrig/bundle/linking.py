@@ -3,7 +3,7 @@
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from typing import NamedTuple
 
@@ -37,19 +37,26 @@ class Linker:
         self._find, self._find_in = cache(self._search), cache(self._look_in)
 
     def uses(self, modules: Sequence[Module]) -> list[LibraryUse]:
-        by_installation = {each.installation: each for each in modules}
         names = {posixpath.basename(path) for path in [*self._elves, *self._contents.links]}
+        return self.uses_from(self._elves, modules, names)
+
+    def uses_from(
+        self, starts: Iterable[str], modules: Sequence[Module], names: Container[str]
+    ) -> list[LibraryUse]:
+        """Of these ELF files and of all that they load. A program may have loaded a library in `names`."""
+        by_installation = {each.installation: each for each in modules}
+        by_name = {each.module: each for each in modules}
         files: dict[tuple[str, tuple[str, ...], _Found, bool], set[str]] = defaultdict(set)
         reached: set[str] = set()
 
         @cache
         def library_path(folder: str) -> tuple[str, ...]:
             if owner := by_installation.get(folder):
-                return tuple(p for each in reversed(closure(owner, modules)) for p in each.library_path)
+                return tuple(p for each in reversed(closure(owner, by_name)) for p in each.library_path)
             return library_path(posixpath.dirname(folder)) if folder != "/" else ()
 
         # Programs first: a library is judged as they load it, and only else on its own.
-        for start in sorted(self._elves, key=lambda path: (not self._elves[path].is_program, path)):
+        for start in sorted(starts, key=lambda path: (not self._elves[path].is_program, path)):
             is_program = self._elves[start].is_program
             if start in reached and not is_program:
                 continue

@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Callable, Container, Iterable
+from collections.abc import Callable, Container, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cache, cached_property, partial
 from typing import Annotated, Self
@@ -259,7 +259,11 @@ class Manifest(Contents):
         return self.groups.get(enclosing(path, self.groups) or "") if self.groups else None
 
     def closure(self, module: Module) -> list[Module]:
-        return closure(module, [*self.left_out, *self.software])
+        return closure(module, self._by_name)
+
+    @cached_property
+    def _by_name(self) -> dict[str, Module]:
+        return {each.module: each for each in [*self.left_out, *self.software]}
 
     def encode(self) -> bytes:
         """With one line for each file, which keeps it quick to write and fit for grep and diff."""
@@ -283,16 +287,14 @@ class Manifest(Contents):
         return as_bytes("".join(lines))
 
 
-def closure(module: Module, known: Iterable[Module]) -> list[Module]:
+def closure(module: Module, by_name: Mapping[str, Module]) -> list[Module]:
     """All that it loads, each after its own dependencies, and last itself."""
-    by_name = {each.module: each for each in known}
     ordered: list[Module] = []
-    pending = [(module, iter(module.dependencies))]
-    by_name.pop(module.module, None)
+    pending, seen = [(module, iter(module.dependencies))], {module.module}
     while pending:
-        dependency = next((by_name.pop(name) for name in pending[-1][1] if name in by_name), None)
-        if dependency:
-            pending.append((dependency, iter(dependency.dependencies)))
+        if name := next((name for name in pending[-1][1] if name in by_name and name not in seen), None):
+            seen.add(name)
+            pending.append((by_name[name], iter(by_name[name].dependencies)))
         else:
             ordered.append(pending.pop()[0])
     return ordered

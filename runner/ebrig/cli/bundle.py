@@ -1,13 +1,15 @@
 """`ebrig export`, `ebrig verify` and `ebrig install`."""
 
+import os
 import sys
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 from ebrig.cli import options
 from ebrig.cli.invocation import Invocation
 from ebrig.cli.options import argument, option, switch, taking
-from ebrig.core.errors import unknown
+from ebrig.core.errors import UsageError, unknown
 
 _FORMATS = ("bundle", "sif", "oci")
 _OF_A_SITE = (
@@ -52,27 +54,36 @@ def export(
     call.finish(exported, show_exported, 0 if exported.file else 1, always=True)
 
 
-@taking(*_OF_A_SITE, "gpus", "out", *options.OUTPUT)
+@taking(*_OF_A_SITE, "stack_module_path", "gpus", "out", *options.OUTPUT)
 def verify(
     call: Invocation,
-    bundle: Bundle,
+    path: Annotated[
+        Path, argument("BUNDLE|PREFIX", "A file that ebrig export wrote, - for standard input, or a tree.")
+    ],
     cpu: Annotated[
         str | None, option("NAME", "Run the programs on this CPU under qemu, such as zen2.")
     ] = None,
-    host: Annotated[
-        bool, switch("--host", "Check this machine instead. Nothing in the bundle is run.")
-    ] = False,
+    host: Annotated[bool, switch("--host", "Check this machine instead. No software is run.")] = False,
+    only: Annotated[
+        list[str] | None, option("MODULE", "Of a tree, check only this and what it needs. Repeatable.")
+    ] = None,
 ) -> None:
-    """Check that a bundle works on an OS that has no compilers.
+    """Check that a bundle or an installed tree works on an OS that has no compilers.
 
     It checks the libraries, modules and sanity commands, and writes a run directory. The default
-    architecture is that of the bundle.
+    architecture is that of the software.
     """
     from ebrig.bundle.verify import verifying
     from ebrig.cli.console.bundles import show_verification
+    from ebrig.site.verifying import InstalledTree
 
+    if is_tree := str(path) != "-" and os.path.isdir(path):
+        finish_first(path)
+    elif only:
+        raise UsageError(f"--only is for a tree, and {path} is not a folder.", "Leave it out.")
     with call.progress() as progress:
-        report = verifying.verify(bundle, call.flags, host, cpu, progress)
+        read_tree = partial(InstalledTree, path, only or (), host, progress) if is_tree else None
+        report = verifying.verify(path, call.flags, host, cpu, progress, read_tree)
     call.finish(report, show_verification, report.exit_code, always=True)
 
 

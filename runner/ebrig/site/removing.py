@@ -136,12 +136,7 @@ class _Removal:
 
     def _links_to(self, files: list[Path], module_paths: Sequence[str]) -> list[Path]:
         """Such as those of the module classes, and the default. They name the prefix that was built for."""
-        prefix, ends = self._tree.prefix, {}
-        built_for = {
-            each.facts.root.removesuffix(f"/{self._relative(each.installation)}")
-            for each in self._tree.modules.values()
-            if each.installation and each.facts.root
-        }
+        prefix, built_for, ends = self._tree.prefix, self._tree.built_for, {}
         for top in {prefix / each.partition("/")[0] for each in module_paths}:
             for link in filter(Path.is_symlink, _paths_below(top)):
                 end = posixpath.normpath(posixpath.join(link.parent, os.readlink(link)))

@@ -3,7 +3,7 @@
 import itertools
 import os
 import posixpath
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -29,6 +29,7 @@ class SiteModule:
     opens: list[str] = field(default_factory=list)  # such folders, which it makes available
     # The modules of this tree that it loads, after those that must be loaded before it can be seen.
     dependencies: list["SiteModule"] = field(default_factory=list, repr=False)
+    absent: list[str] = field(default_factory=list)  # what else it loads
 
     @property
     def load_as(self) -> str:
@@ -54,7 +55,10 @@ class SiteModule:
 class SiteTree:
     """The tree may lie elsewhere than it was built for, as a copy or a staged one does."""
 
-    def __init__(self, prefix: Path, module_paths: Sequence[str] = USUAL_MODULE_PATHS) -> None:
+    def __init__(
+        self, prefix: Path, module_paths: Sequence[str] = USUAL_MODULE_PATHS, stacks: Iterable[Path] = ()
+    ) -> None:
+        """The modules of `stacks` count as well, unless this tree has one of the same name."""
         if not prefix.is_dir():
             raise missing("folder", prefix)
         self.prefix = prefix.absolute()
@@ -63,6 +67,8 @@ class SiteTree:
         for module_path in module_paths:
             if reached_without_links(self.prefix, module_path):
                 self._read(module_path)
+        for other in (SiteTree(stack, module_paths) for stack in stacks):
+            self.modules, self._aliases = other.modules | self.modules, other._aliases | self._aliases
         self.modules = dict(sorted(self.modules.items()))
         self._link()
 
@@ -87,6 +93,18 @@ class SiteTree:
             for dependency in module.dependencies:
                 users[dependency].append(module)
         return {each: through for each, through in _reached(modules, users.__getitem__).items() if through}
+
+    @cached_property
+    def built_for(self) -> list[str]:
+        """The prefixes that its modules name, the most usual first."""
+        named = Counter(
+            posixpath.normpath(str(each.facts.root)).removesuffix(
+                f"/{each.installation.relative_to(self.prefix)}"
+            )
+            for each in self.modules.values()
+            if each.installation and each.installation.is_relative_to(self.prefix)
+        )
+        return [prefix for prefix, _ in named.most_common()]
 
     def _read(self, module_path: str) -> None:
         top = f"{self.prefix}/{module_path}"
@@ -166,16 +184,18 @@ class SiteTree:
         # What opens a folder comes first, from the top down, as the others search what it has opened.
         for module in sorted(self.modules.values(), key=lambda each: (not each.opens, each.name.count("/"))):
             module.dependencies = [each for each in gates.get(module.folder, ()) if each is not module]
+            module.absent = []
             for name in module.facts.loads:
                 opening = _reached(filter(_opens, module.dependencies), _opening_dependencies)
                 opened = sorted((f for each in opening for f in each.opens), key=len, reverse=True)
                 found = look_up(name, [module.folder, *opened, "Core", ""])
                 module.dependencies += [m for m in found if m is not module and m not in module.dependencies]
+                module.absent += [name] * (not found and name not in module.absent)
 
 
-def tree_with_modules(prefix: Path, module_paths: Sequence[str]) -> SiteTree:
+def tree_with_modules(prefix: Path, module_paths: Sequence[str], stacks: Iterable[Path] = ()) -> SiteTree:
     """A wrong folder must not pass for a tree in which nothing uses anything. An empty one is a new tree."""
-    tree = SiteTree(prefix, module_paths)
+    tree = SiteTree(prefix, module_paths, stacks)
     has_folder = any(
         reached_without_links(prefix, path) and (prefix / path).is_dir() for path in module_paths
     )

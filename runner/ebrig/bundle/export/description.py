@@ -29,11 +29,11 @@ from ebrig.easybuild import arguments, optarch
 
 # The build directory, the staged inputs, and EasyBuild's temporary directory, whose name is random.
 # And the OpenSSL wrapper's call to a public server, through the build's proxy.
-_OF_THE_BUILD = re.compile(r"(?<![\w.-])(?:/ebrig/|/tmp/eb-)[^\s'\";|&)]*|(?<=openssl s_client )[^|;]*")
+OF_THE_BUILD = re.compile(r"(?<![\w.-])(?:/ebrig/|/tmp/eb-)[^\s'\";|&)]*|(?<=openssl s_client )[^|;]*")
 
 
 def software(node: PlannedNode, build: Build, module: Module) -> Software:
-    unusable = [command for command in build.sanity_commands if _OF_THE_BUILD.search(command)]
+    unusable = [command for command in build.sanity_commands if OF_THE_BUILD.search(command)]
     is_as_given = not (node.installed and node.installed.has_other_sources)
     return Software(
         **dict(module),
@@ -45,7 +45,7 @@ def software(node: PlannedNode, build: Build, module: Module) -> Software:
         sources=build.sources if is_as_given else [],
         patches=build.patches if is_as_given else [],
         sanity_commands=[command for command in build.sanity_commands if command not in unusable],
-        sanity_commands_left_out=[_OF_THE_BUILD.sub("...", command) for command in unusable],
+        sanity_commands_left_out=[OF_THE_BUILD.sub("...", command) for command in unusable],
         os_packages=node.declared_os_packages,
     )
 

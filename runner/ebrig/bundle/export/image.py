@@ -49,7 +49,7 @@ def write_image(
         variables = {} if results.faults else checks.environment()
         if results.faults:
             return None, results.faults, results.notes
-        results.notes += coverage.on_modules_not_loaded(checks.unpacked, checks.probe, results)
+        results.notes += coverage.on_modules_not_loaded(checks.subject, checks.probe, results)
 
         progress.phase("Writing the image")
         reference = oci.reference_for([each for each in manifest.software if each.requested][-1].load_as)
@@ -58,7 +58,7 @@ def write_image(
             watch = Watch(log.write, tick)
             try:
                 layers = _layers(site.engine, base, options, scratch, watch)
-                layers = oci.with_software(layers, checks.unpacked, variables, scratch, tick)
+                layers = oci.with_software(layers, checks.subject, variables, scratch, tick)
                 method = compression.method_for(archive.name)
                 with (
                     archive.open("wb") as file,

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
-from ebrig.bundle.verify.unpacked import UnpackedBundle
+from ebrig.bundle.verify.subject import Mountable
 from ebrig.core.archive import members
 from ebrig.core.archive.compression import CHUNK
 from ebrig.core.choices import OCI_ARCHITECTURES
@@ -62,7 +62,7 @@ def of_sandbox(sandbox: Path, scratch: Path, tick: Tick) -> Layers:
 
 
 def with_software(
-    base: Layers, unpacked: UnpackedBundle, variables: Mapping[str, str], scratch: Path, tick: Tick
+    base: Layers, unpacked: Mountable, variables: Mapping[str, str], scratch: Path, tick: Tick
 ) -> Layers:
     exported = [f"export {name}={shlex.quote(text)}\n" for name, text in variables.items() if _is_name(name)]
     script = "".join(exported).encode(errors="surrogateescape")

@@ -20,6 +20,7 @@ from ebrig.bundle.install.survey import Survey
 from ebrig.bundle.manifest import Manifest, on_disk
 from ebrig.bundle.verify import host
 from ebrig.bundle.verify.results import Results, Verification
+from ebrig.bundle.verify.subject import Subject
 from ebrig.core.errors import HostError, UsageError
 from ebrig.core.process import Watchdog
 from ebrig.core.progress import Progress
@@ -70,7 +71,7 @@ def install(path: Path, request: InstallRequest, flags: Mapping[str, Any], progr
         destination = _destination(manifest.needs.prefix, root)
         results = Results(Verification(bundle=bundle.name))
         if request.checks_host:
-            host.check(manifest, results, root)
+            host.check(Subject(manifest, root), results)
         installed = Installed(
             status="failed",
             directory=str(destination),

@@ -12,14 +12,26 @@ from functools import reduce
 from pathlib import Path
 from typing import Any, Literal, Self
 
+from pydantic import BaseModel
+
 from ebrig.builds.stacks.record import BuiltOn, Summary, packages_digest, record_beside
 from ebrig.bundle.archive.reader import Bundle
-from ebrig.bundle.manifest import LARGEST_MANIFEST, Contents, Manifest, uses_of_the_os
+from ebrig.bundle.manifest import LARGEST_MANIFEST, Contents, Cpu, Manifest, Text, uses_of_the_os
 from ebrig.bundle.modulefiles import LUA
 from ebrig.core.files.hashing import short_digest, text_digest
 from ebrig.core.files.trees import read_regular
 from ebrig.core.lock import Lock, LockedBuild
 from ebrig.easybuild.easyconfig import code_digest
+
+
+class Checks(BaseModel):
+    """What `verify` needs to know of a build, as a bundle's manifest has it."""
+
+    sanity_commands: list[Text] = []
+    sanity_commands_left_out: list[Text] = []
+    os_packages: list[list[Text]] = []
+    cpu: Cpu | None = None
+    easybuild: str | None = None
 
 
 class Record(Contents, Summary):
@@ -29,6 +41,7 @@ class Record(Contents, Summary):
     time: int = 0  # that its files were given
     action: dict[str, Any] | None = None  # its part of the bundle's lock, with hashes in place of texts
     modules: Contents | None = None  # its module files, and the links to them
+    checks: Checks | None = None
 
     @classmethod
     def beside(cls, installation: Path) -> Self | None:
@@ -65,6 +78,8 @@ def records_of(bundle: Bundle) -> dict[str, Record]:
         if record := records.get(manifest.place_of(each)):
             record.commit, record.edited = each.commit, each.edited
             record.sources, record.patches = each.sources, each.patches
+            own = each.model_dump(include=set(Checks.model_fields))
+            record.checks = Checks(**own, cpu=manifest.needs.cpu, easybuild=manifest.origin.easybuild)
             if lock and each.module in builds:
                 record.action, record.key = actions[each.module], _key(each.module, builds, digests)
                 record.hooks = _hooks(builds[each.module], lock)

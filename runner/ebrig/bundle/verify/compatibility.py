@@ -6,6 +6,7 @@ from pathlib import Path
 from ebrig.bundle import modulefiles
 from ebrig.bundle.manifest import LibraryUse, Manifest, Module, Software, lies_in
 from ebrig.bundle.verify.results import Results
+from ebrig.bundle.verify.subject import Subject
 from ebrig.core.report import Finding
 
 
@@ -17,20 +18,21 @@ def fail_all(manifest: Manifest, finding: Finding, results: Results) -> None:
 
 def check_architecture(manifest: Manifest, arch: str, results: Results) -> bool:
     if arch != manifest.needs.arch:
-        message = f"The bundle is for {manifest.needs.arch}, and does not run on {arch}."
+        message = f"The {results.noun} is for {manifest.needs.arch}, and does not run on {arch}."
         advice = f"Build with --arch {arch}."
         fail_all(manifest, Finding(kind="architecture", message=message, advice=advice), results)
     return arch == manifest.needs.arch
 
 
-def check_has_software(manifest: Manifest, software: Software, is_there: bool, results: Results) -> None:
-    if manifest.is_hollow(software) and not is_there:
-        finding = Finding(
-            kind="no-software",
-            message=f"The bundle has the module {software.module}, but not its software.",
-            evidence=[f"Its run did less than a full build: {', '.join(manifest.origin.reductions)}"],
-            advice="Build it in full, or install the bundle where that software is already.",
-        )
+def check_has_software(subject: Subject, software: Software, is_there: bool, results: Results) -> None:
+    if subject.lacks(software) and not is_there:
+        message = f"The {results.noun} has the module {software.module}, but not its software."
+        finding = Finding(kind="no-software", message=message, advice="Install it again, or remove it.")
+        if reductions := subject.manifest.origin.reductions:
+            finding = finding.replace(
+                evidence=[f"Its run did less than a full build: {', '.join(reductions)}"],
+                advice="Build it in full, or install the bundle where that software is already.",
+            )
         results.fail(software, "dependencies", finding)
 
 
@@ -51,7 +53,7 @@ def check_left_out(
         names = ", ".join(each.module for each in absent[-3:]) + " and more" * (len(absent) > 3)
         finding = Finding(
             kind="missing-dependency",
-            message=f"{software.module} needs {names}, which the bundle leaves out.",
+            message=f"{software.module} needs {names}, which the {results.noun} leaves out.",
             evidence=[f"No module {each.module_file}" for each in absent[-20:]],
             advice=advice,
         )

@@ -7,7 +7,7 @@ from ebrig.bundle.modulefiles import HOW_TO_GET_TCL
 from ebrig.bundle.verify import recorded_environment
 from ebrig.bundle.verify.probing import Probe
 from ebrig.bundle.verify.results import Results
-from ebrig.bundle.verify.unpacked import UnpackedBundle
+from ebrig.bundle.verify.subject import Mountable
 from ebrig.core.host import cpu
 from ebrig.core.report import Finding, Gpu
 from ebrig.core.text import at_most, counted, printable
@@ -18,37 +18,32 @@ _MOST_NAMED = 30
 
 def of_the_host(manifest: Manifest, results: Results) -> Iterator[Finding]:
     results.details.commands_not_run = [text for each in manifest.software for text in each.sanity_commands]
-    message = (
-        "The hashes, the libraries and the CPU were checked on this host. Nothing of the bundle was run."
-    )
+    what = "hashes, the libraries" if results.noun == "bundle" else "libraries"
+    message = f"The {what} and the CPU were checked on this host. Nothing of the {results.noun} was run."
     yield Finding(kind="verified", message=message)
 
 
-def of_an_image(unpacked: UnpackedBundle, probe: Probe, results: Results) -> Iterator[Finding]:
+def of_an_image(subject: Mountable, probe: Probe, results: Results) -> Iterator[Finding]:
     details = results.details
-    details.elf_files = len(unpacked.elves)
+    details.elf_files = len(subject.elves)
     details.programs_run = sorted(set(map(printable, details.programs_run)))
-    if dangling := [
-        f"{path} -> {end}" for path, end in unpacked.outside_links.items() if end in probe.absent
-    ]:
-        message = f"Links in the bundle lead to files that {probe.system.title} lacks."
+    if dangling := [f"{path} -> {end}" for path, end in subject.outside_links.items() if end in probe.absent]:
+        message = f"Links in the {results.noun} lead to files that {probe.system.title} lacks."
         yield Finding(kind="dangling-link", message=message, evidence=at_most(_MOST_NAMED, dangling))
-    if unpacked.foreign:
+    if subject.foreign:
         message = "These ELF files are for another architecture, and were not checked."
-        yield Finding(kind="architecture", message=message, evidence=at_most(_MOST_NAMED, unpacked.foreign))
+        yield Finding(kind="architecture", message=message, evidence=at_most(_MOST_NAMED, subject.foreign))
     if details.commands_not_run:
         needs = "the build's files, the internet, a requirement or a module that was not loaded"
         message = f"These sanity commands were not run: they need {needs}."
         yield Finding(
             kind="not-run", message=message, evidence=at_most(_MOST_NAMED, details.commands_not_run)
         )
-    yield from on_modules_not_loaded(unpacked, probe, results)
-    yield from _on_gpus(unpacked.manifest, probe.gpus)
+    yield from on_modules_not_loaded(subject, probe, results)
+    yield from _on_gpus(subject.manifest, probe.gpus)
     if details.cpu:
-        details.programs_only_read = sorted(
-            set(map(printable, unpacked.programs)) - set(details.programs_run)
-        )
-        yield from _on_the_cpu(unpacked, details.cpu, details.programs_run, details.programs_only_read)
+        details.programs_only_read = sorted(set(map(printable, subject.programs)) - set(details.programs_run))
+        yield from _on_the_cpu(subject, details.cpu, details.programs_run, details.programs_only_read)
     counts = (
         f"ELF files read: {details.elf_files}; modules loaded: {len(details.modules_loaded)}; "
         f"sanity commands passed: {len(details.commands_passed)}."
@@ -56,13 +51,14 @@ def of_an_image(unpacked: UnpackedBundle, probe: Probe, results: Results) -> Ite
     yield Finding(kind="verified", message=f"Checked on {probe.system.title}. {counts}")
 
 
-def on_modules_not_loaded(unpacked: UnpackedBundle, probe: Probe, results: Results) -> Iterator[Finding]:
+def on_modules_not_loaded(subject: Mountable, probe: Probe, results: Results) -> Iterator[Finding]:
+    names = set(results.details.modules_not_loaded)
     lines = [
         f"{each.module}: checked in the environment that its module gave when it was built"
-        if recorded_environment.of(unpacked, each)
+        if recorded_environment.of(subject, each)
         else f"{each.module}: its build recorded no environment, so only its libraries were checked"
-        for each in unpacked.manifest.software
-        if each.module in results.details.modules_not_loaded
+        for each in subject.manifest.software
+        if each.module in names
     ]
     if lines:
         yield Finding(
@@ -73,14 +69,13 @@ def on_modules_not_loaded(unpacked: UnpackedBundle, probe: Probe, results: Resul
         )
 
 
-def _on_the_cpu(
-    unpacked: UnpackedBundle, name: str, ran: Sequence[str], read: Sequence[str]
-) -> Iterator[Finding]:
-    needs = unpacked.manifest.needs
-    if needs.cpu.target in cpu.targets(needs.arch) and cpu.lacks_for(str(needs.cpu.target), name):
+def _on_the_cpu(subject: Mountable, name: str, ran: Sequence[str], read: Sequence[str]) -> Iterator[Finding]:
+    built_for = {each.target for each in map(subject.cpu_of, subject.manifest.software) if each}
+    known = cpu.targets(subject.manifest.needs.arch)
+    if newer := [target for target in known if target in built_for and cpu.lacks_for(target, name)]:
         yield Finding(
             kind="cpu-flags",
-            message=f"It was built for {needs.cpu.target}, so code that did not run may fail on {name}.",
+            message=f"It was built for {', '.join(newer)}, so code that did not run may fail on {name}.",
             advice=f"To be sure, build with --optarch {name}.",
         )
     yield Finding(

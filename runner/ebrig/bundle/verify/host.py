@@ -1,4 +1,4 @@
-"""Checking this machine against a bundle's manifest. Nothing of the bundle runs, not even a module file."""
+"""Checking this machine against a bundle or a tree. Nothing of that runs, not even a module file."""
 
 import os
 import shutil
@@ -7,25 +7,22 @@ from functools import cache
 from pathlib import Path
 
 from ebrig.bundle import elf, modulefiles
-from ebrig.bundle.manifest import LibraryUse, Manifest, Module, on_disk
+from ebrig.bundle.manifest import LibraryUse, Manifest, Module
 from ebrig.bundle.verify import compatibility, libraries
 from ebrig.bundle.verify.libraries import Library, OsLibraries
 from ebrig.bundle.verify.results import Results
+from ebrig.bundle.verify.subject import Subject
 from ebrig.core.host import cpu, machine
 from ebrig.core.process import capture
 from ebrig.core.report import Finding
 
 
-def check(manifest: Manifest, results: Results, root: Path | None = None) -> None:
-    """What the bundle leaves out may also be staged under `root`."""
-    arch = machine.architecture()
+def check(subject: Subject, results: Results) -> None:
+    manifest, places, arch = subject.manifest, subject.on_this_host, machine.architecture()
     if not compatibility.check_architecture(manifest, arch, results):
         return
     how_to_add = "Or have its package installed on this host."
     system = OsLibraries("this host", _packages(manifest), _output("ldconfig", "-p"), how_to_add)
-
-    def places(path: str) -> list[Path]:
-        return [*([root / on_disk(path).lstrip("/")] if root else []), Path(on_disk(path))]
 
     def is_there(module: Module) -> bool:
         return any(map(compatibility.has_module, places(module.module_file)))
@@ -38,16 +35,15 @@ def check(manifest: Manifest, results: Results, root: Path | None = None) -> Non
     def find(use: LibraryUse) -> Library | None:
         return next(filter(None, map(library_at, [*use.places, *system.own_paths(use.library, arch)])), None)
 
-    all_uses = libraries.by_installation(manifest.needs.libraries, manifest)
     for software in manifest.software:
         installations = places(software.installation) if software.installation else []
-        compatibility.check_has_software(manifest, software, any(map(Path.is_dir, installations)), results)
+        compatibility.check_has_software(subject, software, any(map(Path.is_dir, installations)), results)
         absent = compatibility.check_left_out(manifest, software, is_there, "Install that first.", results)
-        uses = compatibility.not_from(absent, all_uses[software.installation])
+        uses = compatibility.not_from(absent, subject.uses_of(software))
         libraries.judge(manifest, software, uses, find, system, results)
         results.finished[software.module] = None
     libraries.list_os_packages(manifest, system, results)
-    _check_cpu(manifest, results)
+    _check_cpu(subject, results)
     _check_modules_tool(manifest, results)
 
 
@@ -55,27 +51,29 @@ def _check_modules_tool(manifest: Manifest, results: Results) -> None:
     """Each tool's start-up file sets its variable. sudo drops both."""
     if os.environ.get("LMOD_CMD") or not (os.environ.get("MODULES_CMD") or shutil.which("modulecmd")):
         return
-    message = "The bundle's modules are in Lua, which this host's Environment Modules cannot read."
+    message = f"The {results.noun}'s modules are in Lua, which this host's Environment Modules cannot read."
     finding = Finding(kind="module-syntax", message=message, advice=modulefiles.HOW_TO_GET_TCL)
     for software in manifest.software:
         if modulefiles.needs_lmod(manifest, software):
             results.fail(software, "module", finding)
 
 
-def _check_cpu(manifest: Manifest, results: Results) -> None:
-    target, flags = manifest.needs.cpu.target, manifest.needs.cpu.flags
-    if target not in cpu.targets(manifest.needs.arch):
-        message = (
-            f"This CPU was not checked: ebrig does not know what {target or flags or 'the bundle'} needs."
-        )
-        results.note(Finding(kind="cpu-flags", message=message))
-    elif lacking := cpu.lacks_for(str(target)):
-        finding = Finding(
-            kind="cpu-flags",
-            message=f"The bundle was built for {target}, and this CPU lacks {', '.join(lacking)}.",
-            advice=f"Build with --optarch {cpu.microarchitecture()}.",
-        )
-        compatibility.fail_all(manifest, finding, results)
+def _check_cpu(subject: Subject, results: Results) -> None:
+    known, lacks_for = cpu.targets(subject.manifest.needs.arch), cache(cpu.lacks_for)
+    what = "the bundle" if results.noun == "bundle" else "some software in the tree"
+    for software in subject.manifest.software:
+        built_for = subject.cpu_of(software)
+        if not built_for or built_for.target not in known:
+            target = (built_for and (built_for.target or built_for.flags)) or what
+            message = f"This CPU was not checked: ebrig does not know what {target} needs."
+            results.note(Finding(kind="cpu-flags", message=message))
+        elif lacking := lacks_for(built_for.target):
+            finding = Finding(
+                kind="cpu-flags",
+                message=f"{what.capitalize()} was built for {built_for.target}, and this CPU lacks {', '.join(lacking)}.",
+                advice=f"Build with --optarch {cpu.microarchitecture()}.",
+            )
+            results.fail(software, "host", finding)
 
 
 def _packages(manifest: Manifest) -> dict[str, str]:

@@ -1,4 +1,4 @@
-"""Trying a bundle in an image: its libraries, its modules, its sanity commands, and another CPU."""
+"""Trying a bundle or a tree in an image: its libraries, its modules, its sanity commands, and another CPU."""
 
 import re
 import shlex
@@ -13,7 +13,7 @@ from ebrig.bundle.verify.containers import CheckOutput, Containers
 from ebrig.bundle.verify.libraries import Library
 from ebrig.bundle.verify.probing import Probe
 from ebrig.bundle.verify.results import Results
-from ebrig.bundle.verify.unpacked import UnpackedBundle
+from ebrig.bundle.verify.subject import Mountable
 from ebrig.core.container import Mount
 from ebrig.core.errors import HostError, ImageError
 from ebrig.core.report import FailedCommand, Finding
@@ -42,13 +42,10 @@ def log_name(software: Module) -> str:
 
 
 class ImageChecks:
-    def __init__(
-        self, unpacked: UnpackedBundle, containers: Containers, probe: Probe, results: Results
-    ) -> None:
-        self.unpacked, self._manifest = unpacked, unpacked.manifest
+    def __init__(self, subject: Mountable, containers: Containers, probe: Probe, results: Results) -> None:
+        self.subject, self._manifest = subject, subject.manifest
         self._containers, self.probe, self._results = containers, probe, results
-        self._programs = unpacked.programs
-        self._uses = libraries.by_installation(unpacked.uses, unpacked.manifest)
+        self._programs = subject.programs
 
     def run(self, emulator: qemu.Emulator | None) -> None:
         libraries.list_os_packages(self._manifest, self.probe.system, self._results)
@@ -101,11 +98,11 @@ class ImageChecks:
     def _check(self, software: Software) -> list[_CommandResult] | None:
         """Its sanity commands as they ran on this CPU; None if they could not be run."""
         results, system, manifest = self._results, self.probe.system, self._manifest
-        compatibility.check_has_software(manifest, software, False, results)
+        compatibility.check_has_software(self.subject, software, False, results)
         absent = compatibility.check_left_out(
-            manifest, software, lambda each: each.module in self.unpacked.provided, _GIVE_A_STACK, results
+            manifest, software, lambda each: each.module in self.subject.provided, _GIVE_A_STACK, results
         )
-        uses = compatibility.not_from(absent, self._uses[software.installation])
+        uses = compatibility.not_from(absent, self.subject.uses_of(software))
         searches = list(dict.fromkeys((use.library, *use.places) for use in uses))
         versioned = {(use.library, *use.places) for use in uses if use.versions}
         can_run = bool(self.probe.facts.modules_tool) and not absent
@@ -146,12 +143,13 @@ class ImageChecks:
     def _emulate(
         self, emulator: qemu.Emulator, native: Sequence[tuple[Software, list[_CommandResult]]]
     ) -> None:
-        emulator.wrap(self._programs, self.unpacked.folder, self._manifest.needs.prefix)
-        self._containers.mounts.append(Mount(emulator.program, qemu.IN_CONTAINER))
+        mounts = [*self._containers.mounts, Mount(emulator.program, qemu.IN_CONTAINER)]
         undecided = []
         for software, on_this_cpu in native:
             started = time.monotonic()
             self._containers.progress.phase(f"Running {software.module} on {emulator.cpu}")
+            wrappers = self.subject.emulating(software, emulator, self._containers.scratch)
+            self._containers.mounts = [*mounts, *wrappers]
             emulated = self._run_emulated(software, software.sanity_commands)
             # One that starts no program may only look at one, and would see the wrapper.
             ran = [new if new.programs else old for new, old in zip(emulated, on_this_cpu, strict=True)]
@@ -193,7 +191,7 @@ class ImageChecks:
         tool = self.probe.facts.modules_tool
         assert tool
         if tool.name != "Lmod" and any(modulefiles.needs_lmod(self._manifest, each) for each in wanted):
-            recorded = [found for each in wanted if (found := recorded_environment.of(self.unpacked, each))]
+            recorded = [found for each in wanted if (found := recorded_environment.of(self.subject, each))]
             variables = recorded_environment.merged(recorded) if len(recorded) == len(wanted) else None
             return recorded_environment.as_task(variables) if variables else None
         closure = [each for software in wanted for each in self._manifest.closure(software)]
@@ -206,7 +204,7 @@ class ImageChecks:
         }
 
     def _running(self, software: Software, commands: Sequence[str]) -> dict[str, Sequence[str]]:
-        runs_in_installation = (self._manifest.origin.easybuild or "").startswith("4.")
+        runs_in_installation = (self.subject.easybuild_of(software) or "").startswith("4.")
         beside = [software.installation] if runs_in_installation and software.installation else []
         entering = self._entering([software])
         return entering | {"commands": commands, "beside": beside} if entering else {}

@@ -85,7 +85,8 @@ def judge(
             results.require(use.library, Finding(kind="requirement", message=message))
         elif library and library.defined:  # the loader accepts a library with no versions at all
             if lacking := [version for version in use.versions if version not in library.defined]:
-                key = use.library, _provider(library, lacking, system, bool(use.packed_as))
+                own = f"the {results.noun}'s own {library.path} lacks"
+                key = use.library, own if use.packed_as else _provider(library, lacking, system)
                 too_old[key] |= dict.fromkeys(use.files, sorted(lacking, key=version_numbers))
         elif library:
             continue
@@ -93,9 +94,8 @@ def judge(
             message = f"{_named(use.files)} needs {use.library}, from the OS package {' or '.join(group)}."
             results.require(use.library, Finding(kind="requirement", message=message))
         elif use.may_be_loaded_already:
-            message = (
-                f"{_named(use.files)} needs {use.library}, which is in the bundle but not on its search path."
-            )
+            where = f"in the {results.noun} but not on its search path"
+            message = f"{_named(use.files)} needs {use.library}, which is {where}."
             advice = "That works only if a program has loaded it first."
             results.note(Finding(kind="unreached-library", message=message, advice=advice))
         else:
@@ -103,7 +103,7 @@ def judge(
     for (name, provider), files in too_old.items():
         results.fail(software, "libraries", _too_old(name, provider, files))
     for name, paths in missing.items():
-        results.fail(software, "libraries", _missing(name, sorted(set(paths)), absent, system))
+        results.fail(software, "libraries", _missing(name, sorted(set(paths)), absent, system, results.noun))
 
 
 def list_os_packages(manifest: Manifest, system: OsLibraries, results: Results) -> None:
@@ -123,9 +123,7 @@ def _gives(packages: Iterable[str], library: str) -> bool:
     return any(re.search(pattern, package, re.IGNORECASE) for pattern in patterns for package in packages)
 
 
-def _provider(library: Library, lacking: Sequence[str], system: OsLibraries, is_packed: bool) -> str:
-    if is_packed:
-        return f"the bundle's own {library.path} lacks"
+def _provider(library: Library, lacking: Sequence[str], system: OsLibraries) -> str:
     family = max(lacking, key=version_numbers).rpartition("_")[0]
     latest = newest(library.defined, re.escape(family))
     return f"{system.title} lacks" + (f": its {library.path} goes up to {family}_{latest}" if latest else "")
@@ -145,14 +143,14 @@ def _too_old(library: str, provider: str, files: dict[str, list[str]]) -> Findin
 
 
 def _missing(
-    library: str, files: Sequence[str], absent: Sequence[Sequence[str]], system: OsLibraries
+    library: str, files: Sequence[str], absent: Sequence[Sequence[str]], system: OsLibraries, noun: str
 ) -> Finding:
     advice = f"Make it a dependency or an OS dependency of the easyconfig. {system.how_to_add}"
     if absent:
         advice = f"It may be in a declared OS package: {', '.join(group[0] for group in absent)}. {advice}"
     return Finding(
         kind="missing-library",
-        message=f"{_named(files)} needs {library}, which is in neither the bundle nor {system.title}.",
+        message=f"{_named(files)} needs {library}, which is in neither the {noun} nor {system.title}.",
         evidence=list(files[:_MOST_NAMED]) if files[1:] else [],
         advice=advice,
     )

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ebrig.bundle import elf
-from ebrig.bundle.manifest import OWN_NAMES, as_bytes, on_disk
+from ebrig.bundle.manifest import as_bytes
 from ebrig.core import templating
 from ebrig.core.errors import HostError, UsageError, unknown
 from ebrig.core.host import cpu, machine
@@ -66,21 +66,18 @@ class Emulator:
     model: str
     lacks: Sequence[str]  # the real CPU has these, so an illegal instruction proves nothing
 
-    def wrap(self, programs: Sequence[str], unpacked: Path, prefix: str) -> None:
-        """Each stays in its folder, under another name, since it may look for libraries from there."""
-        for number, name in enumerate(programs):
-            path, hidden = unpacked / on_disk(name), f"{OWN_NAMES}-{number}"
-            path.rename(path.with_name(hidden))
-            script = templating.render(
-                "bundle/emulated.sh.j2",
-                number=number,
-                results=layout.WORK,
-                qemu=IN_CONTAINER,
-                model=self.model,
-                program=f"{prefix}/{name}".rpartition("/")[0] + f"/{hidden}",
-            )
-            path.write_bytes(as_bytes(script))
-            path.chmod(0o755)
+    def write_wrapper(self, path: Path, number: int, program: str) -> None:
+        """`program` is where the container has the real one, and `number` stands for it in the results."""
+        script = templating.render(
+            "bundle/emulated.sh.j2",
+            number=number,
+            results=layout.WORK,
+            qemu=IN_CONTAINER,
+            model=self.model,
+            program=program,
+        )
+        path.write_bytes(as_bytes(script))
+        path.chmod(0o755)
 
 
 def cpu_named(typed: str, arch: str) -> str:
@@ -88,7 +85,7 @@ def cpu_named(typed: str, arch: str) -> str:
     name = name if name in cpu.targets() else cpu.target_of(f"-march={typed}", arch) or name
     name += "le" * (f"{name}le" in _MODELS[arch])
     if name in cpu.targets() and name not in cpu.targets(arch):
-        raise UsageError(f"--cpu {typed} is not a CPU of {arch}, which the bundle is for.")
+        raise UsageError(f"--cpu {typed} is not a CPU of {arch}, which the software is for.")
     if name in cpu.targets(arch) and name not in _MODELS[arch]:
         raise UsageError(f"qemu has no model of {name}.", f"Choose from: {', '.join(_MODELS[arch])}.")
     if name not in _MODELS[arch]:

@@ -7,24 +7,24 @@ from pydantic import Field, TypeAdapter, ValidationError
 
 from ebrig.bundle import modulefiles
 from ebrig.bundle.manifest import LARGEST_MODULES, Software, Text, on_disk
-from ebrig.bundle.verify.unpacked import UnpackedBundle
+from ebrig.bundle.verify.subject import Mountable
 from ebrig.core.files.trees import read_regular
 
 Variables = dict[str, str | list[str]]  # a list has the entries that go in front of a search path
 
-_FILE = "easybuild/ebrig-environment.json"  # the agent writes it
+FILE = "easybuild/ebrig-environment.json"  # the agent writes it
 _FORMAT = TypeAdapter(dict[Annotated[str, Field(pattern=r"^[A-Za-z_]\w*$")], Text | list[Text]])
 
 
-def of(unpacked: UnpackedBundle, software: Software) -> Variables | None:
+def of(subject: Mountable, software: Software) -> Variables | None:
     """None if its build recorded none. An alias has those of the module that it stands for."""
-    manifest = unpacked.manifest
+    manifest = subject.manifest
     real = [each for each in manifest.closure(software) if modulefiles.is_packed(manifest, each)]
-    path = f"{manifest.place_of(real[-1])}/{_FILE}" if real else ""
+    path = f"{manifest.place_of(real[-1])}/{FILE}" if real else ""
     if path not in manifest.files:
         return None
     try:
-        return _FORMAT.validate_json(read_regular(unpacked.folder / on_disk(path), LARGEST_MODULES))
+        return _FORMAT.validate_json(read_regular(subject.folder / on_disk(path), LARGEST_MODULES))
     except ValidationError:
         return None
 

@@ -10,11 +10,12 @@ from ebrig.core.report import FailedCommand, Finding, Report
 
 
 class Verification(BaseModel):
-    bundle: str
+    bundle: str  # or the prefix of a tree
     cpu: str | None = None  # the one that was emulated
-    elf_files: int | None = None  # null with --host, which goes by the manifest's survey of them
+    elf_files: int | None = None  # null with --host, which goes by a bundle's own survey of them
     modules_loaded: list[str] = []
     modules_not_loaded: list[str] = []  # the image's modules tool cannot read them
+    modules_not_checked: list[str] = []  # of a tree: their software is outside it, or closed to this user
     commands_passed: list[str] = []
     commands_not_run: list[str] = []
     programs_run: list[str] = []  # on the emulated CPU
@@ -36,6 +37,7 @@ class Failure:
 @dataclass
 class Results:
     details: Verification
+    noun: str = "bundle"  # or tree
     failures: dict[str, list[Failure]] = field(default_factory=lambda: defaultdict(list))  # by module
     notes: list[Finding] = field(default_factory=list)  # these fail nothing
     finished: dict[str, float | None] = field(default_factory=dict)  # seconds, by module

@@ -1,4 +1,4 @@
-"""What `verify` and `export` to an image share: a bundle, unpacked in a run-time image."""
+"""What `verify` and `export` to an image share: software, mounted in a run-time image."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -11,6 +11,7 @@ from ebrig.bundle.verify import probing
 from ebrig.bundle.verify.containers import Containers
 from ebrig.bundle.verify.image_checks import ImageChecks
 from ebrig.bundle.verify.results import Results
+from ebrig.bundle.verify.subject import Mountable
 from ebrig.bundle.verify.unpacked import UnpackedBundle
 from ebrig.core import secrets
 from ebrig.core.choices import EMULATED_CPUS
@@ -56,29 +57,35 @@ class RuntimeImage:
         self._source, self._options = source, options
         self._log_path, self._progress, self._watchdog = log_path, progress, watchdog
 
-    def image_for(self, bundle: Bundle) -> Image:
-        """With the OS packages that the bundle declares, as the nodes must have those too."""
-        image, declared = self._ensure(self._source), bundle.manifest.needs.os_packages
+    def image_for(self, subject: Bundle | Mountable) -> Image:
+        """With the OS packages that the software declares, as the nodes must have those too."""
+        image, declared = self._ensure(self._source), subject.manifest.needs.os_packages
         if declared and isinstance(self._source, RuntimeRecipe):
             return self._ensure(Derived(self._source, image, self.engine, declared))
         return image
 
-    def set_up(self, bundle: Bundle, image: Image, scratch: Path, results: Results) -> ImageChecks:
+    def set_up(
+        self, subject: Bundle | Mountable, image: Image, scratch: Path, results: Results
+    ) -> ImageChecks:
         options, tick, arch = self._options, self._watchdog.check, self._source.arch
         request = gpus.request(options.demanded_gpus)
-        self._progress.phase("Unpacking the bundle")
-        unpacked = UnpackedBundle(bundle, scratch / "prefix", options.stack, tick)
+        trees = [*options.stack]
+        if isinstance(subject, Bundle):
+            self._progress.phase("Unpacking the bundle")
+            subject = UnpackedBundle(subject, scratch / "prefix", options.stack, tick)
+        else:
+            trees.append(subject.folder)
         network = "none" if options.offline else "host" if options.network == "host" else "unneeded"
         containers = Containers(
-            self.engine, image, scratch, network, request, self.log, self._progress, tick, unpacked.mounts
+            self.engine, image, scratch, network, request, self.log, self._progress, tick, subject.mounts
         )
-        containers.needs_root = bool(mounts.reason_for_root_in(options.stack))
-        containers.groups = list(dict.fromkeys(bundle.manifest.groups.values()))
+        containers.needs_root = bool(mounts.reason_for_root_in(trees))
+        containers.groups = list(dict.fromkeys(subject.manifest.groups.values()))
         containers.environment |= mpi.FOR_A_SHARED_HOST | given_variables(options)
         if arch != machine.architecture():
             containers.environment["QEMU_CPU"] = EMULATED_CPUS.get(arch, "max")
         try:
-            probe = probing.probe(containers, sorted(set(unpacked.outside_links.values())))
+            probe = probing.probe(containers, sorted(set(subject.outside_links.values())))
         except HostError as error:
             if not request:
                 raise
@@ -86,7 +93,7 @@ class RuntimeImage:
         if request and not probe.gpus:
             raise gpus_missing(request, self.engine.name, self.log("probe").tail(5))
         containers.environment.setdefault("LANG", probe.facts.locale)
-        return ImageChecks(unpacked, containers, probe, results)
+        return ImageChecks(subject, containers, probe, results)
 
     def _ensure(self, source: ImageSource) -> Image:
         with self.log("image") as log:

@@ -9,24 +9,26 @@ from pathlib import Path
 from ebrig.bundle import elf
 from ebrig.bundle.archive.reader import Bundle
 from ebrig.bundle.linking import Linker
-from ebrig.bundle.manifest import Module, lies_in, on_disk
+from ebrig.bundle.manifest import OWN_NAMES, Module, Software, lies_in, on_disk
 from ebrig.bundle.unpacking import unpack
+from ebrig.bundle.verify import libraries
 from ebrig.bundle.verify.compatibility import has_module
+from ebrig.bundle.verify.qemu import Emulator
+from ebrig.bundle.verify.subject import Mountable
 from ebrig.core.container import Mount
 from ebrig.core.files.trees import reached_without_links
 
 
-class UnpackedBundle:
+class UnpackedBundle(Mountable):
     def __init__(
         self, bundle: Bundle, folder: Path, stacks: Sequence[Path], tick: Callable[[], None]
     ) -> None:
-        self.manifest = manifest = bundle.manifest
-        self.folder = folder
+        super().__init__(manifest := bundle.manifest)
+        self.name, self.folder, self._is_wrapped = bundle.name, folder, False
         prefix = manifest.needs.prefix
         unpack(bundle, folder, tick)
         # The files are read again, rather than the manifest believed.
-        self.elves: dict[str, elf.Elf] = {}
-        self.foreign: list[str] = []
+        self.elves, self.foreign = {}, []
         for path in manifest.files:
             tick()
             facts = elf.of_file(folder / on_disk(path))
@@ -36,7 +38,9 @@ class UnpackedBundle:
                 self.foreign.append(path)
         recorded = {place for use in manifest.needs.libraries for place in use.places}
         linker = Linker(prefix, manifest, self.elves, recorded.__contains__)
-        self.uses = linker.uses([*manifest.left_out, *manifest.software])
+        self._uses = libraries.by_installation(
+            linker.uses([*manifest.left_out, *manifest.software]), manifest
+        )
         self.outside_links = linker.outside_links()
 
         # A stack may have been built under the name that its links lead to.
@@ -46,10 +50,14 @@ class UnpackedBundle:
         self.mounts += [Mount(place, str(place)) for place in own_paths if self._make_room(str(place))]
         self.provided = {each.module for each in manifest.left_out if self._provide(each, stacks, own_paths)}
 
-    @property
-    def programs(self) -> list[str]:
-        files = self.manifest.files
-        return [path for path, facts in self.elves.items() if facts.is_program and files[path].executable]
+    def emulating(self, software: Software, emulator: Emulator, scratch: Path) -> list[Mount]:
+        """Each stays in its folder, under another name, since it may look for libraries from there."""
+        for number, name in enumerate(() if self._is_wrapped else self.programs):
+            hidden = posixpath.join(posixpath.dirname(name), f"{OWN_NAMES}-{number}")
+            (path := self.folder / on_disk(name)).rename(self.folder / on_disk(hidden))
+            emulator.write_wrapper(path, number, f"{self.manifest.needs.prefix}/{hidden}")
+        self._is_wrapped = True
+        return []
 
     def _provide(self, module: Module, stacks: Sequence[Path], own_paths: Sequence[Path]) -> bool:
         """What belongs in the prefix may come from any stack, such as one that was staged."""

@@ -1,8 +1,9 @@
-"""`ebrig verify`: once the bundle has been read, it ends with a report."""
+"""`ebrig verify`: once the bundle or the tree has been read, it ends with a report."""
 
 import platform
 import shlex
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,7 @@ from ebrig.bundle.verify import compatibility, coverage, host, qemu
 from ebrig.bundle.verify.image_checks import log_name
 from ebrig.bundle.verify.results import Results, Verification, VerificationReport
 from ebrig.bundle.verify.runtime_image import RuntimeImage, runtime_source, secrets_of
+from ebrig.bundle.verify.subject import Subject, Tree
 from ebrig.core.errors import EbrigError, UsageError, as_host_error
 from ebrig.core.files.publishing import scratch_in_cache
 from ebrig.core.host import cpu, machine
@@ -31,17 +33,23 @@ from ebrig.core.run_directory import RunDirectory
 from ebrig.core.secrets import without_secrets
 from ebrig.core.settings import cache_directory, load_options
 from ebrig.core.settings.layers import BASE_CHOICES
-from ebrig.core.text import printable
+from ebrig.core.text import plain_name, printable
 from ebrig.images.recipe import Recipe
-from ebrig.images.selection import options_with_system
+from ebrig.images.selection import catalogue, options_with_system
 from ebrig.reports import stored
 
 _OF_A_CONTAINER = ("os", "arch", *BASE_CHOICES, "packages", "gpus", "env", "not_secret")
 
 
 def verify(
-    path: Path, flags: Mapping[str, Any], on_host: bool, cpu_name: str | None, progress: Progress
+    path: Path,
+    flags: Mapping[str, Any],
+    on_host: bool,
+    cpu_name: str | None,
+    progress: Progress,
+    read_tree: Callable[[Options, Callable[[], None]], Tree] | None = None,
 ) -> VerificationReport:
+    """`path` is a bundle, unless there is a function that reads it as a tree."""
     options = load_options(flags)
     if on_host and (others := [name for name in _OF_A_CONTAINER if name in flags] + ["cpu"] * bool(cpu_name)):
         flag = "--" + others[0].replace("_", "-")
@@ -49,8 +57,16 @@ def verify(
             f"--host checks this machine as it is, and takes no {flag}.", "Leave out one of them."
         )
     watchdog = Watchdog(options.timeout)
-    with watchdog.catching_signals(), opened(path, watchdog.check) as bundle:
-        manifest = bundle.manifest
+    if options.os and not on_host:
+        catalogue().get(options.os)  # before a large tree is read
+    with (
+        watchdog.catching_signals(),
+        nullcontext(read_tree(options, watchdog.check))
+        if read_tree
+        else opened(path, watchdog.check) as read,
+    ):
+        manifest, tree = read.manifest, read if isinstance(read, Tree) else None
+        subject = tree or Subject(manifest)
         if not on_host:
             options = options_with_system({"arch": manifest.needs.arch, **flags})
             check_paths(options.replace(prefix=manifest.needs.prefix, mount=()))
@@ -59,18 +75,23 @@ def verify(
         secrets = secrets_of(options)
         source = None if on_host else runtime_source(options)
         emulated = qemu.cpu_named(cpu_name, manifest.needs.arch) if cpu_name else None
-        subject = f"verify-{log_name(manifest.software[-1])}-{source.name if source else 'host'}"
+        title = plain_name(tree.folder.name) if tree else log_name(manifest.software[-1])
+        title = f"verify-{title}-{source.name if source else 'host'}"
         request = without_secrets(BuildRequest(easyconfigs=(), options=options))
-        known = Provenance(request, RunDirectory.claim(options.out, subject), source)
+        known = Provenance(request, RunDirectory.claim(options.out, title), source)
         words = [str(path), *["--host"] * on_host, *(["--cpu", emulated] if emulated else [])]
-        words = ["ebrig", "verify", *words, *_flags_of(request, on_host)]
-        verifier = _Verifier(bundle, known, Results(Verification(bundle=bundle.name, cpu=emulated)), words)
+        words = ["ebrig", "verify", *words, *(tree.arguments if tree else ()), *_flags_of(request, on_host)]
+        details = Verification(bundle=read.name, cpu=emulated)
+        verifier = _Verifier(read, known, Results(details, subject.noun), words)
+        if tree:
+            details.modules_not_checked = tree.not_checked
+            verifier.results.notes += tree.findings
         with (journal := Journal(known.directory.path, secrets)).kept():
             journal.add_report(verifier.report(KILLED))
             stopped_by = None
             try:
                 if on_host:
-                    host.check(manifest, verifier.results)
+                    host.check(subject, verifier.results)
                     verifier.results.notes += coverage.of_the_host(manifest, verifier.results)
                 elif compatibility.check_architecture(manifest, str(options.arch), verifier.results):
                     verifier.check_in_containers(options, progress, watchdog)
@@ -86,7 +107,7 @@ def verify(
 
 @dataclass
 class _Verifier:
-    bundle: Bundle
+    subject: Bundle | Tree
     known: Provenance
     results: Results
     command: list[str]
@@ -98,21 +119,21 @@ class _Verifier:
         runtime = RuntimeImage(source, options, known.directory.log, progress, watchdog)
         known.engine = EngineInfo(name=runtime.engine.name, version=runtime.engine.version)
         with scratch_in_cache(cache_directory(options)) as scratch:
-            known.image = runtime.image_for(self.bundle)
-            checks = runtime.set_up(self.bundle, known.image, scratch, results)
+            known.image = runtime.image_for(self.subject)
+            checks = runtime.set_up(self.subject, known.image, scratch, results)
             known.facts, known.gpus = checks.probe.facts, checks.probe.gpus
-            if not compatibility.check_architecture(self.bundle.manifest, known.facts.arch, results):
+            if not compatibility.check_architecture(self.subject.manifest, known.facts.arch, results):
                 return
             try:
                 checks.run(emulator)
             finally:
-                results.notes += coverage.of_an_image(checks.unpacked, checks.probe, results)
+                results.notes += coverage.of_an_image(checks.subject, checks.probe, results)
         if not isinstance(source, Recipe):
             message = "The image was used as it is: it may have libraries that the site's nodes lack."
             results.note(Finding(kind="image", message=message))
 
     def report(self, stopped_by: EbrigError | None) -> VerificationReport:
-        manifest, known, results = self.bundle.manifest, self.known, self.results
+        manifest, known, results = self.subject.manifest, self.known, self.results
         named = {"easyconfig", "requested", "module"}
         nodes = [
             PlannedNode(id=each.module, path="", **each.model_dump(include=named))
@@ -122,6 +143,8 @@ class _Verifier:
             each.module: Outcome(build) for each in manifest.software if (build := self._result_of(each))
         }
         report = make_report(known, BuildPlan(nodes=nodes), outcomes, stopped_by)
+        if report.status == "success" and results.details.modules_not_checked:
+            report.status = "partial"
         # What cut the run short stays first.
         cause = 1 if stopped_by else 0
         report.findings[cause:cause] = [*results.faults, *warnings.on_contents(manifest), *results.notes]
@@ -155,7 +178,8 @@ class _Verifier:
 
 
 def _flags_of(request: BuildRequest, on_host: bool) -> list[str]:
-    names = () if on_host else (*_OF_A_CONTAINER, "engine", "mirror", "ca_certificate", "network", "stack")
+    names = [] if on_host else [*_OF_A_CONTAINER, "engine", "mirror", "ca_certificate", "network"]
+    names += ["stack", "stack_module_path"]
     options = Options.model_construct(**{name: getattr(request.options, name) for name in names})
     words = BuildRequest.model_construct(easyconfigs=(), options=options).to_arguments()[2:]
     at = words.index("--easybuild")
@@ -178,7 +202,7 @@ def _this_host() -> System:
 
 
 def _printable_all(value: Any) -> Any:
-    """A bundle's names may be any bytes, and a report is UTF-8."""
+    """The names of files may be any bytes, and a report is UTF-8."""
     if isinstance(value, dict):
         return {key: _printable_all(item) for key, item in value.items()}
     if isinstance(value, list):

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 _MOST_DIFFERENCES = 200
 _MOST_LIBRARIES = 30
-_ALWAYS_SHOWN = ("module-syntax", "emulated", "verified")
+_ALWAYS_SHOWN = ("not-checked", "module-syntax", "emulated", "verified")
 
 
 def show_exported(exported: "Exported") -> None:
