@@ -1,7 +1,7 @@
 """`ebrig site status`: how a tree differs from its easyconfigs, and from its own records."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -11,13 +11,13 @@ from ebrig.builds.plan.step import Planner
 from ebrig.builds.plan_only import planning
 from ebrig.builds.stacks import outdated
 from ebrig.builds.stacks.record import Summary, packages_digest
-from ebrig.core.plan import PlannedNode
+from ebrig.core.plan import BuildPlan, PlannedNode
 from ebrig.core.process import Watchdog
 from ebrig.core.progress import Progress
 from ebrig.core.report import Finding
 from ebrig.core.request import BuildRequest
 from ebrig.site import integrity
-from ebrig.site.tree import SiteTree
+from ebrig.site.tree import SiteModule, SiteTree
 
 State = Literal["current", "missing", "outdated", "modified", "unlisted"]
 _MOST_NAMED_FILES = 3
@@ -72,15 +72,17 @@ def _compared(tree: SiteTree, request: BuildRequest, progress: Progress) -> Stat
                 return target.stacks.record(file)
             return module.installation and module.installation / "easybuild"
 
-        reasons = outdated.reasons(plan, target.stage, record_of)
-    needed, image = plan.needed_to_run(), packages_digest(target.tasks.facts.packages)
-    status = Status([], [])
+        reasons = outdated.reasons(plan, target.stage, target.stacks, record_of)
+    needed, image = _needed_to_run(plan, reasons), packages_digest(target.tasks.facts.packages)
+    status, lost = Status([], []), dict[str, str]()
     for node in plan.nodes:
         module = tree.modules.get(str(node.module))
         if node.problem and not node.stack and node.id in needed:
             message = f"{node.easyconfig}: {node.problem.message}"
             finding = Finding(kind=node.problem.kind or "easyconfig-error", message=message)
             status.findings.append(here.run.secrets.mask_model(finding))
+        if module and node.id in needed:
+            lost |= dict.fromkeys(_without_easyconfig(node, module), f"{module.name} loads it")
         if node.id in reasons:
             remedy = "; only builds need it, so list it or remove it" * (node.id not in needed)
             status.modules.append(ModuleStatus(str(node.module), "outdated", reasons[node.id] + remedy))
@@ -92,11 +94,31 @@ def _compared(tree: SiteTree, request: BuildRequest, progress: Progress) -> Stat
             status.modules.append(
                 ModuleStatus(node.module, "missing", unreadable if module else "not installed")
             )
+    status.modules += [
+        ModuleStatus(n, "missing", f"{why}, and it has no easyconfig") for n, why in lost.items()
+    ]
     # What an installed module loads is needed, also if no easyconfig says so any longer.
     listed = {each.module for each in status.modules}
     loaded = tree.closure(tree.modules[name] for name in listed & tree.modules.keys())
     status.modules += [ModuleStatus(each.name, "current", "") for each in loaded if each.name not in listed]
     return status
+
+
+def _needed_to_run(plan: BuildPlan, outdated: Container[str]) -> set[str]:
+    """A current module was built without what the tree lacks, as under --filter-deps."""
+    installed = {node.id for node in plan.nodes if node.stack}
+    nodes = [
+        node.replace(dependencies=[name for name in node.dependencies if name in installed])
+        if node.stack and node.id not in outdated
+        else node
+        for node in plan.nodes
+    ]
+    return BuildPlan(nodes=nodes).needed_to_run()
+
+
+def _without_easyconfig(node: PlannedNode, module: SiteModule) -> list[str]:
+    message = node.problem.message if node.problem else ""
+    return [name for name in module.absent if f"{name} (no easyconfig" in message]
 
 
 def _notes(node: PlannedNode, summary: Summary, image: str) -> Iterator[str]:

@@ -7,6 +7,7 @@ import pytest
 
 from tests.support.bundles import LMOD, run_with_lmod, state_of
 from tests.support.remotes import key_pair
+from tests.system.builds.test_graphs import GOMPI, add_compilers, add_mpi
 from tests.system.bundle.test_bundles import CORE, export
 
 
@@ -65,3 +66,20 @@ def test_the_commands_that_install_prints_load_a_hierarchy(project):
     assert (refused.code, "app/1.0 needs Core/GCCcore/12.9.0" in refused.stderr) == (2, True), refused
     assert project.ebrig("site", "remove", prefix, "GCCcore/12.9.0", "app/1.0", "--yes").code == 0
     assert [path for path in state_of(prefix) if not (prefix / path).is_dir()] == []
+
+
+@pytest.mark.slow
+def test_an_update_in_a_hierarchy_names_the_compiler_and_mpi_of_the_tree(project):
+    prefix = project.folder / "apps"
+    add_compilers(project)
+    add_mpi(project)
+    options = ["--prefix", prefix, "--", "--module-naming-scheme=HierarchicalMNS"]
+    assert project.ebrig("install", export(project, project.build("gompi-2099a.eb", *options)).file).code == 0
+    built = project.build(project.software("app", toolchain=GOMPI), "--stack", prefix, *options)
+
+    printed = project.ebrig("install", export(project, built, "update.tar.zst").file).stdout
+
+    assert printed.splitlines()[-2:] == [
+        f"  module use {prefix}/modules/all/Core",
+        "  module load GCCcore/12.9.0 GCC/12.9.0 OpenMPI/4.9.0 app/1.0",
+    ]

@@ -135,3 +135,54 @@ def test_a_tree_as_plain_eb_leaves_it_is_compared_by_its_copies(project, release
     project.write("fix.patch", PATCH % "newer")
     assert status(project, tree, app, *given, code=1)["lib"] == ("outdated", "the patch fix.patch changed")
     assert built(project.build(app, "--reuse", "--stack", tree, *given)) == ["app", "lib", "tool"]
+
+
+@pytest.mark.parametrize(
+    "more", [[], pytest.param(HIERARCHY, marks=pytest.mark.slow)], ids=["flat", "hierarchy"]
+)
+def test_a_lost_dependency_and_a_moved_alias_are_built_and_installed(project, more):
+    tree, at = project.folder / "apps", "Core/" * bool(more)
+    for version in ("11.1", "11.2"):
+        project.easyconfig("Jvm", version)
+    project.easyconfig("Jvm", "11", easyblock="ModuleRC", dependencies=[("Jvm", "11.1")])
+    project.easyconfig("lib")
+    app = project.easyconfig("app", dependencies=[("lib", "1.0"), ("Jvm", "11")])
+    install(project, project.build(app, "--prefix", tree, *more))
+
+    def update():
+        run = project.build(app, "--reuse", "--stack", tree, "--prefix", tree, *more)
+        install(project, run)
+        return built(run)
+
+    shutil.rmtree(tree / f"modules/all/{at}lib")
+    found = status(project, tree, app, *more, code=1)
+    assert (found["lib"][0], found["app"]) == (
+        "missing",
+        ("outdated", f"the dependency {at}lib/1.0 is missing"),
+    )
+    assert "app" in update() and list(tree.glob(f"modules/all/{at}lib/1.0*"))
+
+    project.easyconfig("Jvm", "11", easyblock="ModuleRC", dependencies=[("Jvm", "11.2")])
+    assert update() == ["Jvm", "Jvm", "app"]
+    assert "Jvm/11.2" in (tree / "software/app/1.0/easybuild/ebrig-environment.json").read_text()
+    assert status(project, tree, app, *more, code=0)["app"] == ("current", "")
+
+
+@pytest.mark.slow
+def test_only_what_an_installed_module_loads_can_be_missing(project):
+    tree = project.folder / "apps"
+    project.easyconfig("filtered")
+    lib = project.easyconfig("lib")
+    app = project.easyconfig("app", **needing("lib", "filtered"))
+    install(project, project.build(app, "--prefix", tree, "--", "--filter-deps=filtered"))
+
+    assert status(project, tree, app, code=0).keys() == {"app", "lib"}
+    assert built(project.build(app, "--reuse", "--stack", tree).assert_status("success")) == []
+
+    for folder in ("modules/all", "software"):  # which has a copy of the easyconfig
+        shutil.rmtree(tree / folder / "lib")
+    (project.folder / lib).unlink()
+    assert status(project, tree, app, code=1)["lib"] == (
+        "missing",
+        "app/1.0 loads it, and it has no easyconfig",
+    )

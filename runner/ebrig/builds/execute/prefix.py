@@ -64,6 +64,8 @@ class Prefix:
         above_ours = {parent for place in ours for parent in place.parents}
         own_module = Path(str(node.module_file))
         replaced = {own_module, own_module.with_name(f"{own_module.name}.lua")}
+        if "ModuleRC" in node.easyblocks:  # or its tree would hold the stack's aliases as its own
+            replaced.update(map(own_module.with_name, SHARED_FILES))
         # The folder above all/, which holds the classes of modules too.
         modules = Path(
             *own_module.parts[: max(1, len(own_module.parts) - len(Path(str(node.module)).parts) - 1)]
@@ -80,12 +82,13 @@ class Prefix:
                 elif is_real_folder(path):
                     installations[str(relative)] = path
                 elif path.is_symlink() or (path.is_file() and path.stat().st_size < LARGEST_MODULE):
-                    self._copy_in(path, relative)
+                    self._copy_in(path, relative, yields=True)
 
     def _is_free(self, relative: str) -> bool:
         return reached_without_links(self._root, relative) and not (self._root / relative).is_file()
 
-    def _copy_in(self, path: Path, relative: Path) -> None:
+    def _copy_in(self, path: Path, relative: Path, yields: bool = False) -> None:
+        """In a shared file the last line for an alias counts, so what `yields` goes first."""
         copy = self._root / relative
         shared = relative.name in SHARED_FILES and relative in self._files and not path.is_symlink()
         if not reached_without_links(self._root, relative) or (os.path.lexists(copy) and not shared):
@@ -95,9 +98,11 @@ class Prefix:
             copy.symlink_to(os.readlink(path))
             self._links.add(relative)
         else:
-            with path.open("rb") as source, copy.open("ab") as destination:
-                destination.write(b"\n" if shared else b"")
-                shutil.copyfileobj(source, destination)
+            if shared:
+                texts = [copy.read_bytes(), path.read_bytes()]
+                copy.write_bytes(b"\n".join(reversed(texts) if yields else texts))
+            else:
+                shutil.copyfile(path, copy)
             copy.chmod(path.stat().st_mode & 0o777 | stat.S_IWUSR | stat.S_IROTH)
             self._files[relative] = _look_of(copy)
 

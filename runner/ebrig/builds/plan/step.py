@@ -35,7 +35,7 @@ def plan_builds(target: Target, known: Provenance) -> BuildPlan:
     planner = Planner(target, known)
     plan = planner.plan()
     if target.tasks.options.reuse and target.tasks.options.stack:
-        plan = planner.narrowed(outdated.reasons(plan, target.stage, target.stacks.record))
+        plan = planner.narrowed(outdated.reasons(plan, target.stage, target.stacks))
     plan = hardware.with_cpu_targets(hardware.with_gpu_users(plan), target.tasks)
     target.agent.monitor.warn(duplicates.findings(plan, target.stage, planner.files, target.easyconfigs))
     return plan

@@ -48,6 +48,10 @@ class StackModules:
         root = _ROOT.search(self._text(module))
         return Path(root[1], "easybuild") if root else None
 
+    def names_in(self, module: str) -> list[str]:
+        """Of the modules that it loads, whether they exist or not."""
+        return _LOADS.findall(self._text(module))
+
     def _digest_without_loads(self, module: str) -> str:
         text, record = self._text(module), self.record(module)
         if not record or not record.parent.is_dir():
@@ -57,7 +61,7 @@ class StackModules:
         return text_digest(module, text, content_digest(telling, self._cache, self._tick))
 
     def _loads(self, module: str) -> list[str]:
-        return [file for name in _LOADS.findall(self._text(module)) for file in self._files_for(name)]
+        return [file for name in self.names_in(module) for file in self._files_for(name)]
 
     def _files_for(self, name: str) -> list[str]:
         """In a hierarchy, a name can stand for several. All of them count."""

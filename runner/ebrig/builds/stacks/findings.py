@@ -1,6 +1,8 @@
 """Whether a stack fits the image, and gave the run anything."""
 
+import os
 from collections.abc import Iterator
+from pathlib import Path
 
 from ebrig.builds.resolve.stack_modules import StackModules
 from ebrig.builds.stacks.record import system_of
@@ -17,8 +19,10 @@ def of(plan: KeyedPlan, tasks: AgentTasks, stacks: StackModules) -> Iterator[Fin
     for stack in tasks.options.stack:
         taken = [node for node in plan.nodes if node.stack == str(stack)]
         is_copied = any(node.installed and node.installed.stack == str(stack) for node in plan.nodes)
-        if not (taken or is_copied) and any(node.dependencies for node in plan.nodes):
-            roots = [root for root in tasks.stack_module_paths if root.is_relative_to(stack)]
+        roots = [root for root in tasks.stack_module_paths if root.is_relative_to(stack)]
+        # A new tree has nothing yet, and under --reuse all that it has may be outdated.
+        fits = tasks.options.reuse and (_is_new(stack) or _has_any(roots, plan, tasks))
+        if not (taken or is_copied or fits) and any(node.dependencies for node in plan.nodes):
             in_lua = any(next(root.glob("**/*.lua"), None) for root in roots)
             unreadable = in_lua and facts.modules_tool and facts.modules_tool.name != "Lmod"
             advice = "Its modules are in Lua, and this image has no Lmod." if unreadable else _ADVICE
@@ -40,6 +44,18 @@ def of(plan: KeyedPlan, tasks: AgentTasks, stacks: StackModules) -> Iterator[Fin
                 ],
                 advice="Its programs may not run here. Choose that system with --os.",
             )
+
+
+def _is_new(stack: Path) -> bool:
+    return all(name.startswith(".") for name in os.listdir(stack))
+
+
+def _has_any(roots: list[Path], plan: KeyedPlan, tasks: AgentTasks) -> bool:
+    tool = tasks.facts.modules_tool
+    suffixes = ["", ".lua"] if tool and tool.name == "Lmod" else [""]
+    return any(
+        os.path.isfile(f"{r}/{node.module}{s}") for r in roots for node in plan.nodes for s in suffixes
+    )
 
 
 def _fits(theirs: System, tasks: AgentTasks) -> bool:

@@ -2,11 +2,13 @@
 
 import json
 import os
+import re
 import stat
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from ebrig.builds.resolve.stack_modules import StackModules
 from ebrig.builds.resolve.staging import StagedInputs
 from ebrig.core.files.trees import is_real_folder, reached_without_links, read_regular
 from ebrig.core.plan import UNKNOWN, BuildPlan, Input, PlannedNode
@@ -35,21 +37,48 @@ def note_files(node: PlannedNode, installation: Path) -> None:
             record.chmod(mode)
 
 
-def reasons(plan: BuildPlan, stage: StagedInputs, record_of: Callable[[str], Path | None]) -> dict[str, str]:
+def reasons(
+    plan: BuildPlan,
+    stage: StagedInputs,
+    stacks: StackModules,
+    record_of: Callable[[str], Path | None] | None = None,
+) -> dict[str, str]:
     """By id, why each outdated module is so. `record_of` gives the easybuild/ folder for a module file."""
     # No bundle brings what only builds need. If that outdated others, no installation could mend them.
     shipped, found = plan.needed_to_run(), dict[str, str]()
     for node in (node for node in plan.nodes if node.stack):
-        changes = list(changes_of(node, stage, record_of(str(node.stack_module))))
-        below = [name for name in node.dependencies if name in found and name in shipped]
-        if changes := changes or [f"the dependency {name} is outdated" for name in below]:
+        changes = list(changes_of(node, stage, (record_of or stacks.record)(str(node.stack_module))))
+        below = [f"the dependency {n} is outdated" for n in node.dependencies if n in found and n in shipped]
+        # Nothing shows that it fits the one that is built in its place.
+        below += [f"the dependency {name} is missing" for name in _lost(node, plan, stacks)]
+        if changes := changes or below:
             found[node.id] = "; ".join(at_most(4, changes))
     return found
 
 
+def _lost(node: PlannedNode, plan: BuildPlan, stacks: StackModules) -> Iterator[str]:
+    """What its module loads or lies below, and no stack has. It may have been built without some others."""
+    for name in node.dependencies:
+        if not plan.nodes[plan.positions[name]].stack and name not in node.build_dependencies:
+            short = "/".join(name.split("/")[-2:])
+            if {name, short} & {*stacks.names_in(str(node.stack_module))} or f"/{short}/" in str(node.module):
+                yield name
+
+
+def _moved(node: PlannedNode) -> Iterator[str]:
+    """For an alias, of which the last line counts."""
+    text = read_regular(Path(str(node.stack_module)).resolve(), _LARGEST_COPY).decode(errors="replace")
+    version = re.escape(os.path.basename(str(node.module)))
+    targets = re.findall(rf"""(?m)^\s*module[-_]version\W+([^\s"',]+)["',\s]+{version}["']?\)?\s*$""", text)
+    if targets and node.dependencies and not f"/{node.dependencies[0]}".endswith(f"/{targets[-1]}"):
+        yield f"it stands for {targets[-1]}, and its easyconfig names {node.dependencies[0]}"
+
+
 def changes_of(node: PlannedNode, stage: StagedInputs, record: Path | None) -> Iterator[str]:
-    is_alias = os.path.basename(str(node.stack_module)).startswith(".modulerc")
-    if is_alias or not node.own_files or stage.is_of_a_stack(node.path):
+    if not node.own_files or stage.is_of_a_stack(node.path):
+        return
+    if os.path.basename(str(node.stack_module)).startswith(".modulerc"):
+        yield from _moved(node) if "ModuleRC" in node.easyblocks else ()
         return
     now = _compared(node)
     # The other files of an easyconfig that does not parse are not known.

@@ -115,23 +115,26 @@ def _shaping_arguments(nodes: Sequence[PlannedNode]) -> list[str]:
 
 def modules_of_stacks(nodes: Sequence[PlannedNode], options: InputOptions) -> list[Module]:
     """With all that they load in turn, which planning does not follow."""
-    pending = [_place_of(node) for node in nodes]
-    named = {(folder, name): node for (folder, name), node in zip(pending, nodes, strict=True)}
+    named = {_place_of(node): node for node in nodes}
     roots = [stack / folder for stack in options.stack for folder in options.stack_module_path]
-    folders = dict.fromkeys([*(folder for folder, _ in pending), *roots, *(root / "Core" for root in roots)])
+    folders = dict.fromkeys([*(folder for folder, _ in named), *roots, *(root / "Core" for root in roots)])
     modules: dict[tuple[Path, str], Module] = {}
+    opened: dict[tuple[Path, str], list[Path]] = {}  # in a hierarchy, by each and by what it loads
 
     def title(place: tuple[Path, str]) -> str:
         return str(named[place].module) if place in named else place[1]
 
-    for place in pending:
-        if place in modules:
-            continue
+    def add(place: tuple[Path, str]) -> None:
         folder, name = place
-        facts = modulefiles.facts_at(folder / name)
-        found = (next(((f, n) for f in folders if modulefiles.file_of(f / n)), None) for n in facts.loads)
-        loads = list(dict.fromkeys(filter(None, found)))
-        pending += loads
+        facts, loads = modulefiles.facts_at(folder / name), dict[tuple[Path, str], None]()
+        opened[place] = below = list(map(Path, facts.opens))
+        for each in _behind(folder, name) or facts.loads:
+            places = ((f, each) for f in [*reversed(below), folder, *folders])
+            if found := next((p for p in places if modulefiles.file_of(Path(*p)) or _behind(*p)), None):
+                if found not in opened:
+                    add(found)
+                loads[found] = None
+                below += [f for f in opened[found] if f not in below]
         modules[place] = Module(
             module=title(place),
             easyconfig=named[place].easyconfig if place in named else "",
@@ -142,6 +145,10 @@ def modules_of_stacks(nodes: Sequence[PlannedNode], options: InputOptions) -> li
             library_path=facts.library_path,
             stack=next((str(stack) for stack in options.stack if folder.is_relative_to(stack)), None),
         )
+
+    for place in named:
+        if place not in opened:
+            add(place)
     return sorted(modules.values(), key=lambda each: each.module)
 
 
@@ -150,4 +157,14 @@ def _place_of(node: PlannedNode) -> tuple[Path, str]:
     name = str(node.module)
     if name.startswith(("Core/", "Compiler/", "MPI/")):
         name = "/".join(name.split("/")[-2:])
-    return Path(str(node.stack_module).removesuffix(modulefiles.LUA).removesuffix(f"/{name}")), name
+    file = str(node.stack_module).removesuffix(modulefiles.LUA)
+    if modulefiles.is_shared(file):
+        file = f"{posixpath.dirname(file)}/{posixpath.basename(name)}"
+    return Path(file.removesuffix(f"/{name}")), name
+
+
+def _behind(folder: Path, name: str) -> list[str]:
+    """The module for which this is an alias, if it is one."""
+    shared = modulefiles.file_of((folder / name).with_name(".modulerc"))
+    text = modulefiles.text_at(shared.resolve()) if shared and not modulefiles.file_of(folder / name) else ""
+    return [module for alias, module in modulefiles.aliases_in(text).items() if alias == name]

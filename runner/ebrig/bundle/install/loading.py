@@ -18,7 +18,8 @@ def how_to_load(manifest: Manifest, destination: Path) -> tuple[list[str], list[
     for software in (each for each in manifest.software if each.requested):
         closure = manifest.closure(software)
         needed = dict.fromkeys(each.module_path for each in closure)
-        others = closure[:-1] if len(needed) > 1 else []
+        # The module of an MPI library does not name the compiler that it lies below.
+        others = sorted(closure[:-1], key=lambda each: each.module_path.count("/")) if len(needed) > 1 else []
         gates = {each.load_as: opened for each in others if (opened := needed.keys() & opened_by(each))}
         paths |= {path: None for path in needed if not any(path in opened for opened in gates.values())}
         branches.setdefault(tuple(gates), []).append(software.load_as)
