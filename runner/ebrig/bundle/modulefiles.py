@@ -45,8 +45,23 @@ def is_shared(path: str) -> bool:
     return posixpath.basename(path).removesuffix(LUA) == ".modulerc"
 
 
+def redefined(earlier: bytes, later: bytes) -> set[str]:
+    """The aliases that stand for another module in the later text of a shared file."""
+    before = aliases_in(as_name(earlier))
+    return {
+        alias for alias, module in aliases_in(as_name(later)).items() if before.get(alias, module) != module
+    }
+
+
 def joined(earlier: bytes, later: bytes) -> bytes:
     """Two texts of a shared file. A later text that says nothing new changes nothing."""
+    if moved := redefined(earlier, later):
+        last = {alias: line for line in later.splitlines() for alias in aliases_in(as_name(line))}
+
+        def updated(line: bytes) -> bytes:
+            return next((last[alias] for alias in aliases_in(as_name(line)) if alias in moved), line)
+
+        earlier, later = (b"\n".join([*map(updated, text.splitlines()), b""]) for text in (earlier, later))
     known, lines = set(earlier.splitlines()), later.splitlines()
     if not earlier or known.issuperset(lines):
         return earlier or later

@@ -108,7 +108,11 @@ def install(
 
         tree = SiteTree(Path(installed.directory), call.options().stack_module_path)
         replaced = filter(None, map(tree.modules.get, installed.changes.replaced))
-        installed.dependants = sorted(each.name for each in tree.dependants(replaced))
+        through_aliases = tree.loading(installed.changes.replaced)
+        dependants = {
+            each.name for each in [*through_aliases, *tree.dependants([*replaced, *through_aliases])]
+        }
+        installed.dependants = sorted(dependants.difference(installed.changes.replaced))
     code = int(installed.status == "failed") or exit_code_after(installed.findings)
     call.finish(installed, show_installed, code, always=True)
 

@@ -1,8 +1,9 @@
 """`ebrig site rollback`: the renames of the last change, backwards, as a transaction of their own."""
 
+import itertools
 import os
 import posixpath
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
@@ -12,7 +13,7 @@ from ebrig.bundle.install.journal import Change, Move, journals_in, place_in
 from ebrig.bundle.install.keeping import Aside, is_cached_bytecode
 from ebrig.bundle.install.transaction import Transaction
 from ebrig.bundle.manifest import as_name
-from ebrig.bundle.modulefiles import LUA
+from ebrig.bundle.modulefiles import LUA, is_shared, text_at
 from ebrig.core.errors import UsageError
 from ebrig.core.files.reading import missing
 from ebrig.core.files.trees import is_real_folder, walk
@@ -21,7 +22,7 @@ from ebrig.core.progress import Questions
 from ebrig.core.report import Finding
 from ebrig.core.request import Options
 from ebrig.core.text import at_most
-from ebrig.site.tree import SiteTree, tree_with_modules
+from ebrig.site.tree import SiteTree, aliases_in, tree_with_modules
 
 
 @dataclass
@@ -60,7 +61,7 @@ def roll_back(prefix: Path, forgets: bool, options: Options, questions: Question
                 moves = list(_backwards(prefix, change))
                 # A removal may have taken the folder of modules along with the last of them.
                 read = tree_with_modules if change.kind == "install" else SiteTree
-                _check_dependants(read(prefix, options.stack_module_path), moves)
+                _check_dependants(read(prefix, options.stack_module_path), moves, options.stack_module_path)
                 if questions.confirm(f"Take back {what}?"):
                     result.status, result.findings = "rolled-back", _carry_out(locked, change, moves)
     result.findings += locked.findings
@@ -94,7 +95,7 @@ def _backwards(prefix: Path, change: Change) -> Iterator[Move]:
         yield move.replace(spare=spare) if folder in made_again else move
 
 
-def _check_dependants(tree: SiteTree, moves: list[Move]) -> None:
+def _check_dependants(tree: SiteTree, moves: list[Move], module_paths: Sequence[str]) -> None:
     returning, leaving = (
         {place_in(tree.prefix, each.path) for each in moves if each.is_inward == inward}
         for inward in (True, False)
@@ -108,9 +109,21 @@ def _check_dependants(tree: SiteTree, moves: list[Move]) -> None:
     needs += [
         f"{each.name} needs {each.installation or each.facts.root}" for each in others if each.lies_in & lost
     ]
+    users = tree.loading(_lost_aliases(tree.prefix, moves, module_paths))
+    needs += [f"{each.name} needs {alias}" for each, alias in users.items() if each not in touched]
     if needs:
         remedy = "Nothing was changed. Remove what you no longer want with ebrig site remove."
         raise UsageError("Other modules need what this would take away.", remedy, at_most(20, needs))
+
+
+def _lost_aliases(prefix: Path, moves: list[Move], module_paths: Sequence[str]) -> set[str]:
+    """One that goes back to an earlier module is not lost."""
+    leaving, returning = set[str](), set[str]()
+    for move, top in itertools.product(moves, module_paths):
+        if (name := move.path.removeprefix(f"{top}/")) != move.path and is_shared(name):
+            file = place_in(prefix, move.spare if move.is_inward else move.path)
+            (returning if move.is_inward else leaving).update(aliases_in(name, text_at(file)))
+    return leaving - returning
 
 
 def _carry_out(locked: LockedTree, change: Change, moves: list[Move]) -> list[Finding]:

@@ -30,6 +30,7 @@ class SiteModule:
     # The modules of this tree that it loads, after those that must be loaded before it can be seen.
     dependencies: list["SiteModule"] = field(default_factory=list, repr=False)
     absent: list[str] = field(default_factory=list)  # what else it loads
+    aliases: list[str] = field(default_factory=list)  # through which it loads them, by their full names
 
     @property
     def load_as(self) -> str:
@@ -75,12 +76,27 @@ class SiteTree:
     def named(self, name: str) -> SiteModule:
         """By its full name, or by the name that it is loaded as if only one has that."""
         found = [self.modules[name]] if name in self.modules else self._by_short_name.get(name, [])
+        if not found and (aliases := self.aliases_named(name)):
+            raise UsageError(f"{name} is an alias of {self.aliases[aliases[0]].name}.", "Name that module.")
         if not found:
             raise unknown("module", name, self.modules, str(self.prefix))
         if len(found) > 1:
             names = [each.name for each in found]
             raise UsageError(f"{name} stands for several modules.", "Give one of these names.", names)
         return found[0]
+
+    @cached_property
+    def aliases(self) -> dict[str, SiteModule]:
+        behind = {alias: self._behind(alias) for alias in self._aliases if alias not in self.modules}
+        return {alias: module for alias, module in behind.items() if module}
+
+    def aliases_named(self, name: str) -> list[str]:
+        return [alias for alias in self.aliases if f"/{alias}".endswith(f"/{name}") and "/" in name]
+
+    def loading(self, aliases: Iterable[str]) -> dict[SiteModule, str]:
+        """The modules that load one of these aliases, each with which."""
+        wanted = set(aliases)
+        return {each: alias for each in self.modules.values() for alias in each.aliases if alias in wanted}
 
     def closure(self, modules: Iterable[SiteModule]) -> list[SiteModule]:
         """These, and all that they need, directly or not."""
@@ -111,11 +127,7 @@ class SiteTree:
         for path in _files_below(top):
             name, text = path[len(top) + 1 :].removesuffix(modulefiles.LUA), modulefiles.text_at(Path(path))
             if modulefiles.is_shared(name):
-                # It lies among the versions of a name, or at the top of what `module use` is given.
-                place = posixpath.dirname(name)
-                for alias, module in modulefiles.aliases_in(text).items():
-                    folder = f"/{place}".removesuffix(f"/{posixpath.dirname(alias)}")[1:]
-                    self._aliases[posixpath.join(folder, alias)] = posixpath.join(folder, module)
+                self._aliases |= aliases_in(name, text)
             elif not text and (linked := _linked_name(path, module_path)) not in (None, name):
                 self._aliases[name] = str(linked)
             elif not (path.endswith(modulefiles.LUA) or text.startswith("#%Module")):
@@ -172,10 +184,11 @@ class SiteTree:
         for module in self.modules.values():
             module.folder = _folder_of(module.name, gates.__contains__)
 
-        def look_up(name: str, folders: Iterable[str]) -> list[SiteModule]:
+        def look_up(user: SiteModule, name: str, folders: Iterable[str]) -> list[SiteModule]:
             """A name without a version stands for every version."""
             for full in (f"{folder}/{name}" if folder else name for folder in folders):
                 if found := self._behind(full):
+                    user.aliases += [full] * (full != found.name)
                     return [found]
                 if full in versions:
                     return versions[full]
@@ -184,11 +197,11 @@ class SiteTree:
         # What opens a folder comes first, from the top down, as the others search what it has opened.
         for module in sorted(self.modules.values(), key=lambda each: (not each.opens, each.name.count("/"))):
             module.dependencies = [each for each in gates.get(module.folder, ()) if each is not module]
-            module.absent = []
+            module.absent, module.aliases = [], []
             for name in module.facts.loads:
                 opening = _reached(filter(_opens, module.dependencies), _opening_dependencies)
                 opened = sorted((f for each in opening for f in each.opens), key=len, reverse=True)
-                found = look_up(name, [module.folder, *opened, "Core", ""])
+                found = look_up(module, name, [module.folder, *opened, "Core", ""])
                 module.dependencies += [m for m in found if m is not module and m not in module.dependencies]
                 module.absent += [name] * (not found and name not in module.absent)
 
@@ -205,6 +218,15 @@ def tree_with_modules(prefix: Path, module_paths: Sequence[str], stacks: Iterabl
             "Give the prefix of an EasyBuild tree, or name its folder of modules with --stack-module-path.",
         )
     return tree
+
+
+def aliases_in(shared_file: str, text: str) -> dict[str, str]:
+    """By their full names. The file lies among the versions of a name, or at the top of a module path."""
+    aliases, place = {}, posixpath.dirname(shared_file)
+    for alias, module in modulefiles.aliases_in(text).items():
+        folder = f"/{place}".removesuffix(f"/{posixpath.dirname(alias)}")[1:]
+        aliases[posixpath.join(folder, alias)] = posixpath.join(folder, module)
+    return aliases
 
 
 def _opens(module: SiteModule) -> bool:

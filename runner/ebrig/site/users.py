@@ -21,6 +21,7 @@ def users_of(tree: SiteTree, name: str) -> list[dict[str, str]]:
     for module in modules:
         if reason := next(_ways(module, name, wanted), None):
             through[module] = reason
+    through |= tree.loading(tree.aliases_named(name))
     for module, dependency in tree.dependants([*itself, *through]).items():
         through[module] = dependency.name
     # The dependants of the software may be among it too, in another version.

@@ -2,6 +2,7 @@
 
 import io
 import json
+import os
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -48,8 +49,19 @@ def record_beside(installation: Path) -> Path:
     return installation.with_name(f".ebrig.{installation.name}.json")
 
 
+def is_rebuilt_by_eb(installation: Path) -> bool:
+    """The record beside it is then of what it replaced. No bundle has reprod/, and a rebuild empties all."""
+    folder = f"{installation}/easybuild"
+    with suppress(OSError):
+        has_reprod = os.path.isdir(f"{folder}/reprod")
+        return has_reprod and not any(name.startswith("ebrig-") for name in os.listdir(folder))
+    return False
+
+
 def summary_beside(installation: Path) -> Summary | None:
     """The record of an earlier release is all in one line."""
+    if is_rebuilt_by_eb(installation):
+        return None
     with (
         suppress(ValueError, RecursionError),
         open_regular(record_beside(installation)) or io.BytesIO() as file,

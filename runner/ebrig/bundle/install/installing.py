@@ -15,7 +15,7 @@ from ebrig.bundle.install.changing import changing
 from ebrig.bundle.install.journal import is_interrupted, is_settled
 from ebrig.bundle.install.loading import how_to_load
 from ebrig.bundle.install.placement import Placement
-from ebrig.bundle.install.preview import Changes, changes_in
+from ebrig.bundle.install.preview import Changes, changes_in, newly_recorded
 from ebrig.bundle.install.survey import Survey
 from ebrig.bundle.manifest import Manifest, on_disk
 from ebrig.bundle.verify import host
@@ -49,6 +49,11 @@ class Installed:
     load: list[list[str]] = field(default_factory=list)  # the words of each `module load`
     changes: Changes = field(default_factory=Changes)
     dependants: list[str] = field(default_factory=list)  # of what a dry run would replace
+    records_updated: list[str] = field(default_factory=list)  # of modules that are left
+
+    def note_changes(self, status: Status, survey: Survey, manifest: Manifest) -> None:
+        self.status, self.changes = status, changes_in(survey, manifest)
+        self.records_updated = newly_recorded(survey, manifest, self.changes)
 
 
 def install(path: Path, request: InstallRequest, flags: Mapping[str, Any], progress: Progress) -> Installed:
@@ -81,7 +86,7 @@ def install(path: Path, request: InstallRequest, flags: Mapping[str, Any], progr
         try:
             if request.is_dry:
                 survey = Survey(bundle, destination, request.replaces, watchdog.check)
-                installed.status, installed.changes = "planned", changes_in(survey, manifest)
+                installed.note_changes("planned", survey, manifest)
                 installed.findings += _on_a_dry_run(survey, request)
             elif not results.faults:
                 _place(bundle, installed, request, options.after_install, progress, watchdog)
@@ -122,8 +127,8 @@ def _place(
                 "Nothing was changed. Add --force to replace it.",
                 different[:10],
             )
-        installed.status, installed.changes = "unchanged", changes_in(survey, bundle.manifest)
-        return survey if survey.missing or survey.different else None
+        installed.note_changes("unchanged", survey, bundle.manifest)
+        return survey if survey.missing or survey.different or installed.records_updated else None
 
     # Without the lock, so that a tree which has it all need not be writable.
     software = bundle.manifest.installations - bundle.manifest.hollow_installations

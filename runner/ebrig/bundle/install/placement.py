@@ -8,7 +8,7 @@ from ebrig.builds.stacks.record import record_beside
 from ebrig.bundle import modulefiles
 from ebrig.bundle.archive.reader import Bundle
 from ebrig.bundle.install.keeping import Aside, carry_over
-from ebrig.bundle.install.record import Record, records_of
+from ebrig.bundle.install.record import Record
 from ebrig.bundle.install.survey import Survey
 from ebrig.bundle.install.transaction import Transaction
 from ebrig.bundle.manifest import on_disk
@@ -34,7 +34,7 @@ class Placement:
         self._tops = self._find_tops(changed, modules)
         drafted = list(dict.fromkeys(self._tops.values()))
         replaced = survey.installations.intersection(drafted)
-        self._records = records_of(bundle)
+        self._records = survey.new_records
         for installation, record in self._records.items():
             # Files that are only added get the time of the others, which bytecode depends on.
             earlier = (
@@ -110,15 +110,11 @@ class Placement:
         return tops
 
     def _put_in_records(self, written: set[str | None]) -> dict[str, tuple[Path, Record]]:
-        drafts = {}
-        for installation, record in self._records.items():
-            if installation not in written:
-                earlier = self._survey.records.get(installation)
-                if not earlier or earlier.modules == record.modules:
-                    continue
-                record = earlier.model_copy(update={"modules": record.modules})
-            drafts[installation] = self.transaction.put_in(str(record_beside(Path(installation)))), record
-        return drafts
+        new = {place: record for place, record in self._records.items() if place in written}
+        return {
+            place: (self.transaction.put_in(str(record_beside(Path(place)))), record)
+            for place, record in (self._survey.updated_records | new).items()
+        }
 
     def _in_order(self, modules: set[str]) -> list[str]:
         """A module follows those that it loads; aliases and links follow all."""

@@ -14,7 +14,7 @@ from typing import Any, Literal, Self
 
 from pydantic import BaseModel
 
-from ebrig.builds.stacks.record import BuiltOn, Summary, packages_digest, record_beside
+from ebrig.builds.stacks.record import BuiltOn, Summary, is_rebuilt_by_eb, packages_digest, record_beside
 from ebrig.bundle.archive.reader import Bundle
 from ebrig.bundle.manifest import LARGEST_MANIFEST, Contents, Cpu, Manifest, Text, uses_of_the_os
 from ebrig.bundle.modulefiles import LUA
@@ -45,9 +45,18 @@ class Record(Contents, Summary):
 
     @classmethod
     def beside(cls, installation: Path) -> Self | None:
+        if is_rebuilt_by_eb(installation):
+            return None
         with suppress(ValueError, RecursionError):
             return cls.model_validate(json.loads(read_regular(record_beside(installation), LARGEST_MANIFEST)))
         return None
+
+    def brought_up_to(self, new: Self, is_hollow: bool) -> Self:
+        """By a bundle with the very same files. One without a lock, or without the software, knows less."""
+        knows_less = is_hollow or (self.key and not new.key)
+        names = {"modules"} if knows_less else {"modules", "action", "checks", *Summary.model_fields}
+        names -= {"installed_at", "installed_by"} if self.installed_at else set()
+        return self.model_copy(update={name: getattr(new, name) for name in names})
 
     def write(self, draft: Path) -> None:
         """It has the names and hashes of all files, so it is as closed as the most closed of them."""

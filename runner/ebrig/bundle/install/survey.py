@@ -6,12 +6,13 @@ import posixpath
 import stat
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from functools import cached_property
 from pathlib import Path
 
 from ebrig.bundle import modulefiles
 from ebrig.bundle.archive.reader import Bundle
 from ebrig.bundle.install.grouping import Grouping
-from ebrig.bundle.install.record import Record, link_end
+from ebrig.bundle.install.record import Record, link_end, records_of
 from ebrig.bundle.manifest import LARGEST_MODULES, Contents, as_name, on_disk
 from ebrig.core.archive.compression import CHUNK
 from ebrig.core.errors import UsageError
@@ -53,6 +54,19 @@ class Survey:
                 self._look_into(installation, record)
             self._look_for_dropped_modules(installation, record.modules if record else None)
 
+    @cached_property
+    def new_records(self) -> dict[str, Record]:
+        return records_of(self._bundle)
+
+    @cached_property
+    def updated_records(self) -> dict[str, Record]:
+        """Those that the bundle changes even if it writes no file there, as after a rebuild elsewhere."""
+        updated = {
+            place: record.brought_up_to(self.new_records[place], place not in self.installations)
+            for place, record in self.records.items()
+        }
+        return {place: record for place, record in updated.items() if record != self.records[place]}
+
     def place(self, path: str) -> Path:
         return self.destination / on_disk(path)
 
@@ -81,7 +95,7 @@ class Survey:
                 unreachable.add(path)
 
     def _look_at_shared_files(self) -> None:
-        """Other versions have their lines in these too, so ours are added to them."""
+        """Other versions have their lines in these too, so only an alias that is redefined differs."""
         shared = {
             path
             for path in self.different.intersection(self._manifest.files)
@@ -89,7 +103,10 @@ class Survey:
         }
         self.different -= shared
         for path, pieces in self._bundle.contents(shared) if shared else ():
-            if modulefiles.joined(self.text_at(path), b"".join(pieces)) != self.text_at(path):
+            there, ours = self.text_at(path), b"".join(pieces)
+            if modulefiles.redefined(there, ours):
+                self.different.add(path)
+            elif modulefiles.joined(there, ours) != there:
                 self.missing.add(path)
 
     def _look_into(self, installation: str, record: Record | None) -> None:

@@ -61,10 +61,14 @@ def show_installed(installed: "Installed") -> None:
         "Add": installed.changes.added,
         "Replace": installed.changes.replaced,
         "Leave": installed.changes.left,
+        "Update the record of": installed.records_updated,
         "Depend on what is replaced": installed.dependants,
     }
+    done = f"Installed {names} in {installed.directory}."
+    if installed.records_updated and not (installed.changes.added or installed.changes.replaced):
+        done = f"{installed.directory} has the same files already, so only their records were updated."
     closing = {
-        "installed": [f"Installed {names} in {installed.directory}. To use it:", *loading],
+        "installed": [f"{done} To use it:", *loading],
         "unchanged": [f"Nothing to do: {names} is already installed in {installed.directory}."],
         "planned": [
             f"Nothing was written. This is what would happen in {installed.directory}:",
