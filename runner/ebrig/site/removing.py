@@ -17,18 +17,18 @@ from ebrig.bundle.install.transaction import Transaction
 from ebrig.bundle.manifest import OWN_NAMES, as_bytes, as_name
 from ebrig.core.errors import UsageError
 from ebrig.core.files.reading import missing
-from ebrig.core.files.trees import is_real_folder, regular_files, walk
+from ebrig.core.files.trees import is_real_folder, walk
 from ebrig.core.process import Watchdog
 from ebrig.core.progress import Questions
 from ebrig.core.report import Finding
 from ebrig.core.request import Options
 from ebrig.core.text import at_most, counted, printable
+from ebrig.site.plain_files import not_shown_to_be_installed
 from ebrig.site.tree import SiteModule, SiteTree
 
 # What EasyBuild writes around an alias in Tcl.
 _EMPTY_GUARD = re.compile(r'^if \{"\S+" eq \[module-info version \S+\]\} \{\n\}\n?', re.MULTILINE)
 _DEFAULT = re.compile(r'^[ \t]*set\s+ModulesVersion\s+"?([^\s"]+)')
-_SECONDS_OF_SLACK = 2  # a copy of a tree may have rounded its times
 
 
 @dataclass
@@ -79,9 +79,9 @@ class _Removal:
             if text:
                 self._texts[transaction.put_in(self._relative(path))] = path, text
         transaction.take_out_modules(map(self._relative, [*self._links_to(files, module_paths), *files]))
-        for installation, module in {each.installation: each for each in modules}.items():
-            if installation:
-                self._take_out(installation, module, modules)
+        installations = [*(each.installation for each in modules), *self._of_aliases(modules)]
+        for installation in dict.fromkeys(filter(None, installations)):
+            self._take_out(installation, set(modules))
         transaction.take_out_emptied_folders()
 
     def write_drafts(self) -> None:
@@ -96,7 +96,15 @@ class _Removal:
             for folder in sorted({folder for path in inner for folder in path.parents}, reverse=True):
                 copy_status(installation / folder, draft / folder)
 
-    def _take_out(self, installation: Path, module: SiteModule, going: list[SiteModule]) -> None:
+    def _of_aliases(self, modules: list[SiteModule]) -> Iterator[Path]:
+        """An easyconfig that makes an alias has an installation too, which holds only its records."""
+        for alias, module in self._tree.aliases.items():
+            if module in modules and module.installation:
+                place = module.installation.with_name(posixpath.basename(alias))
+                if is_real_folder(place) and os.listdir(place) == ["easybuild"]:
+                    yield place
+
+    def _take_out(self, installation: Path, going: set[SiteModule]) -> None:
         sharing = [
             each.name
             for each in self._tree.modules.values()
@@ -110,7 +118,7 @@ class _Removal:
             self.transaction.take_out(self._relative(record_beside(installation)))
         elif not record and not is_real_folder(installation / "easybuild"):
             self._note(f"{installation} stays, because nothing shows that EasyBuild installed it.", [])
-        elif staying := self._not_its_own(installation, module, record):
+        elif staying := self._not_its_own(installation, record):
             # The record stays too. By it, a later install knows that these are the site's.
             self._remnants[self.transaction.put_in(self._relative(installation))] = installation, staying
             message = f"Left in {installation}: {counted(len(staying), 'file')} that may be the site's own."
@@ -119,14 +127,11 @@ class _Removal:
             self.transaction.take_out(self._relative(installation))
             self.transaction.take_out(self._relative(record_beside(installation)))
 
-    def _not_its_own(self, installation: Path, module: SiteModule, record: Record | None) -> list[Path]:
+    def _not_its_own(self, installation: Path, record: Record | None) -> list[Path]:
         paths = (path for path in walk(installation) if not is_cached_bytecode(path))
         if record:
             return [path for path in paths if not self._is_recorded(path, record)]
-        # EasyBuild writes its log last, and a module follows its software.
-        last = max(regular_files(installation / "easybuild"), key=_time_of, default=module.files[0])
-        ended = _time_of(last) + _SECONDS_OF_SLACK
-        return [path for path in paths if _time_of(path) > ended]
+        return not_shown_to_be_installed(installation, paths)
 
     def _is_recorded(self, path: Path, record: Record) -> bool:
         name, status = self._relative(path), path.lstat()
@@ -176,10 +181,6 @@ def _names(line: str, module: str) -> bool:
     default = _DEFAULT.match(line)
     is_default = bool(default and default[1] == posixpath.basename(module))
     return is_default or module in modulefiles.aliases_in(line).values()
-
-
-def _time_of(path: Path) -> float:
-    return path.lstat().st_mtime
 
 
 def _paths_below(top: Path) -> Iterator[Path]:

@@ -361,3 +361,68 @@ def test_a_rollback_does_not_take_a_wrong_folder_for_one_without_dependants(ebri
 
     assert (unnamed.code, "--stack-module-path" in unnamed.err) == (2, True)
     assert (named.code, "tool/1.0 needs lib/1.0" in named.err) == (2, True)
+
+
+def test_the_same_files_from_another_commit_update_only_the_record(ebrig, run, export, site, prefix):
+    def listed():
+        return json.loads(ebrig("site", "list", prefix, "--json").out)["modules"][0]
+
+    run.nodes[1] = run.nodes[1].replace(commit="a" * 40, edited=True)
+    ebrig("install", export())
+    first, file = listed(), (prefix / APP / "done").stat()
+    run.nodes[1] = run.nodes[1].replace(commit="b" * 40, edited=False)
+    second = export("second.tar.zst")
+
+    assert "Update the record of: app/1.0\n" in ebrig("install", second, "--dry-run").out
+    assert "only their records were updated" in ebrig("install", second).out
+    assert "Nothing to do" in ebrig("install", second).out
+
+    assert listed() == first | {"commit": "b" * 40, "edited": False}
+    assert ((prefix / APP / "done").stat().st_ino, ebrig("site", "status", prefix).code) == (file.st_ino, 0)
+    assert (site("rollback").code, listed()) == (0, first)
+
+
+@pytest.fixture
+def alias(export, here, prefix):
+    """A function that exports the alias Java/11 alone, as a ModuleRC easyconfig makes it."""
+    for version in ("11.1", "11.2"):
+        by_plain_eb(prefix, "Java", version)
+
+    def alias(version):
+        run = LaidOutRun(here / version, prefix)
+        root = run.add("Java", "11", files={"easybuild/Java-11.eb": ""})
+        (root / "done").unlink()
+        (module := root.parents[2] / "modules/all/Java/11.lua").unlink()
+        write(module.with_name(".modulerc.lua"), f'module_version("Java/{version}", "11")\n')
+        return export(f"{version}.tar.zst", source=run)
+
+    return alias
+
+
+def test_a_rollback_keeps_an_alias_that_a_module_needs(ebrig, alias, site, prefix):
+    assert ebrig("install", alias("11.1")).code == 0
+    by_plain_eb(prefix, "tool", needs=["Java/11"])
+
+    refused = site("rollback")
+
+    assert (refused.code, "tool/1.0 needs Java/11\n" in refused.err) == (2, True)
+    assert "tool/1.0  Java/11\n" in ebrig("site", "uses", prefix, "Java/11").out
+    assert "alias of Java/11.1" in site("remove", "Java/11").err
+    assert site("remove", "Java/11.1", "tool/1.0").code == 0
+    assert [path for path in state_of(prefix) if "11" in path and "11.2" not in path] == []
+
+
+def test_an_alias_moves_with_force_and_can_move_back(ebrig, alias, site, prefix):
+    first, second, shared = alias("11.1"), alias("11.2"), prefix / "modules/all/Java/.modulerc.lua"
+    ebrig("install", first)
+    by_plain_eb(prefix, "tool", needs=["Java/11"])
+    before = shared.read_text()
+
+    planned = json.loads(ebrig("install", second, "--dry-run", "--json").out)
+
+    assert (planned["changes"]["replaced"], planned["dependants"]) == (["Java/11"], ["tool/1.0"])
+    assert (ebrig("install", second).code, shared.read_text()) == (2, before)
+    for going_back in (["site", "rollback", prefix, "--yes"], ["install", first, "--force"]):
+        assert ebrig("install", second, "--force").code == 0
+        assert shared.read_text() == before.replace("11.1", "11.2")
+        assert (ebrig(*going_back).code, shared.read_text()) == (0, before)
