@@ -106,7 +106,11 @@ class InstalledTree(Tree):
         self.not_checked, self.findings = list(unchecked), list(self._limits(unchecked))
         links = self._linker().outside_links()
         self.outside_links = {path: end for path, end in links.items() if not lies_in(end, [self._prefix])}
-        self.mounts = self._mounts([self._prefix, *other_prefixes], stacks, filter(None, places))
+        # No engine can make a mount point within a read-only mount.
+        apart = [
+            p for p in other_prefixes if not lies_in(p, [self._prefix]) and not lies_in(self._prefix, [p])
+        ]
+        self.mounts = self._mounts([self._prefix, *apart], stacks, filter(None, places))
 
     def on_this_host(self, path: str) -> list[Path]:
         return [self.folder / on_disk(path.removeprefix(f"{self._prefix}/"))]

@@ -41,13 +41,15 @@ class Results:
     failures: dict[str, list[Failure]] = field(default_factory=lambda: defaultdict(list))  # by module
     notes: list[Finding] = field(default_factory=list)  # these fail nothing
     finished: dict[str, float | None] = field(default_factory=dict)  # seconds, by module
+    _noted: set[str] = field(default_factory=set)
 
     def fail(self, module: Module, step: str, finding: Finding, command: FailedCommand | None = None) -> None:
         finding = finding.replace(easyconfig=module.easyconfig)
         self.failures[module.module].append(Failure(step, finding, command))
 
     def note(self, finding: Finding) -> None:
-        self.notes += [finding] * (finding not in self.notes)
+        self.notes += [finding] * (finding.message not in self._noted)
+        self._noted.add(finding.message)
 
     def require(self, what: str, finding: Finding) -> None:
         if what not in self.details.requirements:
