@@ -1,6 +1,7 @@
-"""Time `ebrig site list`, `uses`, `sbom` and `status` on a generated tree.
+"""Time the commands on a tree, on generated trees, and see how their cost grows.
 
-Usage: python benchmarks/site_tree.py [--modules N] [--files N] [--rounds N] [--folder DIR] [-- OPTIONS]
+Usage: python benchmarks/site_tree.py [--modules N]... [--files N] [--rounds N] [--folder DIR] [-- OPTIONS]
+--files is for each module. With several --modules, it compares the CPU time of each tree with the first's.
 The OPTIONS are for `site status`, which plans in a container, as in: -- --os debian-12 --bootstrap
 """
 
@@ -12,16 +13,19 @@ import random
 import statistics
 import sys
 import tempfile
+from collections import defaultdict
 from pathlib import Path
 
-from bundles import EBRIG, MOST_MEGABYTES, measure
+from bundles import EBRIG, MOST_MEGABYTES, Cost, measure
 from ebrig.builds.stacks.record import BuiltOn, record_beside
 from ebrig.bundle.install.record import Record
 from ebrig.bundle.manifest import File
 from ebrig.core.report import FileHash
 from ebrig.easybuild.easyconfig import code_digest
 
-MOST_SECONDS = {"list": 2, "uses": 2, "sbom": 2, "status": 10}  # for 2,000 modules
+USUAL_MODULES = 2000
+MOST_SECONDS = {"list": 2, "uses": 2, "sbom": 2, "status": 10}  # for that many
+MOST_GROWTH = 1.2  # over what is in proportion, which allows for noise
 LIBRARIES = 200  # the first modules, on which the others depend
 TIME = 1_700_000_000
 EMPTY = File(hashlib.sha256().hexdigest(), 0, False)
@@ -74,35 +78,63 @@ def add_module(folder: Path, number: int, files: int, chance: random.Random) -> 
     return easyconfig
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
-    parser.add_argument("--modules", type=int, default=2000)
-    parser.add_argument("--files", type=int, default=1_000_000)
-    parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--folder", help="where to work; default: the temporary directory")
-    parser.add_argument("options", nargs="*")
-    given = parser.parse_args()
-    missed, chance = False, random.Random(0)
+def costs_on_a_tree(modules: int, given: argparse.Namespace) -> dict[str, Cost]:
+    """The median times and the highest peak of each command."""
+    results, chance = {}, random.Random(0)
     with tempfile.TemporaryDirectory(dir=given.folder) as name:
         folder, tree, stack = Path(name), Path(name, "tree"), Path(name, "easyconfigs/stack.yml")
         folder.chmod(0o755)
         stack.parent.mkdir()
-        names = [add_module(folder, n, given.files // given.modules, chance) for n in range(given.modules)]
+        names = [add_module(folder, number, given.files, chance) for number in range(modules)]
         stack.write_text("easyconfigs:\n" + "".join(f"  - {each}\n" for each in names))
-        arguments = {"list": [], "uses": ["libc.so.6"], "sbom": [], "status": [stack, *given.options]}
-        for verb, more in arguments.items():
-            command = [EBRIG, "site", verb, tree, *more]
-            first, *costs = [measure(command) for _ in range(1 + given.rounds)]  # the first makes the plan
-            seconds, peak = statistics.median(c.seconds for c in costs), max(c.megabytes for c in costs)
-            scale = max(1, given.modules / 2000)
-            print(
-                f"site {verb:6} median {seconds:.1f} s (aim: {MOST_SECONDS[verb] * scale:g}), "
-                f"{statistics.median(c.cpu_seconds for c in costs):.1f} s of CPU, "
-                f"at first {first.seconds:.1f} s; at most {peak:.0f} MB (aim: {MOST_MEGABYTES * scale:g})",
-                flush=True,
-            )
-            missed |= seconds > MOST_SECONDS[verb] * scale or peak >= MOST_MEGABYTES * scale
-    return int(missed)
+        measured: dict[str, list[Cost]] = defaultdict(list)
+        for number in range(1 + given.rounds):  # the first makes the plan
+            commands: dict[str, list[object]] = {
+                "list": ["site", "list", tree],
+                "uses": ["site", "uses", tree, "libc.so.6"],
+                "sbom": ["site", "sbom", tree],
+                "status": ["site", "status", tree, stack, *given.options],
+                "verify": ["verify", tree, "--host", "--out", folder / f"run{number}"],
+                "remove": ["site", "remove", tree, f"soft{modules - 1}/1.0", "--yes"],
+                "rollback": ["site", "rollback", tree, "--yes"],
+            }
+            for verb, words in commands.items():
+                measured[verb].append(measure([EBRIG, *words]))
+    print(f"{modules:,} modules and {modules * given.files:,} files")
+    for verb, (first, *costs) in measured.items():
+        seconds, cpu_seconds, megabytes = zip(*costs, strict=True)
+        cost = results[verb] = Cost(
+            statistics.median(seconds), statistics.median(cpu_seconds), max(megabytes)
+        )
+        print(
+            f"  {verb:8} median {cost.seconds:.1f} s, {cost.cpu_seconds:.1f} s of CPU, "
+            f"at first {first.seconds:.1f} s; at most {cost.megabytes:.0f} MB",
+            flush=True,
+        )
+    return results
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
+    parser.add_argument("--modules", type=int, action="append")
+    parser.add_argument("--files", type=int, default=500)
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--folder", help="where to work; default: the temporary directory")
+    parser.add_argument("options", nargs="*")
+    given = parser.parse_args()
+    smallest, *larger = sorted(given.modules or [USUAL_MODULES])
+    base, scale, misses = costs_on_a_tree(smallest, given), max(1, smallest / USUAL_MODULES), []
+    for verb, most in MOST_SECONDS.items():
+        if base[verb].seconds > most * scale or base[verb].megabytes >= MOST_MEGABYTES * scale:
+            misses.append(f"{verb} misses its aim of {most * scale:g} s and {MOST_MEGABYTES * scale:g} MB")
+    for modules in larger:
+        most_ratio = MOST_GROWTH * modules / smallest
+        for verb, cost in costs_on_a_tree(modules, given).items():
+            ratios = cost.cpu_seconds / base[verb].cpu_seconds, cost.megabytes / base[verb].megabytes
+            print(f"  {verb:8} {ratios[0]:.1f} times the CPU time, {ratios[1]:.1f} times the memory")
+            misses += [f"{verb} grows more than {most_ratio:g} times"] * (max(ratios) > most_ratio)
+    print("\n".join(misses) or "Every aim is met.")
+    return int(bool(misses))
 
 
 if __name__ == "__main__":
