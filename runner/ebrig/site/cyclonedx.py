@@ -11,9 +11,7 @@ from urllib.parse import quote
 
 from cyclonedx.model import ExternalReference, ExternalReferenceType, HashAlgorithm, HashType, Property, XsUri
 from cyclonedx.model.bom import Bom, BomMetaData
-from cyclonedx.model.bom_ref import BomRef
 from cyclonedx.model.component import Component, ComponentType
-from cyclonedx.model.dependency import Dependency
 from cyclonedx.model.tool import ToolRepository
 from cyclonedx.output.json import JsonV1Dot6
 from cyclonedx.schema.schema import SchemaVersion1Dot6
@@ -101,7 +99,9 @@ def _files(checksums: Mapping[str, str | None]) -> list[ExternalReference]:
 
 
 def _dependency(name: str, on: Iterable[str]) -> str:
-    return _text(Dependency(BomRef(name), [Dependency(BomRef(each)) for each in on]))
+    """It is only a list of names, for which the library would take a quarter of the time."""
+    names = sorted(set(on))
+    return json.dumps({"ref": name} | ({"dependsOn": names} if names else {}))
 
 
 def _text(part: Any) -> str:
