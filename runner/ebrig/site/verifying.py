@@ -2,6 +2,7 @@
 
 import os
 import posixpath
+import re
 import stat
 import sys
 from collections import ChainMap, Counter
@@ -45,6 +46,7 @@ from ebrig.site import plain_checks
 from ebrig.site.tree import SiteModule, tree_with_modules
 
 _MOST_NAMED = 10
+_GROUP = re.compile(r"You are not part of '([^':,\x00-\x1f]+)' group of users")  # as EasyBuild's modules say
 _UNWRAPPED = "/ebrig/tree"
 # Nothing is hashed. Checking the files against their records is the job of `site status`.
 _FILES = {is_executable: File("", 0, is_executable) for is_executable in (False, True)}
@@ -250,6 +252,7 @@ class InstalledTree(Tree):
         )
         if wrapped.startswith(("/usr/", "/bin/")) and ["openssl"] not in checks.os_packages:
             own["os_packages"].append(["openssl"])  # EasyBuild's wrapper stands for it without declaring it
+        own["group"] = next(iter(_GROUP.findall(modulefiles.text_at(module.files[0]))), None)
         return Software.model_construct(**dict(described), **own, requested=is_requested, sha256=None)
 
     def _manifest_of(self, modules: dict[str, Module], arch: str, unchecked: dict[str, str]) -> Manifest:

@@ -5,6 +5,7 @@ import shutil
 import pytest
 
 from tests.support.bundles import state_of
+from tests.support.rigs import Rig
 from tests.system.bundle.test_bundles import CORE, HELLO, SUM, hello, program, verify
 from tests.system.site.test_status import install
 
@@ -70,3 +71,15 @@ def test_software_that_the_user_may_not_read_is_named_and_not_checked(project):
 
     assert checked.report["verification"]["modules_not_checked"] == ["hello/1.0"]
     assert (tree / "software/hello/1.0").stat().st_mode & 0o777 == 0
+
+
+@pytest.mark.slow
+def test_a_module_for_a_group_loads_for_root_who_is_not_in_it(project):
+    tree = project.folder / "apps"
+    root = project.on_a_new_host(Rig("docker-root"))
+    install(root, root.build(root.software("app", group="users"), "--prefix", tree))
+
+    checked = verify(root, tree).assert_status("success")
+
+    assert checked.report["verification"]["modules_loaded"] == ["app/1.0"]
+    assert "userInGroup" in (tree / "modules/all/app/1.0.lua").read_text()

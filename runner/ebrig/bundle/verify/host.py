@@ -68,9 +68,10 @@ def _check_cpu(subject: Subject, results: Results) -> None:
             message = f"This CPU was not checked: ebrig does not know what {target} needs."
             results.note(Finding(kind="cpu-flags", message=message))
         elif lacking := lacks_for(built_for.target):
+            built = f"{what.capitalize()} was built for {built_for.target}"
             finding = Finding(
                 kind="cpu-flags",
-                message=f"{what.capitalize()} was built for {built_for.target}, and this CPU lacks {', '.join(lacking)}.",
+                message=f"{built}, and this CPU lacks {', '.join(lacking)}.",
                 advice=f"Build with --optarch {cpu.microarchitecture()}.",
             )
             results.fail(software, "host", finding)
