@@ -21,7 +21,7 @@ from ebrig.core.settings import cache_directory
 from ebrig.easybuild import arguments, layout
 from ebrig.easybuild.tasks import AgentTasks, Task
 
-FORMAT = "2"
+FORMAT = "3"
 # The names of some parts.
 IMAGE, OS_PACKAGES, EASYBUILD = "the image", "the set of OS packages", "EasyBuild"
 CPU_TARGET, HOST_CPU = "the CPU target", "the host's CPU"
