@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 ci = typer.Typer(help="Print a matrix as a CI pipeline.", no_args_is_help=True, rich_markup_mode=None)
 _Names = Annotated[list[str] | None, argument("[FILE.toml] [EASYCONFIG...]", "The default is ebrig.toml.")]
-Only = Annotated[list[str] | None, option("CELL", "Select cells by name, pattern, value or AXIS=VALUE,...")]
+_Only = Annotated[list[str] | None, option("CELL", "Select cells by name, pattern, value or AXIS=VALUE,...")]
 Detach = Annotated[bool, switch("--detach", "Do not wait for the Slurm jobs.")]
 _Changed = Annotated[
     str | None, option("REF", "Build the easyconfigs affected by changes since this commit.")
@@ -31,7 +31,7 @@ _PREPARE = "Only download what the cells need. --no-prepare submits jobs without
 def matrix(
     call: Invocation,
     names: _Names = None,
-    only: Only = None,
+    only: _Only = None,
     changed: _Changed = None,
     dependants: _Dependants = False,
     listing: Annotated[bool, switch("--list", "List the cells, and build nothing.")] = False,
@@ -113,7 +113,7 @@ def matrix(
 def gitlab(
     call: Invocation,
     names: _Names = None,
-    only: Only = None,
+    only: _Only = None,
     changed: _Changed = None,
     dependants: _Dependants = False,
     split: _Split = False,
@@ -136,7 +136,7 @@ def gitlab(
 def github(
     call: Invocation,
     names: _Names = None,
-    only: Only = None,
+    only: _Only = None,
     changed: Annotated[
         str | None, option("REF", "In a pull request, build only what changed since this branch.")
     ] = None,

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from ebrig.cli import options
 from ebrig.cli.invocation import Invocation
-from ebrig.cli.matrix import Detach, Only, executor_of, request_of
+from ebrig.cli.matrix import Detach, executor_of, request_of
 from ebrig.cli.options import argument, switch, taking
 from ebrig.core.choices import AXES
 from ebrig.core.errors import UsageError
@@ -20,7 +20,6 @@ def review(
     names: Annotated[list[str], argument("N...", "Pull requests of easybuild-easyconfigs.")],
     post: Annotated[bool, switch("--post", "Comment on each pull request as soon as its runs end.")] = False,
     detach: Detach = False,
-    only: Only = None,
 ) -> None:
     """Build each of several pull requests alone, on each system, and show the verdicts in one table.
 
@@ -36,7 +35,7 @@ def review(
         raise UsageError("No pull request was named.", "Name some, as in: ebrig review 101 102")
     execution = ExecutionOptions(executor_of(call), detach, verbose=call.verbose)
     with call.progress() as progress:
-        result = reviewing.review(numbers, request_of(call, None, only), execution, post, progress)
+        result = reviewing.review(numbers, request_of(call, None, None), execution, post, progress)
     call.finish(result, lambda _: show_review(result, post), result.exit_code, always=True)
 
 

@@ -257,6 +257,8 @@ class GitOptions(HostOptions):
     github_account: GitHubName = choices.GITHUB_ACCOUNT
     git_mirror: NameOrPath | None = None
     fetched_since: float | None = Field(default=None, exclude=True)  # what came since is not fetched again
+    # Each as its repository, its name and its commit at that time. Another command may have fetched since.
+    fetched_refs: tuple[tuple[str, str, str | None], ...] = Field(default=(), exclude=True)
 
 
 class RemoteOptions(HostOptions):

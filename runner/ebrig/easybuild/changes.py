@@ -63,6 +63,17 @@ def export_earlier(repository: Repository, change: Change, easyconfig: str, dest
     return destination / easyconfig
 
 
+def is_part_of(repository: Repository, change: Change, checkout: Path) -> bool:
+    """Whether it is merged, and these files are as it left them or as they were at some time since."""
+    later = ["-m", "--full-history", "--ancestry-path", f"{change.commit}..{repository.develop()}"]
+    for path in (f"{folder_of(change.repository)}/{name}" for name in change.files):
+        lines = repository.ask("log", "--raw", "--no-abbrev", "--format=", *later, "--", path) or ""
+        versions = {line.split()[3] for line in lines.splitlines() if line}
+        if repository.ask("hash-object", "--no-filters", "--", str(checkout / path)) not in versions:
+            return False
+    return True
+
+
 def _before_merging(repository: Repository, head: str, target: str) -> str:
     """Once a pull request is merged, only the branch as it was just before shows what it changed."""
     if repository.ask("merge-base", "--is-ancestor", head, target) is None:

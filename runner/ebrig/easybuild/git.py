@@ -39,7 +39,7 @@ class Repository:
         self._folder = cache_directory(options) / "git" / f"{part}-{text_digest(self._url)[:8]}-{os.getuid()}"
         self._watch, self._is_fetched = watch, options.fetched_since is not None
         self._environment = {**os.environ, **proxies(options), "GIT_TERMINAL_PROMPT": "0", "LC_ALL": "C"}
-        self._fetched: dict[str, str | None] = {}
+        self.fetched = {ref: commit for name, ref, commit in options.fetched_refs if name == part}
 
     def is_reachable(self) -> bool:
         return bool(self.peek(f"refs/heads/{BRANCH}"))
@@ -60,10 +60,10 @@ class Repository:
 
     def fetch(self, ref: str) -> str | None:
         """The commit that a ref has now, or None if there is no such ref."""
-        if ref not in self._fetched:
+        if ref not in self.fetched:
             local = f"refs/ebrig/{ref.removeprefix('refs/')}"
-            self._fetched[ref] = self._known(local) if self._download(f"+{ref}:{local}") else None
-        return self._fetched[ref]
+            self.fetched[ref] = self._known(local) if self._download(f"+{ref}:{local}") else None
+        return self.fetched[ref]
 
     def fetch_pull_requests(self, numbers: Sequence[int]) -> None:
         """With one request, so all are as they were at one moment."""
@@ -72,7 +72,7 @@ class Repository:
             listed = self.ask("for-each-ref", "--format=%(refname) %(objectname)", "refs/ebrig/pull/") or ""
             commits = dict(line.split() for line in listed.splitlines())
             for name in (f"{ref}{kind}" for ref in refs for kind in ("head", "merge")):
-                self._fetched[f"refs/{name}"] = commits.get(f"refs/ebrig/{name}")
+                self.fetched[f"refs/{name}"] = commits.get(f"refs/ebrig/{name}")
 
     def develop(self) -> str:
         if commit := self.fetch(f"refs/heads/{BRANCH}") or self.fetch("HEAD"):

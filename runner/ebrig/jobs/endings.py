@@ -78,7 +78,7 @@ class Endings:
     @property
     def _again(self) -> str:
         if self.job.part == "whole":
-            return "Run it again with --resume."
+            return self.graph.record.how_to_repeat or "Run it again with --resume."
         return "Run the same command again. It submits only what is missing."
 
     def _trouble(

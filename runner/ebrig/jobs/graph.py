@@ -29,6 +29,7 @@ class GraphRecord(Model, frozen=True):
     jobs_at_once: int | None = None  # of this graph
     max_jobs: int | None = None  # that the user may have in the queue
     hands_on: bool = True  # any job has the secrets that the others need, and so may submit them
+    how_to_repeat: str | None = None  # advice for a job that came to no verdict
     timeout: float | None = None  # of the whole graph
     verbose: bool = False
     folder: Path = Field(default_factory=Path.cwd)

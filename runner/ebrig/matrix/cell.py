@@ -44,6 +44,7 @@ class Cell(Model):
     # In a review:
     folder: Annotated[str, matching(r"\d+(/\w[\w.-]*)?", "the folder of a cell")] | None = None
     posts: bool = False
+    described_easyblocks: list[int] = []  # it has these, from their pull requests or from EasyBuild
 
     @property
     def place(self) -> str:

@@ -83,7 +83,11 @@ def gather(
 def _why_absent(cell: Cell, run: Path) -> tuple[CellStatus, Finding]:
     if cell.obstacle:
         return "error", cell.obstacle
-    advice = "Run it with --resume; in a pipeline, see the cell's own job."
+    advice = (
+        "Run ebrig review again."
+        if cell.folder
+        else "Run it with --resume; in a pipeline, see the cell's own job."
+    )
     if run.exists():
         message = f"It was started, but its {REPORT} is missing or damaged."
         return "error", Finding(kind="no-report", message=message, advice=advice)

@@ -17,7 +17,7 @@ from ebrig.core.report import Finding
 from ebrig.core.request import BuildRequest, Options
 from ebrig.core.run_directory import RunDirectory
 from ebrig.core.settings import cache_directory
-from ebrig.easybuild import easystack, releases
+from ebrig.easybuild import arguments, easystack, releases
 from ebrig.matrix.cell import Cell
 
 _OF_GIT = ("proxy", "github_url", "github_account", "git_mirror")
@@ -50,7 +50,10 @@ def pin(cells: Sequence[Cell], file: Path | None, progress: Progress, watchdog: 
             continue
         for cell in group:
             options = cell.request.options.replace(
-                easybuild=pinned.options.easybuild, settings_file=file, fetched_since=started
+                easybuild=pinned.options.easybuild,
+                settings_file=file,
+                fetched_since=started,
+                fetched_refs=pinned.options.fetched_refs,
             )
             cell.request = pinned.replace(options=options)
 
@@ -81,7 +84,8 @@ def _pinned(request: BuildRequest, progress: Progress, watch: Watch) -> BuildReq
         finder = EasyconfigFinder(options, release, _no_standard_input, checkouts)
         _, pinned = finder.find(request, may_name_nothing=not request.names_something)
         choice = ",".join(release().commits) or options.easybuild
-    return pinned.replace(options=options.replace(easybuild=choice))
+        refs = tuple(checkouts.of(arguments.parse(request.eb_args)).refs)
+    return pinned.replace(options=options.replace(easybuild=choice, fetched_refs=refs))
 
 
 def _no_standard_input() -> Path:

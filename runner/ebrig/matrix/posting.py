@@ -64,8 +64,3 @@ def post(
                 heads[key] = repository.peek(f"refs/pull/{change.pull_request}/head")
             change.has_later_commits = heads[key] != change.commit if heads[key] else change.has_later_commits
     return posting.post(subject, pull_request, options, dry_run)
-
-
-def comment_on(folder: Path, pull_request: int) -> str | None:
-    """As far as this folder knows."""
-    return posting.record_of(subject_in(folder)).comments.get(pull_request)

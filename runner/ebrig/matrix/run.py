@@ -129,6 +129,9 @@ class MatrixRun:
     def _start_whole(self, matrix: Matrix, cells: Sequence[Cell], verbose: bool) -> None:
         executor, options = self._record.executor, cells[0].request.options
         record = GraphRecord(executor=executor, logs=self._directory.logs, verbose=verbose)
+        if self._record.is_review:
+            advice = "Run ebrig review again. To repeat a failure, delete its folder first."
+            record = record.replace(how_to_repeat=advice)
         if executor == "local":
             at_once = min(options.jobs or machine.runs_that_fit(), len(cells))
             cells = [

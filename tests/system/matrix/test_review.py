@@ -198,6 +198,46 @@ def test_a_description_brings_its_easyblock(queue):
     before = queue.report(1)
     queue.server.faults.append((429, {"Retry-After": 600}))
     assert (queue.review(1).verdicts, queue.report(1)) == ({1: "success"}, before)
+    queue.server.openings[1] = "See also easybuild-easyblocks#54"
+    assert (queue.review(1).verdicts, queue.report(1)) == ({1: "success"}, before)
+    assert "it asks for other GPUs" in queue.review(1, "--gpus=all").stderr
+
+
+@pytest.mark.slow
+def test_a_merged_easyblock_does_not_replace_a_newer_one(queue):
+    project, path = queue.project, "generic/bundle.py"
+    project.plan(project.easyconfig("warm"))
+    released = (project.rig.cache / "easybuild/5.4.1/easyblocks/easybuild/easyblocks" / path).read_text()
+    easyblocks = github.Repository(project.folder / ".mirror", "easyblocks")
+    easyblocks.commit({path: ""})
+    for number, text in {54: "raise SystemExit('old')", 0: released, 55: f"{released}\nnew = True\n"}.items():
+        easyblocks.git("merge", "--no-ff", *easyblocks.pull_request(number, [{path: text}]))
+    for number, needed in {1: 54, 2: 55}.items():
+        name = project.easyconfig(f"bundle{number}")
+        files = {f"b/bundle{number}/{name}": (project.folder / name).read_text()}
+        queue.open(number, files, f"Requires easybuild-easyblocks#{needed}")
+
+    result = queue.review(1, 2)
+
+    assert result.verdicts == {1: "success", 2: "success"}, result
+    assert [queue.report(number)["easybuild"]["easyblock_prs"] for number in (1, 2)] == [[], [55]]
+
+
+@pytest.mark.slow
+def test_a_queued_job_builds_what_was_there_at_the_start(cluster_project, server, start_slurm):
+    cluster, queue = start_slurm(), Queue(cluster_project, server)
+    queue.open(1, queue.files("app", install="cp $EBROOTBASE/done $PREFIX/saw", **NEEDS_BASE))
+    cluster_project.write("ebrig.toml", '[slurm]\noptions = ["--hold"]\n')
+    words = [1, "--executor=slurm"]
+    queue.review(*words, "--detach")
+    queue.easyconfigs.commit(queue.files("base", build="exit 1"))
+    queue.open(1, queue.files("app", build="exit 1"))
+
+    assert "has changed since" in queue.review(*words, "--detach").stderr
+    cluster.run("scontrol", "release", *cluster.jobs())
+    wait_until(lambda: not cluster.jobs(), 120)
+
+    assert queue.builds(1) == {"base-1.0.eb": "built", "app-1.0.eb": "built"}
 
 
 @pytest.mark.slow
@@ -224,6 +264,9 @@ def test_a_matrix_is_one_comment_that_reads_back_and_a_failed_post_loses_nothing
 
     assert "runs again" not in again.stderr and by_hand.stdout.strip() == again.rows[1]["comment"]
     assert (len(queue.comments()[1]), len(queue.server.gists)) == (1, 3)
+    fewer = queue.review(1, "--post", *easybuild)
+    assert (fewer.verdicts, fewer.rows[1]["comment"]) == ({1: "success"}, again.rows[1]["comment"])
+    assert "started" not in queue.review(*words).stderr and len(queue.comments()[1]) == 1
     theirs = queue.project.ebrig("report", "parse", again.rows[1]["comment"]).json
     assert [(each["status"], each["system"]["os_version"]) for each in theirs] == [
         ("failed", "11"),
@@ -267,6 +310,7 @@ def test_neither_an_outage_nor_an_interrupt_costs_a_verdict(queue):
     mount, waiting = project.gate()
     queue.open(1, queue.files("quick"))
     queue.open(2, queue.files("slow", build=waiting))
+    assert queue.review(1, *mount).verdicts == {1: "success"}
     words = [1, 2, "--post", *mount]
     with project.rig.start(project.rig.program, *queue.command(*words), cwd=project.folder) as process:
         wait_until(queue.comments, 120)

@@ -25,6 +25,7 @@ class Checkout:
     target: str = ""  # the commit of that branch
     easyconfigs: list[Path] = field(default_factory=list)  # the changed ones, in that tree
     easyblocks: list[Path] = field(default_factory=list)
+    refs: list[tuple[str, str, str | None]] = field(default_factory=list)  # that decided all this
 
 
 @dataclass
@@ -56,6 +57,11 @@ class Checkouts:
         title = f"{'pull request' if is_pull_request else 'commit'} {spec} of {repository.name}"
         self.progress.phase(f"Fetching {title}")
         change, target = (changes.pull_request if is_pull_request else changes.commit)(repository, part, spec)
+        checkout.refs += [
+            (part, ref, commit)
+            for ref, commit in repository.fetched.items()
+            if ref.startswith(("refs/heads/", f"refs/pull/{change.pull_request}/"))
+        ]
         kept = self.directory.change(change)
         if change not in self.changes:
             self.changes.append(change)

@@ -4,24 +4,35 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from ebrig.core.choices import AXES
 from ebrig.core.errors import UsageError
 from ebrig.core.report import Report
 from ebrig.core.run_directory import RunDirectory
 from ebrig.matrix import collecting, views
 from ebrig.matrix.cell import VERDICTS, Cell
 from ebrig.matrix.directory import MatrixDirectory
+from ebrig.matrix.review.fetching import PullRequest
 
 
-def cells_of(number: int, systems: Sequence[Cell], words: Sequence[str]) -> list[Cell]:
-    """The user's own arguments come last, so their easyblocks take the place of others."""
-    return [
-        system.replace(
-            name=f"{number}-{system.name}",
-            folder=f"{number}/{system.name}" if len(systems) > 1 else str(number),
-            request=system.request.replace(eb_args=(*words, *system.request.eb_args)),
+def cells_of(pull_request: PullRequest, systems: Sequence[Cell], directory: MatrixDirectory) -> list[Cell]:
+    """A matrix stays one, with the runs of the systems that are left out this time."""
+    number = pull_request.number
+    is_a_matrix = len(systems) > 1 or _holds_a_matrix(directory.path / str(number))
+
+    def on(system: Cell) -> Cell:
+        request = system.request.with_options(
+            fetched_refs=(*system.request.options.fetched_refs, *pull_request.refs)
         )
-        for system in systems
-    ]
+        return system.replace(
+            name=f"{number}-{system.name}",
+            folder=f"{number}/{system.name}" if is_a_matrix else str(number),
+            # The user's own arguments come last, so their easyblocks take the place of others.
+            request=request.replace(eb_args=(*pull_request.words, *request.eb_args)),
+            obstacle=pull_request.obstacle or system.obstacle,
+            described_easyblocks=pull_request.wanted_easyblocks,
+        )
+
+    return list(map(on, systems))
 
 
 def by_pull_request(cells: Iterable[Cell]) -> dict[int, list[Cell]]:
@@ -40,27 +51,22 @@ def verdicts_in(folder: Path) -> list[Report]:
     return [report for run in runs if (report := collecting.own_report(run)) and report.status in VERDICTS]
 
 
-def rearrange(directory: MatrixDirectory, number: int, cells: Sequence[Cell]) -> None:
-    """After one system has become several, or several one, the run that still serves moves along."""
+def make_a_matrix(directory: MatrixDirectory, number: int, cells: Sequence[Cell]) -> None:
+    """After one system has become several, its run moves to the cell that is most like it."""
     folder = directory.path / str(number)
-    if not folder.exists() or _holds_a_matrix(folder) == (len(cells) > 1):
+    if len(cells) == 1 or not folder.exists() or _holds_a_matrix(folder):
         return
-    moved = directory.next_attempt(str(number))
-    folder.rename(moved)
-    if len(cells) == 1:
-        with suppress(FileNotFoundError):
-            (moved / system_of(cells[0].name)).rename(folder)
-        return
-    folder.mkdir()
-    with suppress(UsageError, StopIteration):
+    folder.rename(moved := directory.next_attempt(str(number)))
+    merge(directory, number, cells, ())
+    with suppress(UsageError):
         ran = RunDirectory(moved).read_request().options
-        alike = (c for c in cells if (c.request.options.os, c.request.options.arch) == (ran.os, ran.arch))
-        moved.rename(directory.run(next(alike)))
+        like = max(cells, key=lambda c: [getattr(c.request.options, a) == getattr(ran, a) for a in AXES])
+        moved.rename(directory.run(like))
 
 
 def merge(directory: MatrixDirectory, number: int, cells: Sequence[Cell], unfinished: Iterable[str]) -> None:
     """Writes the reports of its own matrix, if it has one."""
-    if len(cells) > 1:
+    if cells[0].folder != str(number):
         (folder := directory.path / str(number)).mkdir(exist_ok=True)
         own = [cell.replace(name=system_of(cell.name), folder=None) for cell in cells]
         collecting.gather(own, MatrixDirectory(folder), dict.fromkeys(map(system_of, unfinished), "running"))

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cache
 
 from ebrig.builds.resolve.checkouts import Checkouts
 from ebrig.core.errors import EbrigError, GitError, HostError, UsageError
@@ -13,6 +14,7 @@ from ebrig.core.report import Finding
 from ebrig.core.request import GitOptions, Options
 from ebrig.core.run_directory import RunDirectory
 from ebrig.core.settings import cache_directory
+from ebrig.easybuild import changes, releases
 from ebrig.easybuild.arguments import Argument
 from ebrig.matrix.review.description import Easyblocks, easyblocks_in
 from ebrig.reports.github.api import GitHub
@@ -23,11 +25,20 @@ _WITH_EASYBLOCKS = "--include-easyblocks-from-pr"
 @dataclass
 class PullRequest:
     number: int
-    easyblocks: list[int] | None = None  # None if its description could not be read
+    easyblocks: Easyblocks | None = None  # None if its description could not be read
+    earlier_easyblocks: Sequence[int] = ()  # of its last run
     words: tuple[str, ...] = ()  # for EasyBuild, with the commits
+    refs: tuple[tuple[str, str, str | None], ...] = ()
     obstacle: Finding | None = None
     has_moved_on: bool = False  # since its jobs were submitted
     findings: list[Finding] = field(default_factory=list)
+
+    @property
+    def wanted_easyblocks(self) -> list[int]:
+        """The user may have added one that is only mentioned."""
+        found = self.easyblocks
+        kept = (each for each in self.earlier_easyblocks if not found or each in found.mentioned)
+        return [*(found.needed if found else ()), *kept]
 
 
 def asked_for(github: GitHub, number: int, options: GitOptions) -> Easyblocks:
@@ -49,34 +60,48 @@ def described(numbers: Sequence[int], options: GitOptions) -> Iterator[PullReque
             finding = Finding(kind="description", message=message, advice=error.remedy)
             yield PullRequest(number, findings=[finding])
         else:
-            yield PullRequest(number, found.needed, findings=list(map(_on_a_mention, found.mentioned)))
+            yield PullRequest(number, found)
 
 
 def pin(
-    pull_requests: Sequence[PullRequest], options: Options, progress: Progress, tick: Callable[[], None]
+    pull_requests: Sequence[PullRequest],
+    systems: Sequence[Options],
+    progress: Progress,
+    tick: Callable[[], None],
 ) -> None:
     """Gives each its words, or else its obstacle."""
-    options, watch = options.replace(fetched_since=None), Watch(progress.log, tick)
+    options, watch = systems[0].replace(fetched_since=None), Watch(progress.log, tick)
     progress.phase("Fetching the pull requests")
     with scratch_in_cache(cache_directory(options)) as scratch:
         checkouts = Checkouts(options, RunDirectory(scratch), lambda: scratch, Progress(), watch, None)
+
+        @cache
+        def is_lacking(number: int) -> bool:
+            """A description outlives the merge, and its old easyblock must not replace a newer one."""
+            repository = checkouts.repository("easyblocks")
+            change, _ = changes.pull_request(repository, "easyblocks", str(number))
+            used = {releases.obtain(each, Progress(), watch).easyblocks for each in systems}
+            return not all(changes.is_part_of(repository, change, folder) for folder in used)
+
         with suppress(GitError):  # each then gets its own try
             checkouts.repository("easyconfigs").fetch_pull_requests([each.number for each in pull_requests])
         for each in pull_requests:
-            given = [Argument(_WITH_EASYBLOCKS, str(number)) for number in each.easyblocks or ()]
             try:
+                given = [Argument(_WITH_EASYBLOCKS, str(n)) for n in each.wanted_easyblocks if is_lacking(n)]
                 checkout = checkouts.of([Argument("--from-pr", str(each.number)), *given])
                 if not checkout.easyconfigs:
                     raise UsageError(f"Pull request {each.number} changes no easyconfig.")
-                each.words = tuple(map(str, checkout.pinned))
             except (HostError, UsageError) as error:
-                each.obstacle = Finding.of(error)
-                each.findings.clear()
+                each.obstacle, each.findings = Finding.of(error), []
+                continue
+            each.words, each.refs = tuple(map(str, checkout.pinned)), tuple(checkout.refs)
+            mentioned = each.easyblocks.mentioned if each.easyblocks else []
+            each.findings += [_on_a_mention(n) for n in mentioned if n not in each.earlier_easyblocks]
 
 
 def _on_a_mention(number: int) -> Finding:
     return Finding(
         kind="description",
         message=f"Its description mentions easyblock pull request {number}, but does not ask for it.",
-        advice=f"If it is needed, review this one with {_WITH_EASYBLOCKS} {number}.",
+        advice=f"If it is needed, review this one once with {_WITH_EASYBLOCKS} {number}.",
     )

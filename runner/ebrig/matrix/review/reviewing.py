@@ -49,17 +49,17 @@ def review(
     with (watchdog := Watchdog()).catching_signals():
         commands.settle(record, systems, progress, watchdog)
         for each in pull_requests:
-            if each.easyblocks is None:
-                reports = folders.verdicts_in(directory.path / str(each.number))
-                each.easyblocks = reports[0].easybuild.easyblock_prs if reports else None
-        fetching.pin(pull_requests, options, progress, watchdog.check)
+            reports = folders.verdicts_in(directory.path / str(each.number))
+            each.earlier_easyblocks = reports[0].easybuild.easyblock_prs if reports else []
+        fetching.pin(pull_requests, [cell.request.options for cell in systems], progress, watchdog.check)
         directory.logs.mkdir(parents=True, exist_ok=True)
         with directory.held():
             queue = _Queue(directory, directory.load() or record, progress, watchdog)
             record, again = queue.brought_up_to_date(record, pull_requests, systems)
+            posting.post_those_due(directory, record.cells, [*again, *queue.under_way], options)
             result = MatrixRun(directory, record, progress, watchdog).run(matrix, again, execution)
             reviewed = summary(directory, record.cells, result.report, pull_requests)
-    posting.post_the_rest(reviewed, options, posts and not result.report.signal)
+    posting.post_the_rest(reviewed, record.cells, options, posts and not result.report.signal)
     return reviewed
 
 
@@ -67,7 +67,7 @@ def _systems(matrix: Matrix, posts: bool) -> list[Cell]:
     """Whatever the settings say, no pull request gets the compiler cache, which others would read."""
     cells = [
         cell.replace(posts=posts, request=cell.request.with_options(ccache=False).replace(easyconfigs=()))
-        for cell in matrix.picked(matrix.cells(may_name_nothing=True))
+        for cell in matrix.cells(may_name_nothing=True)
     ]
     for request in (cell.request for cell in cells):
         for argument in (in_effect := configuration.shared_by(request)):
@@ -101,6 +101,10 @@ class _Queue:
             if any(cell.name in run.queued for cell in cells)
         }
 
+    @property
+    def under_way(self) -> list[Cell]:
+        return [cell for cells in self._under_way.values() for cell in cells]
+
     def brought_up_to_date(
         self, record: MatrixRecord, pull_requests: Sequence[PullRequest], systems: Sequence[Cell]
     ) -> tuple[MatrixRecord, list[Cell]]:
@@ -113,10 +117,7 @@ class _Queue:
                     cell.posts |= systems[0].posts
                     each.has_moved_on |= not set(each.words) <= set(cell.request.eb_args)
                 continue
-            own = [
-                cell.replace(obstacle=each.obstacle or cell.obstacle)
-                for cell in folders.cells_of(each.number, systems, each.words)
-            ]
+            own = folders.cells_of(each, systems, self._directory)
             try:
                 again += self._make_room(each.number, own)
                 cells[each.number] = own
@@ -134,7 +135,7 @@ class _Queue:
         fault = next((c.obstacle for c in cells if c.obstacle and c.obstacle.kind != "matrix"), None)
         if fault and folders.verdicts_in(self._directory.path / str(number)):
             raise HostError(fault.message, fault.advice, fault.evidence, fault.kind)
-        folders.rearrange(self._directory, number, cells)
+        folders.make_a_matrix(self._directory, number, cells)
         stale = list(filter(self._needs_a_run, cells))
         for cell in stale:
             self._directory.set_aside(cell)
@@ -158,7 +159,13 @@ class _Queue:
         then, request = RunDirectory(run).read_request(), cell.request
         if _commits(then.eb_args) != _commits(request.eb_args):
             return "it has other commits now"
-        if request.options.baseline and not then.options.baseline and report.status == "failed":
+        if request.options.demanded_gpus != then.options.demanded_gpus:
+            return "it asks for other GPUs"
+        if request.options.timeout != then.options.timeout and any(
+            f.kind == "timeout" for f in report.findings
+        ):
+            return "it has another time limit"
+        if request.options.baseline and _lacks_a_baseline(report, run):
             return "it has no baseline"
         # Or each day's merges would repeat the whole queue. The report names the commits that ran.
         if cell.axes["easybuild"] == BRANCH and "," in then.options.easybuild:
@@ -169,3 +176,9 @@ class _Queue:
 
 def _commits(words: Sequence[str]) -> set[str]:
     return {str(each) for each in arguments.parse(words) if each.name in arguments.CHANGES}
+
+
+def _lacks_a_baseline(report: Report, run: Path) -> bool:
+    runs = (collecting.own_report(run / each.directory) for each in report.baselines if each.directory)
+    failed = sum(build.status == "failed" for build in report.builds)
+    return len(report.baselines) < failed or any(not each or each.status not in VERDICTS for each in runs)

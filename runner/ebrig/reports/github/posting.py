@@ -1,10 +1,11 @@
 """One comment for one run or several, with the full reports as gists. Nothing is posted twice."""
 
+import re
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
 from ebrig.core.errors import EbrigError, UsageError
 from ebrig.core.files.hashing import short_digest
@@ -21,8 +22,10 @@ from ebrig.reports.github.api import GitHub
 
 POSTED = "posted.json"
 _LOG_LINES = 500
-_LONGEST_COMMENT = 64_000  # in bytes. GitHub takes 65,536 characters, and the last lines need some.
+_LONGEST_COMMENT = 63_000  # in bytes. GitHub takes 65,536 characters, and the last lines need some.
 _LONGEST_REPORT = 20_000
+_MOST_MARKS = 100
+_MARKS = re.compile(r"^<!-- ebrig ([\w ]+) -->", re.MULTILINE)
 _LONG_LINK = "x" * 200
 _Address = Annotated[str, matching(r"https?://[\w.:/~%#-]{1,190}", "an address")]
 
@@ -41,23 +44,33 @@ class Subject:
     systems: int = 1  # with those that have no verdict
 
     @property
-    def mark(self) -> str:
-        """By it, a comment is known again, also where GitHub's answer was lost."""
-        infos = (run.report.run for run in self.runs)
-        return short_digest(*sorted(f"{each.started} {each.command}" for each in infos if each))
+    def marks(self) -> set[str]:
+        """By these, a comment on the runs is known again, also where GitHub's answer was lost."""
+        infos = (run.report.run for run in self.runs[:_MOST_MARKS])
+        return {short_digest(f"{each.started} {each.command}")[:12] for each in infos if each}
 
 
-class Posted(Model):
-    mark: str
+class _Comment(Model):
+    pull_request: int
+    address: _Address
+    marks: set[str]
+
+
+class _Posted(Model):
     gists: dict[str, _Address] = {}  # by a digest of the name and the text
-    comments: dict[int, _Address] = {}
+    comments: list[_Comment] = []
+
+    @classmethod
+    def of(cls, subject: Subject) -> Self:
+        with suppress(UsageError):
+            return read_record(cls, subject.folder / POSTED) if subject.folder else cls()
+        return cls()
 
 
-def record_of(subject: Subject) -> Posted:
-    with suppress(UsageError):
-        if subject.folder and (record := read_record(Posted, subject.folder / POSTED)).mark == subject.mark:
-            return record
-    return Posted(mark=subject.mark)
+def known_comment(subject: Subject, pull_request: int) -> str | None:
+    """The address of one that has all these runs, as far as their folder knows."""
+    comments = (each for each in _Posted.of(subject).comments if each.pull_request == pull_request)
+    return next((each.address for each in comments if subject.marks <= each.marks), None)
 
 
 def post(subject: Subject, pull_request: int | None, options: GitOptions, dry_run: bool) -> dict[str, Any]:
@@ -82,36 +95,41 @@ def post(subject: Subject, pull_request: int | None, options: GitOptions, dry_ru
 class _Poster:
     def __init__(self, subject: Subject, github: GitHub, home: str) -> None:
         self._subject, self._github, self._home = subject, github, home
-        self._record = record_of(subject)
+        self._record = _Posted.of(subject)
 
     def post(self, repository: str, numbers: Sequence[int]) -> dict[str, Any]:
-        github, record, mark = self._github, self._record, f"<!-- ebrig {self._record.mark} -->"
-        author, text, links = github.login(), "", []
+        github, marks = self._github, self._subject.marks
+        author, text, links, found = github.login(), "", [], dict[int, str]()
         for number in numbers:  # which also finds a wrong number before there is a gist to leave behind
-            record.comments.pop(number, None)
             for comment in github.comments(repository, number):
-                if mark in (comment.body or "").splitlines() and number not in record.comments:
-                    record.comments[number], text = comment.html_url, str(comment.body)
-        self._save()
+                if number not in found and marks <= set(" ".join(_MARKS.findall(comment.body or "")).split()):
+                    found[number], text = self._note(number, comment.html_url), str(comment.body)
         title = f"EasyBuild test report for {repository} PR {', '.join(map(str, numbers))}"
 
         def upload(run: Run) -> str:
             links.append(self._upload(run, title))
             return links[-1]
 
-        if new := [number for number in numbers if number not in record.comments]:
+        if new := [number for number in numbers if number not in found]:
             for info in filter(None, (run.report.run for run in self._subject.runs)):
                 info.author = author
-            text = f"{_comment(self._subject, self._home, upload)}\n{mark}\n"
+            text = (
+                f"{_comment(self._subject, self._home, upload)}\n<!-- ebrig {' '.join(sorted(marks))} -->\n"
+            )
         for number in new:
             try:
-                record.comments[number] = github.create_comment(repository, number, text)
+                found[number] = self._note(number, github.create_comment(repository, number, text))
             except EbrigError as error:
-                error.evidence += [f"Already posted: {url}" for url in record.comments.values()]
+                error.evidence += [f"Already posted: {url}" for url in found.values()]
                 raise
-            self._save()
-        comments = [record.comments[number] for number in numbers]
+        comments = [found[number] for number in numbers]
         return {"gist": next(iter(links), None), "comments": comments, "text": text, "is_new": bool(new)}
+
+    def _note(self, number: int, address: str) -> str:
+        comment = _Comment.model_construct(pull_request=number, address=address, marks=self._subject.marks)
+        self._record.comments = [comment, *(each for each in self._record.comments if each != comment)]
+        self._save()
+        return address
 
     def _upload(self, run: Run, title: str) -> str:
         for build in run.report.builds:
@@ -128,7 +146,7 @@ class _Poster:
 
     def _save(self) -> None:
         with suppress(OSError):
-            if self._subject.folder and (self._record.gists or self._record.comments):
+            if self._subject.folder:
                 write_atomically(self._subject.folder / POSTED, self._record.model_dump_json(indent=1) + "\n")
 
 
