@@ -67,10 +67,10 @@ def job(graph: Path, name: str) -> None:
     """Do the work of one job. ebrig gives this command to the runner."""
     from ebrig.builds.job import perform
     from ebrig.cli.console.progress import PlainProgress
-    from ebrig.matrix.directory import CELLS
+    from ebrig.jobs.graph import JobGraph
 
     code = perform(graph, name, PlainProgress)
-    if (graph.parent / CELLS).exists():
+    if JobGraph.is_at(graph) and JobGraph(graph).record.is_followed_up:
         from ebrig.matrix.review.posting import after_job
 
         after_job(graph, name, PlainProgress(False))

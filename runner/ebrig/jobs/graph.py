@@ -30,6 +30,7 @@ class GraphRecord(Model, frozen=True):
     max_jobs: int | None = None  # that the user may have in the queue
     hands_on: bool = True  # any job has the secrets that the others need, and so may submit them
     how_to_repeat: str | None = None  # advice for a job that came to no verdict
+    is_followed_up: bool = False  # each job of a review may have to merge or post what has ended
     timeout: float | None = None  # of the whole graph
     verbose: bool = False
     folder: Path = Field(default_factory=Path.cwd)

@@ -131,7 +131,9 @@ class MatrixRun:
         record = GraphRecord(executor=executor, logs=self._directory.logs, verbose=verbose)
         if self._record.is_review:
             advice = "Run ebrig review again. To repeat a failure, delete its folder first."
-            record = record.replace(how_to_repeat=advice)
+            record = record.replace(
+                how_to_repeat=advice, is_followed_up=executor != "local" or cells[0].posts
+            )
         if executor == "local":
             at_once = min(options.jobs or machine.runs_that_fit(), len(cells))
             cells = [

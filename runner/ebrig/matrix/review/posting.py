@@ -27,10 +27,10 @@ def check_token(github: GitHub) -> None:
 
 
 def after_job(folder: Path, name: str, progress: Progress) -> None:
-    """For any job that has left its result. The command that submitted it may be gone."""
+    """For a job that has left its result. The command that submitted it may be gone."""
     try:
         directory = MatrixDirectory(folder.parent)
-        if not (record := directory.load()) or not record.is_review:
+        if not (record := directory.load()):
             return
         groups = folders.by_pull_request(record.cells).items()
         [(number, cells)] = [pair for pair in groups if any(cell.name == name for cell in pair[1])]
