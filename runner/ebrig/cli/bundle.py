@@ -78,6 +78,10 @@ def verify(
     from ebrig.site.verifying import InstalledTree
 
     if is_tree := str(path) != "-" and os.path.isdir(path):
+        if (path / "request.json").exists():
+            raise UsageError(
+                f"{path} is a run directory.", "Make a bundle of it with ebrig export, and verify that."
+            )
         finish_first(path)
     elif only:
         raise UsageError(f"--only is for a tree, and {path} is not a folder.", "Leave it out.")

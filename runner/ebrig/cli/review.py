@@ -17,7 +17,7 @@ _PULL_REQUEST = re.compile(r"(?:#|https?://\S+/easybuild-easyconfigs/pull/)?([1-
 @taking(*(n for n in options.OF_A_BUILD if n not in _NOT_FOR_A_REVIEW), *options.OUTPUT, repeatable=AXES)
 def review(
     call: Invocation,
-    names: Annotated[list[str], argument("N...", "Pull requests of easybuild-easyconfigs.")],
+    names: Annotated[list[str], argument("N", "Pull requests of easybuild-easyconfigs.")],
     post: Annotated[bool, switch("--post", "Comment on each pull request as soon as its runs end.")] = False,
     detach: Detach = False,
 ) -> None:

@@ -156,7 +156,9 @@ def _narrowed(run: FinishedRun, names: Sequence[str]) -> KeyedPlan:
 
 def _check_status(report: Report, folder: Path, request: ExportRequest) -> None:
     if report.status not in ("success", "partial") and not request.only:
-        remedy = "Fix the failure and build again, or export the builds that passed with --only EASYCONFIG."
+        remedy = "Fix the failure and build again."
+        if any(build.status in ("built", "cached") for build in report.builds):
+            remedy += " Or export the builds that passed with --only EASYCONFIG."
         evidence = [finding.message for finding in report.findings[:1]]
         raise UsageError(f"The status of {folder} is {report.status}.", remedy, evidence)
     if (report.status == "partial" or report.reductions) and not request.allows_partial:
