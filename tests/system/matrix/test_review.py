@@ -154,6 +154,19 @@ def test_with_slurm_the_jobs_post_and_no_script_or_container_has_the_token(
 
 
 @pytest.mark.slow
+def test_the_last_job_posts_one_comment_for_all_systems(cluster_project, server, start_slurm):
+    cluster, queue = start_slurm(), Queue(cluster_project, server)
+    queue.open(1, queue.files("app", build="grep -q bookworm /etc/os-release"))
+
+    queue.review(1, "--os=debian-11", "--easybuild=4.9.4", "--post", "--executor=slurm", "--detach")
+    wait_until(lambda: not cluster.jobs(), 180)
+
+    [comment] = queue.comments()[1]
+    assert (comment.count("**SUCCESS**"), comment.count("**FAILED**")) == (1, 1)
+    assert sorted(matrices.statuses(queue.folder / "1").values()) == ["failed", "success"]
+
+
+@pytest.mark.slow
 def test_a_cancelled_job_posts_nothing_and_runs_again(cluster_project, server, start_slurm):
     cluster, queue = start_slurm(), Queue(cluster_project, server)
     mount, waiting = cluster_project.gate()
