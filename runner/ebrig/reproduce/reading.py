@@ -24,6 +24,8 @@ from ebrig.reports.same_failure import cause_of
 from ebrig.reproduce import locked
 
 _MOST_LOGS = 5
+_CODE_FENCE = re.compile(r"^ *(?:```|~~~).*", re.MULTILINE)
+_LOCK_VERSION = re.compile(r'^[ \t{]*"lock_version"', re.MULTILINE)
 
 
 @dataclass
@@ -59,8 +61,9 @@ class ReportReader:
         )
         if addresses.is_address(text.strip()):
             return self._from_github(text.strip())
-        if re.search(r'^[\s{]*"lock_version"', text, re.MULTILINE):
-            return Thread.of_lock(Lock.decode(text, origin))
+        for part in _CODE_FENCE.split(text):  # a lock may be pasted into a comment
+            if _LOCK_VERSION.search(part):
+                return Thread.of_lock(Lock.decode(part, origin))
         reports = (
             stored.decode_all(text, origin)
             if _is_json(text)

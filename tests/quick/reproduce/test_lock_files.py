@@ -7,8 +7,10 @@ import pytest
 
 from ebrig.core.errors import UsageError
 from ebrig.core.lock import Lock, LockedFile
+from ebrig.core.progress import Progress
 from ebrig.core.request import Options
 from ebrig.reproduce import locked, replay
+from ebrig.reproduce.reading import ReportReader
 
 APP = "easyconfigs/app/app-1.0.eb"
 
@@ -36,6 +38,14 @@ def test_a_file_comes_back_to_the_byte(content):
     stored = lock().replace(files={APP: LockedFile.of(content)}).encode()
 
     assert Lock.decode(stored, "lock.json").files[APP].content == content
+
+
+@pytest.mark.parametrize("comment", ["%s", "```json\n%s```", "My lock:\r\n\r\n~~~\r\n%s~~~\r\nThanks"])
+def test_a_lock_can_be_pasted_into_a_comment(tmp_path, comment):
+    theirs = lock(files={APP: {"lines": ["description = '''", "```", "'''"]}})
+    (saved := tmp_path / "comment.txt").write_text(comment % theirs.encode())
+
+    assert ReportReader(Options(offline=True), Progress()).read(str(saved)).lock == theirs
 
 
 @pytest.mark.parametrize(
