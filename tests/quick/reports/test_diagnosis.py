@@ -46,6 +46,21 @@ def test_the_root_cause_wins(step, output, kind):
     assert (finding.kind, finding.evidence) == (kind, [output])
 
 
+@pytest.mark.parametrize(
+    ("error", "is_missing"),
+    [
+        ("gzip_wrapper.c:27:10: fatal error: zlib.h: No such file or directory", True),
+        ("src/a.cpp:3:10: fatal error: 'boost/any.hpp' file not found", True),
+        ("src/a.cpp:3:10: fatal error: template instantiation depth exceeds maximum of 900", False),
+    ],
+)
+def test_a_missing_header_is_not_blamed_on_the_code(error, is_missing):
+    finding = cause([error, "compilation terminated.", "make: *** [all] Error 1"], "build")
+
+    assert (finding.kind, finding.evidence[0]) == ("compile-error", error)
+    assert ("dependencies" in finding.advice) == is_missing
+
+
 def test_failed_tests_are_listed_once():
     lines = [
         "PASS: a",
