@@ -10,7 +10,7 @@ from contenders import Contenders
 from measuring import ratio
 from real_stack.easyconfigs import ABOVE_MPI, HOOKS, stack
 
-_AIM = 0.85
+_AIM = 0.65
 
 
 def compare(files: Mapping[str, Path], sources: Path, cache: Path, options: Sequence[str]) -> int:
