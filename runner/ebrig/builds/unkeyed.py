@@ -18,7 +18,7 @@ Equivalent CPUs
     With an explicit CPU target, an entry also serves a CPU that has every feature of its builder's.
 The kernel, the network, the clock and the user's id
     They differ between any two hosts, so no cache could be shared. What EasyBuild downloads is in the key.
-The caller's groups, other than the installation's own and those that the build's code spells out
+The caller's groups, other than the installation's own and those that the build's code spells out or lists
     They differ between any two users. A build that looks up another one by name is not cached. See
     `actions/memberships.py`. The ids of all groups differ between hosts, and only their names are kept.
 The names of the included easyblocks that a build does not get

@@ -12,16 +12,23 @@ from tests.support.projects import Project
 from tests.support.rigs import Rig
 
 USERS, STAFF = (grp.getgrnam(name).gr_gid for name in ("users", "staff"))
+LISTING_GUARD = """\
+import grp, os, subprocess
+
+
+def pre_install_hook(self):
+    names = [grp.getgrgid(each).gr_name for each in os.getgroups()]
+    printed = subprocess.check_output(["groups"]).decode().split()
+    if not all(name.lower() in names and name.lower() in printed for name in ("STAFF", "USERS")):
+        raise ValueError(names + printed)
+"""
 GUARD = """\
-import getpass, grp, os, subprocess
+import getpass, grp, os
 
 
 def check(name):
     group = grp.getgrnam(name)
-    names = [grp.getgrgid(each).gr_name for each in os.getgroups()]
-    printed = subprocess.check_output(["groups"]).decode().split()
-    by_name = getpass.getuser() in group.gr_mem and name in names and name in printed
-    if not by_name or group.gr_gid not in os.getgroups():
+    if getpass.getuser() not in group.gr_mem or group.gr_gid not in os.getgroups():
         raise ValueError(name)
 
 
@@ -100,6 +107,20 @@ def test_hooks_see_the_groups_and_no_entry_passes_for_one_whom_they_refuse(membe
     assert "asked about the group users" in result.cause["message"]
     assert plan(STAFF, grp.getgrnam("games").gr_gid) == names[:2]
     assert plan(USERS) == []
+
+
+def test_no_entry_passes_for_one_who_lacks_a_group_that_hooks_find_in_a_list(member):
+    project = member
+    project.write("hooks.py", LISTING_GUARD)
+    app = project.software("app")
+
+    def is_cached(*groups):
+        project.rig.groups = list(groups)
+        return project.plan(app, "--reuse", "--", "--hooks=hooks.py").json["builds"][0]["cached"]
+
+    project.build(app, "--", "--hooks=hooks.py").assert_status("success")
+
+    assert (is_cached(STAFF, USERS), is_cached(USERS)) == (True, False)
 
 
 def test_a_group_that_the_caller_cannot_use_is_a_blocker_even_for_what_is_cached(project):

@@ -77,7 +77,7 @@ class ActionFactory:
             platform[action.HOME] = tasks.home
         if node.group:
             platform[action.GROUP] = node.group
-        for name in memberships.named_by(
+        for name in memberships.tested_by(
             node, tasks, (each for each in self.own_groups if each != node.group)
         ):
             platform[f"{action.MEMBERSHIP}{name}"] = "given"

@@ -255,7 +255,7 @@ def _beyond_its_key(
     if late.given:
         return f"it asked for {late.given[0].name}, which ebrig did not foresee but will from now on"
     asked = [name for name in record.groups if name not in (node.group, "root")]
-    if unforeseen := sorted({*asked} - {*memberships.named_by(node, tasks, asked)}):
+    if unforeseen := sorted({*asked} - {*memberships.tested_by(node, tasks, asked)}):
         return f"it asked about the group {unforeseen[0]}, whose name is not spelt out in its code"
     if action.digest != node.lineage.digest and not node.uses_ccache:
         return f"{next(iter(changes(node.inputs, action.parts)), 'its entry was lost')} after it was planned"
