@@ -6,6 +6,7 @@ A copy may keep its source's time of modification, but its time of change is new
 import os
 import re
 from collections.abc import Iterable
+from email.utils import mktime_tz, parsedate_tz
 from pathlib import Path
 
 from ebrig.easybuild import run_records
@@ -13,11 +14,15 @@ from ebrig.easybuild import run_records
 _RECORDS = re.compile(rf"easybuild/({run_records.USUAL}|ebrig-\w+\.json)(/.*)?")
 _COPIED_LAST = (".eb", ".patch", ".diff")
 _SECONDS_OF_SLACK = 2  # a log is written on another filesystem, by another clock
+_END_IN_A_REPORT = re.compile(r"^ \* end: (.+)", re.MULTILINE)
+_SECONDS_TO_WRITE_A_REPORT = 10
 
 
 def not_shown_to_be_installed(installation: Path, paths: Iterable[Path]) -> list[Path]:
     others = {p: p.lstat() for p in paths if not _RECORDS.fullmatch(p.relative_to(installation).as_posix())}
-    started, ended, slack = _time_of_the_build(records := installation / "easybuild")
+    if _has_lost_its_times(records := installation / "easybuild"):
+        return list(others)
+    started, ended, slack = _time_of_the_build(records)
     last_run = max([ended, *_times(records, "*.log*")]) + _SECONDS_OF_SLACK
     earliest = started or ended - slack
 
@@ -43,6 +48,16 @@ def not_shown_to_be_installed(installation: Path, paths: Iterable[Path]) -> list
         return is_in_place or is_of_the_build(status.st_mtime)
 
     return [path for path, status in others.items() if not is_shown(path, status)]
+
+
+def _has_lost_its_times(folder: Path) -> bool:
+    """As after cp -r, which makes the site's files as old as the others. A test report knows its true age."""
+    for report in filter(Path.is_file, folder.glob("*_test_report.md")):
+        line = _END_IN_A_REPORT.search(report.read_text("latin-1"))
+        end = parsedate_tz(line[1]) if line else None
+        if end and report.lstat().st_mtime > mktime_tz(end) + _SECONDS_TO_WRITE_A_REPORT:
+            return True
+    return False
 
 
 def _time_of_the_build(folder: Path) -> tuple[float | None, float, int]:

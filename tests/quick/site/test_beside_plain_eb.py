@@ -18,7 +18,7 @@ def prefix(tmp_path):
     return tmp_path / "apps"
 
 
-def install_as_eb_does(prefix):
+def install_as_eb_does(prefix, seconds_ago=0):
     """In its order. One file keeps the time that it had in the source archive."""
     root = prefix / "software/app/1.0"
     shutil.rmtree(root, ignore_errors=True)
@@ -27,8 +27,9 @@ def install_as_eb_does(prefix):
     for path in ("share/data/old", "share/data", "easybuild/app-1.0.eb"):
         os.utime(root / path, LONG_AGO)
     write(prefix / "modules/all/app/1.0.lua", f'local root = "{root}"')
-    for name in ("easybuild-app-1.0-20270103.140552.log", "easybuild-app-1.0-20270103.140552_test_report.md"):
-        write(root / "easybuild" / name, "")
+    write(root / "easybuild/easybuild-app-1.0-20270103.140552.log", "")
+    end = time.strftime("%a, %d %b %Y %H:%M:%S +0000 (UTC)", time.gmtime(time.time() - seconds_ago))
+    write(root / "easybuild/easybuild-app-1.0-20270103.140552_test_report.md", f" * end: {end}\n")
     time.sleep(0.02)  # a filesystem's clock is coarse
     return root
 
@@ -65,6 +66,19 @@ def test_a_removal_leaves_an_old_file_that_was_copied_over_an_installed_one(ebri
     assert ebrig("site", "remove", prefix, "app/1.0", "--yes").code == 0
 
     assert [path.read_text() for path in root.rglob("*") if path.is_file()] == ["ours"]
+
+
+def test_a_removal_leaves_all_files_in_a_copy_that_has_lost_its_times(ebrig, here, prefix):
+    write(install_as_eb_does(prefix, seconds_ago=60) / "bin/license.dat", "ours")
+    subprocess.run(["/bin/cp", "-r", prefix, copy := here / "copy"], check=True)
+    for path in copy.rglob("*"):  # whatever the order of copying
+        os.utime(path, (int(copy.stat().st_mtime),) * 2)
+
+    removed = ebrig("site", "remove", copy, "app/1.0", "--yes")
+
+    assert removed.code == 0 and "5 files that may be the site's own" in removed.out + removed.err
+    assert (copy / "software/app/1.0/bin/license.dat").read_text() == "ours"
+    assert not (copy / "modules/all/app/1.0.lua").exists()
 
 
 def test_a_record_says_nothing_of_what_eb_has_rebuilt(ebrig, here, prefix):
