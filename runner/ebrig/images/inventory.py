@@ -80,7 +80,8 @@ def known_packages(image: Image, cache: Path) -> dict[str, str] | None:
 
 
 def note_packages(image: Image, packages: dict[str, str], cache: Path) -> None:
-    write_atomically(_package_listing(image, cache), json.dumps(packages))
+    (listing := _package_listing(image, cache)).parent.mkdir(parents=True, exist_ok=True)
+    write_atomically(listing, json.dumps(packages))
 
 
 def _package_listing(image: Image, cache: Path) -> Path:

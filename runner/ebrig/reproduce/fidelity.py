@@ -1,8 +1,10 @@
 """The table of theirs against ours, and what in it would make a pass of ours doubtful."""
 
 import platform
+import re
 from collections.abc import Iterable, Iterator
 
+from ebrig.cache.plans import REPLAYS
 from ebrig.core.host import cpu, gpus, machine
 from ebrig.core.report import Gpu, Report
 from ebrig.core.request import BuildRequest
@@ -12,6 +14,9 @@ from ebrig.images.selection import catalogue
 from ebrig.reproduce import their_system
 from ebrig.reproduce.attempt import Attempt, has_our_cpu
 from ebrig.reproduce.result import Aspect, Match
+
+# Where we have laid out a file of their lock. They had it elsewhere.
+_REPLAYED = re.compile(rf"(?<=[=,])[^=,]*/{REPLAYS}/[^\s,]*/")
 
 
 class Fidelity:
@@ -136,7 +141,7 @@ class Fidelity:
             return Aspect("options", None, listed, "unknown", "a comment does not list the options")
         note = f"left out: {', '.join(carried.left_out)}" if carried.left_out else ""
         match: Match = "different" if not set(carried.arguments) <= set(ours) else "close" if note else "same"
-        return Aspect("options", theirs, listed, match, note)
+        return Aspect("options", _REPLAYED.sub("", theirs), _REPLAYED.sub("", listed), match, note)
 
     def _host(self) -> Iterator[Aspect]:
         theirs, ours = self._theirs.system.gpus, self._own_gpus()

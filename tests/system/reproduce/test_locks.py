@@ -100,6 +100,18 @@ def test_a_lock_gives_the_same_bytes_under_another_engine_and_user_without_the_r
     assert again.read("lock.json") == lock
 
 
+def test_a_lock_takes_the_engines_image_on_a_cache_that_has_never_seen_it(project):
+    project.write("hooks.py", "")
+    first = project.build(project.software("app"), "--", "--hooks=hooks.py").assert_status("success")
+    other = project.on_a_new_host()
+    (other.rig.cache / "runtimes").unlink()
+
+    again = other.reproduce(first.directory / "lock.json", "--sources=.")
+
+    assert (again.json["identical"], again.read("lock.json")) == (True, first.read("lock.json"))
+    assert rows(again)["options"]["theirs"] == rows(again)["options"]["ours"] == "--hooks=hooks.py"
+
+
 def test_a_run_and_its_bundle_have_one_lock_and_say_where_and_why_the_bytes_differ(project):
     project.software("base", install='date +%s%N > "$PREFIX/below"')
     app = project.software("app", install=VARYING, dependencies=[("base", "1.0")])
