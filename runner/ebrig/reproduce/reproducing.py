@@ -123,13 +123,16 @@ class Reproducer:
         result = self.summary(ours, again.lock if again else None)
         doubts = fidelity.Fidelity(self._attempt, request, ours).doubts() if comparison.passed(ours) else []
         result.verdict, result.reason = judge(self._theirs, ours, doubts)
-        lacks = ", ".join(dict(locked.lacking(built.lock, request.options, None))) if built else ""
+        lacks = list(dict(locked.lacking(built.lock, request.options, None))) if built else []
         if self._thread.lock and any(each.masked for each in self._thread.lock.files.values()):
-            lacks = ", ".join(filter(None, [lacks, "the secrets in their files"]))
+            lacks.append("the secrets in their files")
+        sources_differ = any((row.aspect, row.match) == ("sources", "different") for row in result.fidelity)
+        if sources_differ and any(each.kind == "checksum" for each in ours.findings):
+            lacks.append("their sources")
         if lacks and result.verdict in ("different-failure", "not-reproduced"):
             result.verdict, result.reason = (
                 "inconclusive",
-                f"{result.reason} But this run did not have {lacks}.",
+                f"{result.reason} But this run did not have {', '.join(lacks)}.",
             )
         if built and again:
             progress.phase("Comparing the files")

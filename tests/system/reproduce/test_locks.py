@@ -172,7 +172,7 @@ def test_a_source_with_another_hash_is_never_used(project):
 
     assert (wrong.assert_status("failed").cause["kind"], wrong.json["identical"]) == ("checksum", None)
     assert "app-1.0.tar is not the file that the lock names" in wrong.cause["message"]
-    assert rows(wrong)["sources"]["match"] == "different"
+    assert (rows(wrong)["sources"]["match"], wrong.json["verdict"]) == ("different", "inconclusive")
     assert both.assert_status("success").json["identical"] is True
 
 
